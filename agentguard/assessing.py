@@ -1,0 +1,152 @@
+"""From a ranked pool to a decision: the response tree, the confidences and the rules."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+from agentguard.escalation import Candidate, Decision, Usage
+from agentguard.flow import Flow, perform
+from agentguard.models import Draw, Request, Sample
+from agentguard.sampling import Pool
+from agentguard.selection import Option, Proposal, Reader, group
+from agentguard.uncertainty import ResponseTree
+from agentguard.uncertainty.confidence import argument_confidences, confidence, masses
+from agentguard.uncertainty.growth import grow_tree
+
+logger = logging.getLogger("agentguard")
+
+_LONG_ARGUMENT_WORDS = 4
+
+OnTree = Callable[[ResponseTree], object]
+
+
+def watching(
+    on_tree: OnTree | None, request: Request, reader: Reader
+) -> Callable[[list[Sample]], None] | None:
+    """Turn a back end's progress into trees for the user's callback."""
+    alpha, root = request.alpha, len(request.prefix)
+    if on_tree is None or alpha is None:
+        return None
+
+    def on_paths(paths: list[Sample]) -> None:
+        tree = grow_tree(paths, reader, alpha, request.max_nodes, root=root, conditional=root > 0)
+        notify(on_tree, tree)
+
+    return on_paths
+
+
+def notify(callback: Callable[[Any], object] | None, value: object) -> None:
+    """Watching never breaks the agent."""
+    try:
+        if callback:
+            callback(value)
+    except Exception:
+        logger.exception("A callback failed, and the step went on")
+
+
+def explore(
+    pool: Pool, chosen: Proposal, on_tree: OnTree | None
+) -> Flow[tuple[ResponseTree | None, list[Sample]]]:
+    """The response tree, and the paths that it found from the start of the reply."""
+    request, alpha = pool.request, pool.request.alpha
+    if alpha is None or pool.basis != "logprobs" or chosen.layout is None:
+        return None, []
+    root = chosen.tokens_in((chosen.layout.start,) * 2).start if chosen.after_thought else 0
+    prefix, hidden = chosen.sample.tokens[:root], chosen.sample.hidden_thoughts
+    thought = [token.id for token in prefix]
+
+    def share_the_thought(samples: list[Sample]) -> list[Sample]:
+        return [s for s in samples if [token.id for token in s.tokens[:root]] == thought]
+
+    known = [chosen.sample] if hidden else share_the_thought([p.sample for p in pool.proposals])
+    found = pool.first_draw.paths or [] if pool.first_draw else []
+    draw = pool.first_draw if found and not root else None
+    abilities = pool.model.capabilities
+    worth_asking = not abilities.remote or pool.rules.guards(chosen)
+    if not draw and abilities.trees and worth_asking and request.meter.affordable(1):
+        request = replace(request, n=0, prefix=prefix, known=known, stream=False)
+        request.on_paths = watching(on_tree, request, pool.reader)
+        try:
+            draw = yield from perform(pool.model.sample, request)
+        except Exception as error:
+            logger.warning("The tree is built from the samples alone after %r", error)
+    draw = draw or Draw([])
+    paths = share_the_thought(draw.paths or [])
+    tree = grow_tree(
+        paths + known,
+        pool.reader,
+        alpha,
+        request.max_nodes,
+        root=root,
+        cut=draw.cut,
+        partial=draw.paths is None,
+        conditional=hidden or root > 0,
+    )
+    notify(on_tree, tree)
+    return tree, found if root else paths
+
+
+def assess(
+    pool: Pool, ranked: list[tuple[Option, float]], tree: ResponseTree | None, paths: list[Sample]
+) -> Decision:
+    """The decision for the first of the ranked options, before the rules are applied."""
+    chosen, samples, meter = ranked[0][0].best, len(pool.proposals), pool.request.meter
+    mass = _masses(pool, pool.reader, paths)
+    candidates = [
+        Candidate(
+            action=option.action,
+            count=option.count,
+            score=score,
+            confidence=confidence(option, samples, mass),
+            problem=option.best.problem,
+        )
+        for option, score in ranked
+    ]
+    return Decision(
+        conversation_id=pool.request.prompt.conversation_id,
+        model=pool.model.name,
+        policy=pool.policy.name,
+        action=chosen.action,
+        candidates=candidates,
+        confidence=candidates[0].confidence,
+        argument_confidence=argument_confidences(chosen, pool.proposals, pool.reader, mass),
+        basis=pool.basis,
+        tree=tree,
+        usage=Usage(
+            requests=meter.requests,
+            samples=pool.drawn,
+            tokens=meter.tokens,
+            prompt_tokens=meter.prompt_tokens,
+            completion_tokens=meter.completion_tokens,
+            seconds=time.monotonic() - meter.started,
+        ),
+    )
+
+
+def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str, str] | None:
+    """The tool and long argument whose wording alone keeps the step below its threshold."""
+    for call in chosen.action.tool_calls:
+        declared = pool.reader.prose.get(call.name, ())
+        for name, value in call.arguments.items():
+            is_long = isinstance(value, str) and len(value.split()) >= _LONG_ARGUMENT_WORDS
+            if not is_long or name in declared:
+                continue
+            reader = replace(pool.reader, prose={**pool.reader.prose, call.name: {*declared, name}})
+            options = group(reader.read(proposal.sample) for proposal in pool.proposals)
+            key = reader.read(chosen.sample).key
+            option = next(option for option in options if option.best.key == key)
+            without = confidence(option, len(pool.proposals), _masses(pool, reader, paths))
+            if not pool.rules.falls_short(chosen, without):
+                return call.name, name
+    return None
+
+
+def _masses(pool: Pool, reader: Reader, paths: list[Sample]) -> dict[Hashable, float] | None:
+    if pool.basis != "logprobs":
+        return None
+    samples = [proposal.sample for proposal in pool.proposals]
+    return masses(map(reader.read, samples + [path for path in paths if path.finished]))

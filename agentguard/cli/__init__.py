@@ -1,0 +1,38 @@
+"""The command line: thin commands over the library."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.metadata import entry_points
+
+import typer
+
+from agentguard.cli.ask import ask
+from agentguard.uncertainty.tree import printable
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Sample several actions, pick the best, and ask a person when the model is unsure.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.command()(ask)
+    for plugin in entry_points(group="agentguard.commands"):
+        app.command(plugin.name)(plugin.load())
+    return app
+
+
+def main() -> None:
+    try:
+        sys.exit(build()(args=sys.argv[1:] or ["--help"], standalone_mode=False))
+    except Exception as error:
+        if os.environ.get("AGENTGUARD_DEBUG"):
+            raise
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        one_line = " ".join((message or type(error).__name__).split())
+        print(f"agentguard: {printable(one_line)}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 1))

@@ -1,0 +1,80 @@
+"""`agentguard ask`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from agentguard import Guard, InputError, ResponseTree
+from agentguard.cli import options
+
+
+def ask(
+    text: Annotated[str, Argument(help="The user's message.")],
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    system: Annotated[str | None, Option(help="A system message.")] = None,
+    tools: Annotated[Path | None, Option(help="A JSON file with a list of OpenAI tools.")] = None,
+    extract: Annotated[str | None, Option(help="Pick the action out: code or action.")] = None,
+    policy: options.Policy = "auto",
+    k: options.K = 10,
+    alpha: Annotated[float, Option(help="The least probability of a branch.")] = 0.01,
+    scorer: options.Scorer = None,
+    read_only: options.ReadOnly = None,
+    escalate_below: options.EscalateBelow = 0.5,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    seed: options.Seed = None,
+    as_json: options.Json = False,
+) -> None:
+    """Make one decision, and show its candidates and response tree."""
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    if not text.strip():
+        raise InputError("The message is empty: give the text to answer.")
+    definitions = _read_tools(tools) if tools else None
+    messages = [{"role": "system", "content": system}] if system else []
+    live = Live(console=Console(stderr=True), transient=True)
+
+    def draw(tree: ResponseTree) -> None:
+        live.start()
+        live.update(Text(str(tree)))
+
+    guard = Guard(
+        model,
+        base_url=base_url,
+        extract=extract,
+        policy=policy,
+        k=k,
+        alpha=alpha,
+        scorer=scorer,
+        read_only=read_only or (),
+        escalate_below=escalate_below,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        seed=seed,
+        on_tree=draw if sys.stderr.isatty() else None,
+    )
+    try:
+        decision = guard.decide([*messages, {"role": "user", "content": text}], definitions)
+    finally:
+        live.stop()
+    print(
+        decision.model_dump_json() if as_json else f"{decision}\n\n{decision.tree or ''}".rstrip()
+    )
+
+
+def _read_tools(path: Path) -> list[Any]:
+    try:
+        tools = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read tools from {path} ({error}): give a JSON list.") from error
+    if isinstance(tools, dict):
+        tools = tools.get("tools", [tools])
+    if not isinstance(tools, list):
+        raise InputError(f"{path} holds no tools: give a JSON list of OpenAI-format tools.")
+    return tools

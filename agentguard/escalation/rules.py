@@ -1,0 +1,103 @@
+"""When a step needs a person, and the sentence that says why."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from agentguard.escalation.decision import Decision
+from agentguard.selection import Proposal
+
+Override = Literal["always", "never"] | float
+
+
+@dataclass(frozen=True)
+class Rules:
+    threshold: float
+    read_only: Collection[str]
+    overrides: Mapping[str, Override]
+    guard_replies: bool
+    predicate: Callable[[Decision], bool | str | None] | None
+
+    def bars(self, proposal: Proposal) -> list[float | None]:
+        """The confidence that each call, or else the text, must reach. None is unguarded."""
+        if proposal.action.tool_calls:
+            return [self._bar(call.name) for call in proposal.action.tool_calls]
+        return [None if proposal.is_reply and not self.guard_replies else self.threshold]
+
+    def guards(self, proposal: Proposal) -> bool:
+        """Whether the action is worth more samples."""
+        broken_call = bool(proposal.problem and proposal.action.tool_calls)
+        return broken_call or any(bar is not None for bar in self.bars(proposal))
+
+    def falls_short(self, proposal: Proposal, confidence: float | None) -> list[int]:
+        bars = enumerate(self.bars(proposal))
+        return [index for index, bar in bars if bar and (confidence or 0) < bar - 1e-9]
+
+    def apply(
+        self,
+        decision: Decision,
+        chosen: Proposal,
+        *,
+        contradicted: bool,
+        only_wording: Callable[[], tuple[str, str] | None],
+    ) -> None:
+        """Fill in whether the decision escalates, why, and which calls wait."""
+        calls = chosen.action.tool_calls
+        waiting = list(range(len(calls)))
+        if chosen.problem and self.guards(chosen):
+            reason = f"The action is not valid: {chosen.problem}."
+        elif contradicted:
+            reason = "The other samples prefer another action than the streamed text led up to."
+        elif verdict := self.predicate and self.predicate(decision):
+            reason = verdict if isinstance(verdict, str) else "Your escalate_if rule matched."
+        elif short := self.falls_short(chosen, decision.confidence):
+            reason = self._shortfall(decision, chosen, only_wording)
+            waiting = short if calls else []
+        else:
+            decision.reason = self._clearance(decision, chosen)
+            return
+        decision.escalate, decision.reason, decision.calls_to_review = True, reason, waiting
+
+    def _bar(self, tool: str) -> float | None:
+        override = self.overrides.get(tool)
+        if override is None:
+            return None if tool in self.read_only else self.threshold
+        if isinstance(override, str):
+            return math.inf if override == "always" else None
+        return override
+
+    def _shortfall(
+        self,
+        decision: Decision,
+        chosen: Proposal,
+        only_wording: Callable[[], tuple[str, str] | None],
+    ) -> str:
+        bars, calls = self.bars(chosen), chosen.action.tool_calls
+        if math.inf in bars:
+            return f"Calls to {calls[bars.index(math.inf)].name} always need approval."
+        if decision.confidence is None:
+            return "One sample is no evidence of how sure the model is."
+        below = f"Confidence {decision.confidence:.2f} is below {max(filter(None, bars)):g}"
+        if wording := only_wording():
+            tool, argument = wording
+            return (
+                f"{below} only over the wording of {argument!r}; if that is free text, "
+                f"set prose={{{tool!r}: [{argument!r}]}}."
+            )
+        values = [(p, name) for call in decision.argument_confidence for name, p in call.items()]
+        least, name = min(values, default=(1.0, ""))
+        # An argument is to blame only if it accounts for a fair part of the doubt.
+        if 1 - least > (1 - decision.confidence) / 2:
+            return f"{below}, and the least sure argument is {name!r} ({least:.2f})."
+        return f"{below}."
+
+    def _clearance(self, decision: Decision, chosen: Proposal) -> str:
+        if not self.guards(chosen):
+            return "Replies are not guarded." if chosen.is_reply else "The call is not guarded."
+        bar = max(filter(None, self.bars(chosen)), default=0)
+        if not bar:
+            return "The threshold is 0."
+        return f"Confidence {decision.confidence:.2f} is at least {bar:g}."

@@ -1,0 +1,39 @@
+"""From a model's name, or a framework's model object, to a back end."""
+
+import os
+from typing import Any
+
+from agentguard.errors import InputError, needs_extra
+from agentguard.models.protocol import Model
+
+
+def load_model(spec: Any, base_url: str | None = None) -> Model:
+    if isinstance(spec, Model):
+        return spec
+    if not isinstance(spec, str | os.PathLike):
+        return _adapted(spec)
+    path = os.path.expanduser(spec)
+    kind, _, name = ("hf", "", path) if os.path.isdir(path) else path.partition(":")
+    if kind == "hf" and name:
+        if base_url:
+            raise InputError(f"base_url is for servers: drop it, or use openai:{name}.")
+        with needs_extra("local", "A local model"):
+            from agentguard.models.local import LocalModel
+        return LocalModel(name)
+    raise InputError(
+        f"Unknown model {path!r}: use hf:NAME, openai:NAME, vllm:NAME or an existing folder."
+    )
+
+
+def _adapted(model: object) -> Model:
+    from importlib.metadata import entry_points
+
+    packages = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
+    for adapter in entry_points(group="agentguard.adapters"):
+        if adapter.name in packages:
+            adapted: Model = adapter.load()(model)
+            return adapted
+    raise InputError(
+        f"A {type(model).__name__} is not a model: pass a name such as hf:NAME, a LangChain chat "
+        "model, or an object with `name`, `capabilities` and `sample`."
+    )

@@ -1,0 +1,79 @@
+"""Laying weights out once for the CPU's matrix kernels.
+
+Both facilities are torch internals, so each is tried on a small matrix before it is trusted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+
+
+class _HalfStored(nn.Module):
+    """Float32 arithmetic on 16-bit weights: the same results for half the memory traffic."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        # A power of two moves bfloat16's values into float16's range without rounding them.
+        shift = 15 - math.frexp(weight.abs().max().item())[1] if weight.dtype != torch.half else 0
+        scaled = weight.to(dtype).mul_(2.0**shift)
+        self._unscale = 2.0**-shift
+        self._packed = torch.ops.quantized.linear_prepack_fp16(
+            scaled, None if bias is None else bias.to(dtype) * 2.0**shift
+        )
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed).mul_(self._unscale)
+
+
+class _Blocked(nn.Module):
+    """oneDNN's blocked layout, at the weights' own precision."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype), None)
+        self._bias = None if bias is None else bias.to(dtype)
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+
+
+@cache
+def _layout(stored: torch.dtype, dtype: torch.dtype) -> Callable[..., nn.Module] | None:
+    widened = dtype == torch.float32 and stored in (torch.bfloat16, torch.float16)
+    weight = torch.linspace(-1, 1, 64 * 64).reshape(64, 64).to(stored)
+    inputs = torch.eye(64, dtype=dtype)
+    for layout in (_HalfStored, _Blocked) if widened else (_Blocked,):
+        try:
+            if torch.equal(layout(weight, None, dtype)(inputs), weight.to(dtype).T):
+                return layout
+        except (AttributeError, RuntimeError, TypeError):
+            continue
+    return None
+
+
+def pack(
+    network: nn.Module, dtype: torch.dtype, reread: Callable[[str], torch.Tensor | None]
+) -> None:
+    """Replace the linear layers. `reread` gives a weight without touching the network's copy."""
+
+    def replace(name: str) -> None:
+        linear: Any = network.get_submodule(name)
+        if layout := _layout(linear.weight.dtype, dtype):
+            weight = reread(f"{name}.weight")
+            if weight is None or weight.dtype != linear.weight.dtype:
+                weight = linear.weight.detach()
+            bias = None if linear.bias is None else linear.bias.detach()
+            network.set_submodule(name, layout(weight, bias, dtype))
+
+    names = [name for name, module in network.named_modules() if type(module) is nn.Linear]
+    # The largest go first, while their scratch copies have the most room.
+    names.sort(key=lambda name: -network.get_parameter(f"{name}.weight").numel())
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
+        list(pool.map(replace, names))

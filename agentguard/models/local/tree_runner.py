@@ -1,0 +1,157 @@
+"""The fast path: every open branch in one pass, over one cache.
+
+The buffer holds the trunk (the prompt) and after it the trie's nodes, in the order computed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+
+from agentguard.models.local import tree_attention
+from agentguard.models.local.kv_cache import BLOCK, KVBuffer, PrefixStore
+from agentguard.models.local.runner import Node
+
+_MAX_WIDTH = 128
+_NODE_LIMITS = (64, 8192)
+_SHORT_TAIL = 32
+"""A prompt's unread tail up to this length shares the first pass with the reply."""
+
+
+class TreeRunner:
+    def __init__(self, network: Any, cache_bytes: int) -> None:
+        config = network.config
+        network.set_attn_implementation(tree_attention.NAME)
+        self._network = network
+        self._device = network.device
+        self._last_layer = config.num_hidden_layers - 1
+        self._chunk = 512 if self._device.type == "cpu" else 2048
+        width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
+        numbers = 2 * config.num_hidden_layers * config.num_key_value_heads * width
+        # Half of the memory is for branches, and half for other conversations' prompts.
+        self._share = cache_bytes // 2 // (numbers * network.dtype.itemsize)
+        self._capacity = min(max(self._share, _NODE_LIMITS[0]), _NODE_LIMITS[1])
+        self.tokens_computed = 0
+        self.forget()
+
+    def forget(self) -> None:
+        self._buffer = KVBuffer()
+        self._prefixes = PrefixStore(self._share)
+        self._trunk: list[int] = []
+        self._root = Node()
+        self._cached: list[Node] = []
+
+    @property
+    def tokens_held(self) -> int:
+        return len(self._trunk) + len(self._cached) + len(self._prefixes)
+
+    def start(self, prompt: list[int]) -> Node:
+        held = self._reuse(prompt[:-1])
+        self._trunk, self._root, self._cached = prompt[:held], Node(), []
+        if len(prompt) - held > _SHORT_TAIL:
+            for start in range(held, len(prompt) - 1, self._chunk):
+                self._extend_trunk(prompt[start : min(start + self._chunk, len(prompt) - 1)])
+        return self._root.descend(prompt[len(self._trunk) :])
+
+    def width(self, nodes: Sequence[Node]) -> int:
+        depths = accumulate(node.depth for node in nodes[:_MAX_WIDTH])
+        return max(1, sum(total <= self._capacity // 2 for total in depths))
+
+    def logits(self, nodes: Sequence[Node]) -> torch.Tensor:
+        if len(self._cached) + len(nodes) > self._capacity:
+            self._drop_all_but_ancestors_of(nodes)
+        trunk, first = len(self._trunk), len(self._cached)
+        for node in nodes:
+            self._assign_slots(node)
+        new = self._cached[first:]
+        size = (len(self._cached) + 7) // 8
+        packed = np.frombuffer(b"".join(n.ancestry.to_bytes(size, "little") for n in new), "u1")
+        visible = np.ones((len(new), trunk + len(self._cached)), dtype=bool)
+        visible[:, trunk:] = np.unpackbits(
+            packed.reshape(-1, size), axis=1, count=len(self._cached), bitorder="little"
+        )
+        depths = np.array([node.depth for node in self._cached])
+        positions = np.concatenate([np.arange(trunk), trunk - 1 + depths])
+        rows = {node: row for row, node in enumerate(new)}
+        output = self._forward(
+            [node.token for node in new],
+            tree_attention.Pass(
+                self._buffer, trunk + first, self._tensor(visible), self._tensor(positions)
+            ),
+            logits_to_keep=self._tensor([rows[node] for node in nodes]),
+        )
+        logits: torch.Tensor = output.logits[0]
+        return logits
+
+    def _reuse(self, tokens: list[int]) -> int:
+        """Put the longest known beginning of these tokens at the front of the buffer."""
+        trunk = self._trunk
+        pairs = enumerate(zip(trunk, tokens, strict=False))
+        held = next((i for i, (a, b) in pairs if a != b), min(len(trunk), len(tokens)))
+        if held == len(trunk):
+            # The branch that the agent took is usually still in the cache.
+            node, slots = self._root, []
+            for token in tokens[held:]:
+                node = node.child(token)
+                if node.slot is None:
+                    break
+                slots.append(held + node.slot)
+            self._buffer.gather(slots, held)
+            held += len(slots)
+        elif len(trunk) - held >= BLOCK:
+            self._prefixes.keep(trunk, self._buffer, sparing=tokens)
+        return self._prefixes.restore(tokens, held, self._buffer)
+
+    def _extend_trunk(self, tokens: list[int]) -> None:
+        start = len(self._trunk)
+        positions = torch.arange(start + len(tokens), device=self._device)
+        visible = positions <= positions[start:, None]
+        with suppress(tree_attention.CacheFilled):
+            self._forward(
+                tokens,
+                tree_attention.Pass(self._buffer, start, visible, positions, self._last_layer),
+            )
+        self._trunk += tokens
+
+    def _assign_slots(self, node: Node) -> None:
+        """Give the node a new slot, after any ancestors that the cache lacks."""
+        chain = [node]
+        while (parent := chain[-1].parent) and parent.parent and parent.slot is None:
+            chain.append(parent)
+        for link in reversed(chain):
+            self._append(link)
+
+    def _append(self, node: Node) -> None:
+        assert node.parent
+        node.slot = len(self._cached)
+        node.ancestry = node.parent.ancestry | 1 << node.slot
+        self._cached.append(node)
+
+    def _drop_all_but_ancestors_of(self, nodes: Sequence[Node]) -> None:
+        alive = {ancestor for node in nodes for ancestor in node.lineage()}
+        before, self._cached = self._cached, []
+        kept = [(slot, n) for slot, n in enumerate(before) if n in alive and n.slot == slot]
+        trunk = len(self._trunk)
+        self._buffer.gather([trunk + slot for slot, _ in kept], trunk)
+        for node in before:
+            node.slot, node.ancestry = None, 0
+        for _, node in kept:
+            self._append(node)
+
+    def _forward(self, tokens: list[int], tree_pass: tree_attention.Pass, **options: Any) -> Any:
+        self.tokens_computed += len(tokens)
+        return self._network(
+            input_ids=self._tensor([tokens]),
+            position_ids=tree_pass.positions[None, tree_pass.start :],
+            use_cache=False,
+            tree_pass=tree_pass,
+            **options,
+        )
+
+    def _tensor(self, values: Any) -> torch.Tensor:
+        return torch.as_tensor(values, device=self._device)

@@ -1,0 +1,93 @@
+"""Loading a network at the precision, and on the device, that suit the machine."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub.errors import HFValidationError
+from safetensors import safe_open
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+from agentguard.errors import InputError, ModelError
+from agentguard.models.local import tree_attention
+from agentguard.models.local.packing import pack
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cpu":
+        # Without these instructions bfloat16 is emulated, and many times slower than float32.
+        return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.float16
+    return torch.bfloat16
+
+
+def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
+    """A network and its tokenizer, from a folder or the Hugging Face Hub."""
+    if dtype is not None and dtype not in _DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
+    place = torch.device(device) if device else best_device()
+    precision = _DTYPES[dtype] if dtype else best_dtype(place)
+    try:
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        packs = place.type == "cpu" and tree_attention.fits(config)
+        network: Any = AutoModelForCausalLM.from_pretrained(
+            name, dtype="auto" if packs else precision, trust_remote_code=False
+        )
+    except (OSError, ValueError, HFValidationError) as error:
+        raise ModelError(
+            f"Cannot load the model {name!r} ({str(error).strip().splitlines()[0]}): "
+            "check its name on huggingface.co and your access to it, or pass a local folder."
+        ) from error
+    if packs:
+        pack(network, precision, _rereader(name))
+        # Only parameters: rotary frequencies must stay in float32.
+        for parameter in network.parameters():
+            parameter.data = parameter.data.to(precision, copy=True)
+        _refresh_constants(network)
+    return network.to(place).eval(), tokenizer
+
+
+def borrow(network: Any) -> Any:
+    """A twin that shares the weights, so that the caller's model keeps its own attention."""
+    return copy.deepcopy(network, {id(p): p for p in network.parameters()}).eval()
+
+
+def _refresh_constants(network: Any) -> None:
+    # Gemma's embedding scale was rounded to the precision at which the file was read.
+    embeddings = network.get_input_embeddings()
+    if hasattr(embeddings, "scalar_embed_scale"):
+        embeddings.embed_scale = torch.tensor(embeddings.scalar_embed_scale)
+
+
+def _rereader(name: str) -> Callable[[str], torch.Tensor | None]:
+    """Reads each tensor through a mapping of its own, whose pages go when the tensor does."""
+    folder = (
+        name if os.path.isdir(name) else os.path.dirname(cached_file(name, "config.json") or "")
+    )
+    files = {}
+    for path in Path(folder).glob("model*.safetensors"):
+        with safe_open(path, "pt") as tensors:
+            files.update(dict.fromkeys(tensors.keys(), path))
+
+    def reread(key: str) -> torch.Tensor | None:
+        if key not in files:
+            return None
+        with safe_open(files[key], "pt") as tensors:
+            tensor: torch.Tensor = tensors.get_tensor(key)
+            return tensor
+
+    return reread

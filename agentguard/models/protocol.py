@@ -1,0 +1,227 @@
+"""What the guard asks of a model, and what it gets back."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from agentguard.actions import Action, Toolbox
+from agentguard.errors import InputError
+from agentguard.flow import Flow
+
+Message = Mapping[str, Any]
+
+DEFAULT_TEMPERATURE = 0.7
+DEFAULT_MAX_TOKENS = 512
+"""The limit on models that the guard decodes itself. Providers keep their own."""
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+
+
+class Token(NamedTuple):
+    id: Hashable
+    text: str
+    """Empty for the end token, and for bytes that only a later token completes."""
+    logprob: float
+    top: Sequence[Token] = ()
+    """The likeliest tokens at this place, best first."""
+
+
+@dataclass(slots=True)
+class Sample:
+    text: str
+    """What the model wrote, thoughts and call markup included."""
+    tokens: Sequence[Token] = ()
+    """The pieces of `text`. Empty when there are no usable log-probabilities."""
+    finished: bool = True
+    action: Action | None = None
+    """The provider's own reading, which then replaces ours."""
+    hidden_thoughts: bool = False
+    streamed: bool = False
+    """Whether some of its text has already reached the caller."""
+    native: Any = None
+    """The provider's reply, for handing on untouched."""
+
+    @classmethod
+    def of(cls, tokens: Sequence[Token], finished: bool = True) -> Sample:
+        return cls("".join([token.text for token in tokens]), tokens, finished)
+
+
+class Piece(NamedTuple):
+    """Part of a reply that a back end emits while it streams."""
+
+    text: str
+    native: Any = None
+
+
+@dataclass(slots=True)
+class Draw:
+    samples: list[Sample]
+    paths: list[Sample] | None = None
+    """The ends of the response tree's branches, if one was asked for."""
+    cut: bool = False
+    """Whether a budget stopped the tree short."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    remote: bool = True
+    """Every sample is paid for, so the guard draws as few as it can."""
+    trees: bool = False
+    """It can continue a prefix and list every continuation above alpha."""
+    raw_logprobs: bool = True
+    """Its log-probabilities precede temperature and top-p. Others are not used as evidence."""
+
+
+@dataclass(slots=True)
+class Prompt:
+    messages: Sequence[Message]
+    tools: Toolbox = field(default_factory=Toolbox)
+    tool_choice: str | None = None
+    """"none", "required" or a tool's name. None leaves it to the model."""
+    stop: Sequence[str] = ()
+    conversation_id: str | None = None
+
+    @classmethod
+    def checked(
+        cls, messages: str | Iterable[Message], tools: Iterable[Message] | None, **rest: Any
+    ) -> Prompt:
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}] if messages.strip() else []
+        messages = list(messages or ())
+        if not messages:
+            raise InputError('There are no messages: pass [{"role": "user", "content": "..."}].')
+        for index, message in enumerate(messages):
+            if not isinstance(message, dict) or message.get("role") not in _ROLES:
+                raise InputError(
+                    f"Message {index} is not an OpenAI-format dict: "
+                    f'give it a "role" from {", ".join(_ROLES)}, and "content".'
+                )
+        prompt = cls(messages, Toolbox(tools or ()), **rest)
+        if prompt.tool_choice not in (None, "none", "required", *prompt.tools.schemas):
+            raise InputError(f"tool_choice names {prompt.tool_choice!r}: add it to the tools.")
+        return prompt
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on one step. Reaching one ends the sampling, and the step decides on what it has."""
+
+    tokens: int | None = None
+    requests: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not limit > 0:
+                raise InputError(f"Budget.{name} is {limit!r}: use a number above 0, or None.")
+
+
+class Meter:
+    """What one step has spent. Back ends add to it, from any thread."""
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget()
+        self.started = time.monotonic()
+        self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
+        self.requests = self.prompt_tokens = self.completion_tokens = 0
+        self.abandoned = False
+        self.reply_ids: set[str] = set()
+        self._lock = threading.Lock()
+
+    def add(self, requests: int = 0, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+        with self._lock:
+            self.requests += requests
+            self.prompt_tokens += prompt_tokens
+            self.completion_tokens += completion_tokens
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def expired(self) -> bool:
+        return self.abandoned or (self.deadline is not None and time.monotonic() >= self.deadline)
+
+    def affordable(self, requests: int, tokens_each: float = 0) -> int:
+        """How many of these further requests the budget allows."""
+        if self.expired:
+            return 0
+        if self.budget.requests:
+            requests = min(requests, self.budget.requests - self.requests)
+        if self.budget.tokens:
+            left = self.budget.tokens - self.tokens
+            requests = min(requests, math.floor(left / max(tokens_each, 1)))
+        return max(requests, 0)
+
+
+@dataclass(slots=True)
+class Request:
+    prompt: Prompt
+    n: int = 1
+    meter: Meter = field(default_factory=Meter)
+    temperature: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    first: int = 0
+    """How many samples the step asked for earlier, so that these get other seeds."""
+    unguarded: bool = False
+    """This is the one sample that the caller would have drawn without a guard."""
+    stream: bool = False
+    """Emit the text of this single sample as it arrives, where the back end can."""
+    logprobs: bool = True
+    """False when the caller's request must go out exactly as it is."""
+    background: bool = False
+    until: Callable[[str], bool] | None = None
+    """Whether a text already holds its whole action, so that its branch can end."""
+    alpha: float | None = None
+    max_nodes: int = 2000
+    prefix: Sequence[Token] = ()
+    """Root the tree after these tokens."""
+    known: Sequence[Sample] = ()
+    """Samples that the tree need not ask for again."""
+    on_paths: Callable[[list[Sample]], None] | None = None
+
+    def seed_of(self, index: int) -> int:
+        """Seeds lie far apart, because some servers give choice i the seed plus i."""
+        return stable_hash(self.seed, self.first + index) % 2**31
+
+    def temperature_given(self, own: float | None = None) -> float | None:
+        """The temperature to use where the caller has set `own`.
+
+        Near-greedy samples agree whatever the model believes, so votes are drawn warmer.
+        """
+        if self.temperature is not None:
+            return self.temperature
+        return own if self.unguarded else max(own or 0, DEFAULT_TEMPERATURE)
+
+    @property
+    def decoding_temperature(self) -> float:
+        """The temperature where no caller or provider has a default."""
+        return DEFAULT_TEMPERATURE if self.temperature is None else self.temperature
+
+
+@runtime_checkable
+class Model(Protocol):
+    name: str
+    capabilities: Capabilities
+
+    def sample(self, request: Request) -> Draw | Flow[Draw]:
+        """Draw up to `request.n` samples, as a blocking function or as a flow."""
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    def score(
+        self, prompt: Prompt, actions: Sequence[Action], meter: Meter
+    ) -> list[Sample] | Flow[list[Sample]]:
+        """Write each action in this model's own format, with its tokens' log-probabilities."""
+
+
+def stable_hash(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())

@@ -1,0 +1,48 @@
+"""Several requests at once, within the budget, where some may fail."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from typing import NamedTuple
+
+from agentguard.flow import Flow, Gather
+from agentguard.models.protocol import Request, Sample
+
+logger = logging.getLogger("agentguard")
+
+_UNIQUE_ID_LENGTH = 20
+"""Shorter response ids repeat by chance: Ollama's hold three digits."""
+
+
+class Reply(NamedTuple):
+    id: str | None
+    samples: list[Sample]
+
+
+def draw_concurrently(
+    request: Request, count: int, send: Callable[[int], Flow[Reply]]
+) -> Flow[list[Sample]]:
+    """The samples of `count` requests. If every one fails, the first one's own error is raised."""
+    meter = request.meter
+    count = meter.affordable(count, meter.tokens / max(meter.requests, 1))
+    results: list[Reply | BaseException]
+    if request.stream and count == 1:
+        results = [(yield from send(0))]  # In line, so that what it emits reaches the caller.
+    else:
+        results = yield Gather([send(index) for index in range(count)], meter.deadline)
+    errors = [result for result in results if isinstance(result, BaseException)]
+    if errors and len(errors) == len(results):
+        raise errors[0]
+    if errors:
+        logger.warning("%d of %d requests failed, one with %r", len(errors), count, errors[0])
+    samples = []
+    for reply in results:
+        if isinstance(reply, BaseException):
+            continue
+        # The same id again is a cache's copy, not another vote.
+        if reply.id not in meter.reply_ids:
+            samples += reply.samples
+        if reply.id and len(reply.id) >= _UNIQUE_ID_LENGTH:
+            meter.reply_ids.add(reply.id)
+    return samples

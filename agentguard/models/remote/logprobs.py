@@ -1,0 +1,58 @@
+"""Reading log-probabilities in OpenAI's shape, and refusing those that are no evidence."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentguard.actions import Action
+from agentguard.models.protocol import Sample, Token
+
+TOP_LOGPROBS = 5
+
+_PLACEHOLDER = -9999
+_ROUNDING = 1e-3
+
+
+def sample_from(
+    action: Action,
+    entries: Sequence[Mapping[str, Any]] | None,
+    *,
+    finished: bool,
+    thought: bool,
+    native: Any,
+) -> Sample:
+    """`thought` says that the model reasoned, whether or not the tokens show it."""
+    tokens = _tokens(entries or ())
+    text = "".join([token.text for token in tokens]) if tokens else action.text
+    return Sample(text, tokens, finished, action, hidden_thoughts=thought, native=native)
+
+
+def _tokens(entries: Sequence[Mapping[str, Any]]) -> list[Token]:
+    if not all(map(_is_measured, entries)):
+        return []
+    # A character can span tokens, so the bytes are joined and not the strings.
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    tokens = []
+    for entry in entries:
+        raw = _bytes(entry)
+        top = [
+            Token(_bytes(other), other.get("token") or "", min(other["logprob"], 0))
+            for other in entry.get("top_logprobs") or ()
+            if _is_measured(other)
+        ]
+        top.sort(key=lambda token: -token.logprob)
+        tokens.append(Token(raw, decoder.decode(raw), min(entry["logprob"], 0), top))
+    return tokens
+
+
+def _is_measured(entry: Mapping[str, Any]) -> bool:
+    """False for the -9999 placeholder, and for the logits that some servers give instead."""
+    logprob = entry.get("logprob")
+    return isinstance(logprob, int | float) and _PLACEHOLDER < logprob <= _ROUNDING
+
+
+def _bytes(entry: Mapping[str, Any]) -> bytes:
+    raw = entry.get("bytes")
+    return bytes(raw) if isinstance(raw, list) else (entry.get("token") or "").encode()

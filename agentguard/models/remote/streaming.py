@@ -1,0 +1,65 @@
+"""Passing a sample's text on as it arrives, while its tool calls wait for the decision."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from agentguard.flow import Call, Emit, Flow
+from agentguard.models.protocol import Meter, Piece
+
+Event = TypeVar("Event")
+
+
+class Relay(Generic[Event]):
+    def __init__(self) -> None:
+        self.started = False
+        """Whether anything has been emitted."""
+        self.unsent: list[Any] = []
+        self.timed_out = False
+
+    def read(
+        self,
+        open_blocking: Callable[[], Any],
+        open_async: Callable[[], Any] | None,
+        describe: Callable[[Event], tuple[Piece, bool]],
+        meter: Meter,
+    ) -> Flow[list[Event]]:
+        """Read a stream to its end. `describe` gives an event's text, and if it is part of a call.
+
+        Nothing is emitted before the first words, so a sample that has none can still lose.
+        """
+
+        async def opened() -> Any:
+            assert open_async
+            source = open_async()
+            return await source if inspect.isawaitable(source) else source
+
+        source = yield Call(open_blocking, opened if open_async else None)
+        is_async = hasattr(source, "__anext__")
+        events: list[Event] = []
+        waiting: list[Piece] = []
+        holding = False
+        advance = Call(
+            lambda: next(source, None), (lambda: anext(source, None)) if is_async else None
+        )
+        try:
+            while (event := (yield advance)) is not None:
+                events.append(event)
+                piece, has_call = describe(event)
+                waiting.append(piece)
+                holding |= has_call
+                if piece.text and not holding and (self.started or piece.text.strip()):
+                    self.started = True
+                    for piece in waiting:
+                        yield Emit(piece)
+                    waiting.clear()
+                if meter.expired:
+                    self.timed_out = True
+                    break
+        finally:
+            close = getattr(source, "aclose", None) or source.close
+            yield Call(close, close if is_async else None)
+        self.unsent = [piece.native for piece in waiting]
+        return events

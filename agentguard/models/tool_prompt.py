@@ -1,0 +1,83 @@
+"""Fitting OpenAI-format messages to chat templates, also to those that know nothing of tools."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from agentguard.actions import ToolCall
+from agentguard.errors import InputError
+from agentguard.models.protocol import Message
+
+_INSTRUCTIONS = """\
+You can call the following functions:
+<tools>{tools}</tools>
+
+When functions can serve the request, answer only with the calls, in exactly this format:
+<tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
+When none is needed, answer in plain words."""
+
+
+def text_of(message: Message, *, strict: bool = False) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    texts = []
+    for part in content if isinstance(content, list) else [content]:
+        if isinstance(part, dict) and isinstance(part.get("text"), str):
+            texts.append(part["text"])
+        elif isinstance(part, str):
+            texts.append(part)
+        elif strict:
+            kind = part.get("type") if isinstance(part, dict) else type(part).__name__
+            raise InputError(f"This model reads text only: remove the {kind!r} content.")
+    return "\n".join(texts)
+
+
+def for_template(message: Message) -> dict[str, Any]:
+    """Templates want plain text, and arguments as objects."""
+    role = {"developer": "system", "function": "tool"}.get(message["role"], message["role"])
+    plain = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
+    plain |= {"role": role, "content": text_of(message, strict=True)}
+    for call in message.get("tool_calls") or ():
+        function = call.get("function") or {}
+        if "name" not in function:
+            raise InputError('A tool call in the history needs "function": {"name", "arguments"}.')
+        arguments = ToolCall.from_json(function["name"], function.get("arguments", "")).arguments
+        plain.setdefault("tool_calls", []).append(
+            {**call, "function": {"name": function["name"], "arguments": arguments}}
+        )
+    return plain
+
+
+def written_reply(text: str, calls: str) -> str:
+    return f"{text}\n{calls}" if text and calls else text or calls
+
+
+def tools_as_text(messages: Sequence[Message], tools: Sequence[Message]) -> list[dict[str, Any]]:
+    """Put the tools in the system message, and calls and results in ordinary turns."""
+    turns = []
+    for message in messages:
+        role, text = message["role"], message["content"]
+        if role == "tool":
+            role, text = "user", f"<tool_response>{text}</tool_response>"
+        elif calls := message.get("tool_calls"):
+            listed = json.dumps([call["function"] for call in calls], ensure_ascii=False)
+            text = written_reply(text, f"<tool_call>{listed}</tool_call>")
+        turns.append({"role": role, "content": text})
+    if tools:
+        listed = json.dumps([tool["function"] for tool in tools], ensure_ascii=False)
+        instructions = {"role": "system", "content": _INSTRUCTIONS.format(tools=listed)}
+        turns.insert(turns[0]["role"] == "system", instructions)
+    return turns
+
+
+def alternating(messages: Sequence[Message], *, system_role: bool) -> list[dict[str, Any]]:
+    """Join neighbours of one role, since strict templates refuse them."""
+    turns: list[dict[str, Any]] = []
+    for message in messages:
+        role = "user" if message["role"] == "system" and not system_role else message["role"]
+        if turns and turns[-1]["role"] == role:
+            turns[-1]["content"] += "\n\n" + message["content"]
+        else:
+            turns.append({"role": role, "content": message["content"]})
+    return turns

@@ -1,0 +1,149 @@
+"""Drawing a step's samples: how many, in how many rounds, and whose probabilities score them."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+
+from agentguard.actions import Action
+from agentguard.errors import ModelError
+from agentguard.escalation import Basis, Rules
+from agentguard.flow import Flow, perform
+from agentguard.models import Draw, Model, Request, Sample, Scorer
+from agentguard.selection import Option, Policy, Proposal, Reader, group
+
+logger = logging.getLogger("agentguard")
+
+_LEAST_VOTES = 3
+
+
+@dataclass
+class Pool:
+    """The samples of one step. `request.n` is the most that it will ask for."""
+
+    model: Model
+    scorer: Scorer | None
+    policy: Policy
+    rules: Rules
+    reader: Reader
+    request: Request
+    proposals: list[Proposal] = field(default_factory=list)
+    basis: Basis = "votes"
+    drawn: int = 0
+    first_draw: Draw | None = None
+    _asked: int = 0
+    _scores: dict[Hashable, list[float]] = field(default_factory=dict)
+
+    def fill(self, given: Sample | None = None) -> Flow[list[Option]]:
+        """Draw until the policy has enough. `given` is a sample that the caller already has."""
+        if given:
+            self._asked = 1
+            yield from self._admit([given])
+        while wanted := self._wanted():
+            try:
+                draw = yield from perform(self.model.sample, self._round(wanted))
+            except Exception as error:
+                if not self.proposals:
+                    raise
+                logger.warning("Deciding on %d samples after %r", len(self.proposals), error)
+                break
+            if not draw.samples:
+                break
+            self._asked += wanted
+            self.first_draw = self.first_draw or draw
+            yield from self._admit(draw.samples)
+        if not self.proposals:
+            raise ModelError(f"{self.model.name} returned no samples: check the server's log.")
+        return group(self.proposals)
+
+    def _round(self, wanted: int) -> Request:
+        request = replace(self.request, n=wanted, first=self._asked)
+        if self.model.capabilities.remote or self.first_draw:
+            request.alpha = None
+        request.unguarded |= self._starts_alone and not self._asked
+        request.stream &= request.unguarded and not (
+            self.rules.guard_replies or self.reader.extractor
+        )
+        return request
+
+    @property
+    def _starts_alone(self) -> bool:
+        may_go_unguarded = self.request.prompt.tools or not (
+            self.rules.guard_replies or self.reader.extractor
+        )
+        return self.policy.frugal and self.model.capabilities.remote and bool(may_go_unguarded)
+
+    def _wanted(self) -> int:
+        left, meter = self.request.n - self._asked, self.request.meter
+        if not left or (self._asked and (self._settled() or not meter.affordable(1))):
+            return 0
+        if not self.model.capabilities.remote:
+            return left  # In one walk, ten samples cost less than two in turn.
+        if self.policy.enough:
+            return 1
+        if not self._asked:
+            # A token budget needs one sample to learn what a sample costs.
+            return 1 if self._starts_alone or meter.budget.tokens else left
+        if self._starts_alone and len(group(self.proposals)) == 1:
+            return min(left, max(1, self._votes_needed() - len(self.proposals)))
+        return left
+
+    def _votes_needed(self) -> int:
+        """The fewest samples that clear the action's threshold if they all agree."""
+        bar = max((b for b in self.rules.bars(self.proposals[0]) if b and b < 1), default=0)
+        return max(_LEAST_VOTES, math.ceil(bar / (1 - bar) - 1e-9))
+
+    def _settled(self) -> bool:
+        first, options = self.proposals[0], group(self.proposals)
+        if self._starts_alone:
+            agreed = len(options) == 1 and len(self.proposals) >= self._votes_needed()
+            return not self.rules.guards(first) or (agreed and options[0].valid)
+        lone_vote = len(self.proposals) == 1 and (first.after_thought or self.basis != "logprobs")
+        return bool(self.policy.enough and not lone_vote and self.policy.enough(options))
+
+    def _admit(self, samples: list[Sample]) -> Flow[None]:
+        """An adaptive policy takes samples one by one, even if they were drawn together."""
+        self.drawn += len(samples)
+        for batch in [[sample] for sample in samples] if self.policy.enough else [samples]:
+            self.proposals += map(self.reader.read, batch)
+            yield from self._weigh()
+            if self.policy.enough and self._settled():
+                return
+
+    def _weigh(self) -> Flow[None]:
+        """Score by the model's log-probabilities, or else by the scorer's, or else not at all."""
+        distinct = {id(proposal): proposal for proposal in self.proposals}.values()
+        judged = [proposal for proposal in distinct if not proposal.problem] or distinct
+        if self.model.capabilities.raw_logprobs and all(proposal.layout for proposal in judged):
+            self.basis = "logprobs"
+            for proposal in distinct:
+                proposal.probabilities = proposal.probabilities or proposal.own_probabilities()
+            return
+        scored = len(self.proposals) > 1 and (yield from self._ask_scorer())
+        self.basis = "scorer" if scored else "votes"
+        for proposal in distinct:
+            proposal.probabilities = self._scores[proposal.key] if scored else ()
+
+    def _ask_scorer(self) -> Flow[bool]:
+        new: dict[Hashable, Action] = {
+            p.key: p.action for p in self.proposals if p.key not in self._scores
+        }
+        meter = self.request.meter
+        if self.scorer is None or (new and not meter.affordable(1)):
+            return False
+        try:
+            if new:
+                written = yield from perform(
+                    self.scorer.score, self.request.prompt, list(new.values()), meter
+                )
+                for (key, action), sample in zip(new.items(), written, strict=True):
+                    sample.action = action if action.tool_calls else None
+                    proposal = self.reader.read(sample)
+                    self._scores[key] = proposal.own_probabilities()
+        except Exception as error:
+            logger.warning("The scorer failed, so this step rests on votes: %r", error)
+            self.scorer = None
+            return False
+        return all(self._scores[p.key] or p.problem for p in self.proposals)

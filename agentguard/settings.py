@@ -1,0 +1,109 @@
+"""Every setting of a guard, with its default and its check."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from agentguard.actions.extractors import Span
+from agentguard.errors import InputError
+from agentguard.escalation import Decision, Override
+from agentguard.models import Budget
+from agentguard.selection.policies import Policy, Score
+from agentguard.uncertainty import ResponseTree
+
+MAX_K = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    model: Any = None
+    """"hf:NAME", "openai:NAME", "vllm:NAME", a folder, or a model object."""
+    _: KW_ONLY
+    base_url: str | None = field(default=None, repr=False)
+    policy: str | Policy | Score = "auto"
+    k: int = 10
+    """The most samples in a step."""
+    alpha: float | None = 0.01
+    """The least probability of a branch of the response tree. None builds no tree."""
+    max_nodes: int = 2000
+    scorer: Any = None
+    """A local or vLLM model that scores the candidates when the model gives no probabilities."""
+    extract: str | re.Pattern[str] | Callable[[str], Span | None] | None = None
+    read_only: Collection[str] = ()
+    prose: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """For each tool, the arguments whose wording does not matter."""
+    guard_replies: bool | None = None
+    """None guards plain text only when there are no tools."""
+    escalate_below: float = 0.5
+    per_tool: Mapping[str, Override] = field(default_factory=dict)
+    """For each tool, "always", "never" or its own threshold."""
+    escalate_if: Callable[[Decision], bool | str | None] | None = None
+    """A further reason to escalate. A string that it returns becomes the reason."""
+    mode: Literal["enforce", "observe"] = "enforce"
+    observe_share: float = 1.0
+    temperature: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    budget: Budget | None = None
+    on_decision: Callable[[Decision], object] | None = None
+    on_tree: Callable[[ResponseTree], object] | None = None
+
+    def __post_init__(self) -> None:
+        share = "a number from 0 to 1"
+        names = 'a list of names, such as ["search"]'
+        self._expect("k", _within(self.k, 1, MAX_K, int), f"a whole number from 1 to {MAX_K}")
+        self._expect(
+            "alpha",
+            self.alpha is None or (_within(self.alpha, 0, 1) and self.alpha > 0),
+            "a probability above 0 and at most 1, or None for no tree",
+        )
+        self._expect("max_nodes", _within(self.max_nodes, 1, 10**6, int), "1 to 1,000,000")
+        self._expect("escalate_below", _within(self.escalate_below, 0, 1), share)
+        self._expect("observe_share", _within(self.observe_share, 0, 1), share)
+        self._expect("mode", self.mode in ("enforce", "observe"), '"enforce" or "observe"')
+        self._expect(
+            "temperature",
+            self.temperature is None or _within(self.temperature, 0, 100),
+            "a number from 0 to 100",
+        )
+        self._expect(
+            "max_tokens",
+            self.max_tokens is None or _within(self.max_tokens, 1, math.inf, int),
+            "a whole number of at least 1",
+        )
+        self._expect("read_only", _are_names(self.read_only), names)
+        self._expect(
+            "prose",
+            isinstance(self.prose, Mapping) and all(map(_are_names, self.prose.values())),
+            'each tool\'s prose arguments, such as {"send_email": ["body"]}',
+        )
+        self._expect(
+            "per_tool",
+            isinstance(self.per_tool, Mapping)
+            and all(v in ("always", "never") or _within(v, 0, 1) for v in self.per_tool.values()),
+            f'"always", "never" or {share} for each tool',
+        )
+        self._expect("budget", isinstance(self.budget, Budget | None), "Budget(tokens=...)")
+        for name in ("escalate_if", "on_decision", "on_tree"):
+            value = getattr(self, name)
+            is_plain = callable(value) and not inspect.iscoroutinefunction(value)
+            self._expect(name, value is None or is_plain, "a plain function, not an async one")
+
+    def _expect(self, name: str, holds: bool, cure: str) -> None:
+        if not holds:
+            raise InputError(f"{name} is {getattr(self, name)!r:.80}: use {cure}.")
+
+
+def _within(value: Any, low: float, high: float, kind: Any = int | float) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high
+
+
+def _are_names(value: Any) -> bool:
+    # A bare string would match by substring, and make the wrong tools read-only.
+    is_collection = isinstance(value, Collection) and not isinstance(value, str)
+    return is_collection and all(isinstance(name, str) for name in value)

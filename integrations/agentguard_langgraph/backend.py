@@ -1,0 +1,224 @@
+"""Any LangChain chat model behind the guard's model protocol."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks
+from langchain_core.messages.utils import message_chunk_to_message
+from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
+from langgraph.constants import TAG_NOSTREAM
+
+from agentguard import InputError, ModelError
+from agentguard.flow import Call, Flow
+from agentguard.models import Capabilities, Draw, Piece, Request, Sample
+from agentguard.models.remote import TOP_LOGPROBS, Refusals, Reply, draw_concurrently, sample_from
+from agentguard.models.remote.streaming import Relay
+from agentguard_langgraph.convert import to_action
+
+_CUT_OFF = {
+    "length",
+    "max_tokens",
+    "incomplete",
+    "content_filter",
+    "model_context_window_exceeded",
+}
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+
+
+@dataclass
+class Native:
+    message: AIMessage
+    unsent: list[Any] | None = None
+    """If it was streamed, the chunks that have not reached the caller."""
+
+
+@dataclass
+class _Turn:
+    """One step's input, as the agent gave it."""
+
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Any]
+    options: Mapping[str, Any]
+    first_usage: UsageMetadata | None = field(default=None, init=False)
+
+
+class LangChainModel:
+    capabilities = Capabilities()
+
+    def __init__(self, model: Any) -> None:
+        self.chat_model = _innermost(model)
+        self._model = model
+        names = (getattr(self.chat_model, key, None) for key in ("model_name", "model", "model_id"))
+        self.name: str = next((n for n in names if isinstance(n, str)), self.chat_model._llm_type)
+        self.refusals = Refusals()
+        self.turn: _Turn | None = None
+
+    def given(
+        self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
+    ) -> LangChainModel:
+        """This model for one step, sent the agent's own objects and not a translation of them."""
+        model = copy.copy(self)
+        model.turn = _Turn(messages, tools, options)
+        return model
+
+    def sample(self, request: Request) -> Flow[Draw]:
+        prompt = request.prompt
+        if self.turn is None:
+            messages = convert_to_messages([dict(message) for message in prompt.messages])
+            options = {"tool_choice": prompt.tool_choice} if prompt.tool_choice else {}
+            return (
+                yield from self.given(messages, prompt.tools.definitions, options).sample(request)
+            )
+        samples = yield from draw_concurrently(
+            request, request.n, partial(self._ask, self._bound, request)
+        )
+        return Draw(samples)
+
+    @cached_property
+    def _bound(self) -> Any:
+        assert self.turn
+        tools, options = self.turn.tools, dict(self.turn.options)
+        if not tools and "response_format" not in options:
+            return self._model.bind(**options)
+        if "response_format" in options and _wants_strict_tools(self.chat_model):
+            options.setdefault("strict", True)
+        return self._model.bind_tools(list(tools), **options)
+
+    def _ask(self, bound: Any, request: Request, index: int) -> Flow[Reply]:
+        def own(name: str) -> Any:
+            return getattr(bound, "kwargs", {}).get(name, getattr(self.chat_model, name, None))
+
+        wishes: dict[str, Any] = {"max_tokens": request.max_tokens}
+        if request.logprobs:
+            wishes |= {"logprobs": True, "top_logprobs": own("top_logprobs") or TOP_LOGPROBS}
+        # With no temperature set the provider's default applies, which is warm enough.
+        if request.temperature is not None or own("temperature") is not None:
+            wishes["temperature"] = request.temperature_given(own("temperature"))
+        if not request.unguarded:
+            wishes["seed"] = request.seed_of(index)
+        fields = type(self.chat_model).model_fields
+        extras = {k: v for k, v in wishes.items() if k in fields and v != own(k)}
+        send = partial(self._send, bound, request, request.first + index == 0)
+        return (yield from self.refusals.trying(extras, send))
+
+    def _send(
+        self, bound: Any, request: Request, is_first: bool, extras: dict[str, Any]
+    ) -> Flow[Reply]:
+        assert self.turn
+        settings = dict(extras)
+        if not request.unguarded:
+            settings["cache"] = False  # A cache would answer k times with one sample.
+        if not request.stream:
+            settings["disable_streaming"] = True
+        if (getattr(self.chat_model, "n", None) or 1) > 1:
+            settings["n"] = None  # LangChain would run the choices together when it streams.
+        model, messages = _with_settings(bound, settings), self.turn.messages
+        config = _quiet_config(traced=not is_first)
+        request.meter.add(requests=1)
+        relay = Relay[Any]()
+        if request.stream:
+            chunks = yield from relay.read(
+                lambda: model.stream(messages, config),
+                lambda: model.astream(messages, config),
+                partial(_piece, "logprobs" in extras),
+                request.meter,
+            )
+            if not chunks:
+                raise ModelError(f"{self.name} streamed nothing: check the server's log.")
+            whole = add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+            message = message_chunk_to_message(whole)
+        else:
+            message = yield Call(
+                lambda: model.invoke(messages, config), lambda: model.ainvoke(messages, config)
+            )
+        assert isinstance(message, AIMessage)
+        if usage := message.usage_metadata:
+            request.meter.add(0, usage["input_tokens"], usage["output_tokens"])
+        if is_first:
+            self.turn.first_usage = usage
+        sample = read_message(message)
+        if "logprobs" in extras:
+            message = _without_logprobs(message)
+        sample.native = Native(message, relay.unsent if relay.started else None)
+        sample.streamed = relay.started
+        sample.finished &= not relay.timed_out
+        return Reply(message.response_metadata.get("id"), [sample])
+
+
+def read_message(message: AIMessage) -> Sample:
+    metadata = message.response_metadata
+    logprobs = metadata.get("logprobs")
+    usage = message.usage_metadata
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    return sample_from(
+        to_action(message),
+        logprobs.get("content") if isinstance(logprobs, dict) else logprobs,
+        finished=not any(str(metadata.get(key)).lower() in _CUT_OFF for key in _FINISH_KEYS),
+        thought=bool(
+            (usage and usage.get("output_token_details", {}).get("reasoning"))
+            or message.additional_kwargs.get("reasoning_content")
+            or any(block.get("type") in ("reasoning", "thinking") for block in blocks)
+        ),
+        native=Native(message),
+    )
+
+
+def _piece(strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
+    has_call = bool(getattr(chunk, "tool_call_chunks", None) or chunk.tool_calls)
+    return Piece(str(chunk.text), _without_logprobs(chunk) if strip_logprobs else chunk), has_call
+
+
+def _without_logprobs(message: AIMessage) -> AIMessage:
+    metadata = {k: v for k, v in message.response_metadata.items() if k != "logprobs"}
+    return message.model_copy(update={"response_metadata": metadata})
+
+
+def _quiet_config(traced: bool) -> RunnableConfig:
+    """No sample reaches a stream. The first is not traced: the guard's own run stands for it."""
+    callbacks = ensure_config().get("callbacks")
+    if not traced or not isinstance(callbacks, BaseCallbackManager):
+        return {"callbacks": [], "tags": [TAG_NOSTREAM]}
+    callbacks = callbacks.copy()
+    for handler in [h for h in callbacks.handlers if hasattr(h, "tap_output_iter")]:
+        callbacks.remove_handler(handler)
+    return {"callbacks": callbacks, "tags": [TAG_NOSTREAM]}
+
+
+def _wrapped(model: Any) -> str:
+    name = next((name for name in ("bound", "runnable") if name in vars(model)), None)
+    if name is None:
+        raise InputError(
+            f"The guard cannot make a {type(model).__name__} give independent samples: "
+            'pass a chat model, such as init_chat_model("provider:name").'
+        )
+    return name
+
+
+def _innermost(model: Any) -> BaseChatModel:
+    return (
+        model if isinstance(model, BaseChatModel) else _innermost(getattr(model, _wrapped(model)))
+    )
+
+
+def _with_settings(model: Any, settings: dict[str, Any]) -> Any:
+    if isinstance(model, BaseChatModel):
+        return model.model_copy(update=settings)
+    name = _wrapped(model)
+    update = {name: _with_settings(getattr(model, name), settings)}
+    if isinstance(model, RunnableBinding):
+        update["kwargs"] = {k: v for k, v in model.kwargs.items() if k not in settings}
+    return model.model_copy(update=update)
+
+
+def _wants_strict_tools(model: BaseChatModel) -> bool:
+    """What `create_agent` would have decided, had it seen the model and not the guard."""
+    is_openai = any(kind.__name__ == "BaseChatOpenAI" for kind in type(model).__mro__)
+    return is_openai and not getattr(model, "use_responses_api", False)

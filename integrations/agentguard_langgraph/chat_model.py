@@ -1,0 +1,233 @@
+"""A guard as a LangChain chat model."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import aclosing, closing
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_to_dict
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
+from langchain_core.runnables import Runnable
+from pydantic import Field, InstanceOf
+
+from agentguard import Guard, InputError
+from agentguard.flow import Emit, Flow, arun, astream, run, stream
+from agentguard.guard import Outcome
+from agentguard.models import Model, Piece, Prompt
+from agentguard_langgraph.backend import LangChainModel, Native
+from agentguard_langgraph.convert import definition_of, to_chunk, to_message, to_prompt
+from agentguard_langgraph.history import KEY, as_it_happened, refusals, times_refused, with_notes
+from agentguard_langgraph.pending import Pending
+
+_SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
+_GUARD_SETTINGS = ("temperature", "max_tokens", "seed")
+
+
+class GuardedChatModel(BaseChatModel):
+    """Answers with the guard's chosen action.
+
+    An escalated tool call is withheld, so that no tool node can run it by accident. Add
+    `review_node` or `GuardMiddleware` to put it to a person.
+    """
+
+    guard: InstanceOf[Guard] = Field(exclude=True)
+    backend: Any = Field(default=None, exclude=True, repr=False)
+    """Set by the middleware: the agent's own model."""
+    on_step: Callable[[Pending | None], None] | None = Field(default=None, exclude=True, repr=False)
+    """Set by the middleware, which then keeps what is pending and does the holding."""
+    answer_tools: frozenset[str] | None = Field(default=None, exclude=True, repr=False)
+    """Set by the middleware under structured output: the tools that only carry the answer."""
+
+    def __init__(self, guard: Guard | None = None, /, **fields: Any) -> None:
+        # A cached answer would repeat a decision without the guard having seen the step.
+        fields.setdefault("cache", False)
+        fields.setdefault("guard", guard)
+        super().__init__(**fields)
+        backend = self._backend
+        if isinstance(backend, LangChainModel):
+            self.profile = backend.chat_model.profile
+
+    @property
+    def _backend(self) -> Model:
+        backend: Model | None = self.backend or self.guard.backend
+        if backend is None:
+            raise InputError('This guard has no model: pass one, as in Guard("hf:NAME").')
+        return backend
+
+    @property
+    def model_name(self) -> str:
+        # LangChain reads this to choose a provider's structured output, which only those have.
+        backend = self._backend
+        return backend.name if isinstance(backend, LangChainModel) else "agentguard"
+
+    @property
+    def _llm_type(self) -> str:
+        return "agentguard"
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        backend = self._backend
+        if isinstance(backend, LangChainModel):
+            return backend.chat_model._get_ls_params(stop, **kwargs)
+        params = super()._get_ls_params(stop, **kwargs)
+        params["ls_provider"] = "agentguard"
+        params["ls_model_name"] = kwargs.get("model", backend.name)
+        return params
+
+    def bind_tools(
+        self, tools: Sequence[Any], *, tool_choice: Any = None, **kwargs: Any
+    ) -> Runnable[LanguageModelInput, AIMessage]:
+        if tool_choice is not None:
+            kwargs["tool_choice"] = tool_choice
+        return self.bind(tools=_Tools(tools), **kwargs)
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return run(self._result(messages, stop, kwargs))
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return await arun(self._result(messages, stop, kwargs))
+
+    def _stream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> Iterator[ChatGenerationChunk]:
+        with closing(stream(self._pieces(messages, stop, kwargs))) as pieces:
+            yield from map(_generation, pieces)
+
+    async def _astream(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> AsyncIterator[ChatGenerationChunk]:
+        async with aclosing(astream(self._pieces(messages, stop, kwargs))) as pieces:
+            async for piece in pieces:
+                yield _generation(piece)
+
+    def _result(
+        self, messages: list[BaseMessage], stop: Any, options: dict[str, Any]
+    ) -> Flow[ChatResult]:
+        message, _ = yield from self._answer(messages, stop, options, streaming=False)
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    def _pieces(
+        self, messages: list[BaseMessage], stop: Any, options: dict[str, Any]
+    ) -> Flow[None]:
+        message, outcome = yield from self._answer(messages, stop, options, streaming=True)
+        sample, last = outcome.samples[0], to_chunk(message)
+        notes = message.response_metadata[KEY]
+        if isinstance(sample.native, Native) and sample.native.unsent is not None:
+            if not notes.get("withheld"):
+                for chunk in sample.native.unsent:
+                    yield Emit(Piece("", chunk))
+            last = AIMessageChunk(content="", response_metadata={KEY: notes})
+        elif sample.streamed:
+            last.content = ""
+        last.chunk_position = "last"
+        yield Emit(Piece("", last))
+
+    def _answer(
+        self, messages: list[BaseMessage], stop: Any, options: dict[str, Any], streaming: bool
+    ) -> Flow[tuple[AIMessage, Outcome]]:
+        tools = options.pop("tools", [])
+        options.pop("stream", None)
+        told = as_it_happened(messages)
+        prompt = to_prompt(told, tools, options.get("tool_choice"), stop or options.get("stop"))
+        guard, backend = self.guard, self._backend
+        changes = {}
+        if isinstance(backend, LangChainModel):
+            originals = tools.originals if isinstance(tools, _Tools) else tools
+            backend = backend.given(told, originals, options | ({"stop": stop} if stop else {}))
+        else:
+            changes = {name: options[name] for name in _GUARD_SETTINGS if name in options}
+        if self.answer_tools is not None:
+            changes["read_only"] = {*guard.read_only, *self.answer_tools}
+            changes["guard_replies"] = bool(guard.guard_replies)
+        guard = guard.replace(**changes) if changes else guard
+        outcome = yield from guard.step(prompt, backend, streaming)
+        return self._message(guard, backend, outcome, prompt, messages), outcome
+
+    def _message(
+        self,
+        guard: Guard,
+        backend: Model,
+        outcome: Outcome,
+        prompt: Prompt,
+        history: list[BaseMessage],
+    ) -> AIMessage:
+        decision, calls = outcome.decision, outcome.decision.action.tool_calls
+        refused = refusals(history) if guard.mode == "enforce" else []
+        repeats = [
+            times_refused(call, refused, prompt.tools, guard.prose.get(call.name, ()))
+            for call in calls
+        ]
+        if any(repeats):
+            again = {index for index, times in enumerate(repeats) if times}
+            decision.calls_to_review = sorted(again.union(decision.calls_to_review))
+            decision.escalate, decision.reason = (
+                True,
+                "A reviewer has already turned this call down.",
+            )
+        elif calls and all(call.name in (self.answer_tools or ()) for call in calls):
+            decision.escalate = False  # LangChain itself retries an answer that does not parse.
+        notes = decision.model_dump(mode="json", include=_SUMMARY)
+        candidates = [
+            sample.native.message if isinstance(sample.native, Native) else to_message(c.action)
+            for c, sample in zip(decision.candidates, outcome.samples, strict=True)
+            if decision.escalate or c is decision.candidates[0]
+        ]
+        message, pending = _with_usage(candidates[0], backend, outcome), None
+        if decision.escalate:
+            if self.on_step:
+                withheld = not calls and self.answer_tools is None
+            else:
+                withheld = guard.holds(decision)
+            pending = Pending(
+                decision=decision,
+                messages=[message_to_dict(m) for m in [message, *candidates[1:]]],
+                tools=[dict(tool) for tool in prompt.tools.definitions],
+                repeats=repeats,
+                withheld=withheld,
+            )
+            if withheld:
+                notes["withheld"] = True
+                notice = "" if self.on_step else f"[Withheld for review. {decision.reason}]"
+                message = AIMessage(notice, usage_metadata=message.usage_metadata)
+        if self.on_step:
+            self.on_step(pending)
+        elif pending:
+            notes["pending"] = pending.model_dump(mode="json")
+        return with_notes(message, notes)
+
+
+class _Tools(list[Any]):
+    """Definitions for tracers to read, with the objects that the provider's model must get."""
+
+    def __init__(self, tools: Sequence[Any]) -> None:
+        super().__init__(map(definition_of, tools))
+        self.originals = list(tools)
+
+
+def _with_usage(message: AIMessage, backend: Model, outcome: Outcome) -> AIMessage:
+    """A LangChain model's further samples are traced as runs of their own, so they are left out."""
+    if isinstance(backend, LangChainModel):
+        first = backend.turn and backend.turn.first_usage
+        return message.model_copy(update={"usage_metadata": first}) if first else message
+    usage = outcome.decision.usage
+    message.response_metadata["model_name"] = backend.name
+    message.usage_metadata = {
+        "input_tokens": usage.prompt_tokens,
+        "output_tokens": usage.completion_tokens,
+        "total_tokens": usage.tokens,
+    }
+    return message
+
+
+def _generation(piece: Piece) -> ChatGenerationChunk:
+    chunk = piece.native
+    if not isinstance(chunk, AIMessageChunk):
+        chunk = (
+            to_chunk(chunk) if isinstance(chunk, AIMessage) else AIMessageChunk(content=piece.text)
+        )
+    return ChatGenerationChunk(message=chunk)

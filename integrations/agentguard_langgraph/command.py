@@ -1,0 +1,39 @@
+"""`agentguard demo`. The command line loads this on every start, so its imports are light."""
+
+import sys
+from typing import Any
+
+import typer
+
+from agentguard import Guard
+from agentguard.cli import options
+from agentguard.errors import needs_extra
+
+
+def demo(
+    model: options.Model = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    base_url: options.BaseUrl = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Watch a LangGraph agent take a sure step, and pause at an unsure one."""
+    with needs_extra("langgraph", "The demo"):
+        from agentguard_langgraph.demo import run_demo
+
+    typer.echo(f"Loading {model}. A model that is not here yet is downloaded first.")
+    guard = Guard(model, base_url=base_url, alpha=0.03, max_tokens=64, seed=seed)
+    run_demo(guard, typer.echo, _review if sys.stdin.isatty() else _leave_paused)
+
+
+def _leave_paused(question: dict[str, Any]) -> None:
+    typer.echo("            There is no terminal to ask in, so the thread stays paused.")
+
+
+def _review(question: dict[str, Any]) -> list[dict[str, Any]] | None:
+    count = len(question["candidates"])
+    prompt = f"approve (a), reject (r), pick a candidate (1-{count}) or leave it paused (q)"
+    while (answer := typer.prompt(prompt, default="q").strip().lower()) != "q":
+        if answer.isdecimal():
+            return [{"type": "pick", "index": int(answer) - 1}]
+        if verdict := {"a": "approve", "r": "reject"}.get(answer):
+            return [{"type": verdict}] * len(question["action_requests"])
+    return None

@@ -1,0 +1,160 @@
+"""Between LangChain's messages and tools, and the guard's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    convert_to_openai_messages,
+)
+from langchain_core.messages.tool import tool_call_chunk
+from langchain_core.runnables import ensure_config
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from agentguard import Action, ToolCall
+from agentguard.actions import Toolbox
+from agentguard.actions.action import new_call_id
+from agentguard.models import Message, Prompt
+
+_REMEMBERED_TOOLS = 2048
+_definitions: dict[int, tuple[Any, Any, Message]] = {}
+
+
+class _History(Sequence[Message]):
+    """Converted on first use: a step on the agent's own model seldom reads it."""
+
+    def __init__(self, messages: Sequence[BaseMessage]) -> None:
+        self._messages = messages
+
+    @cached_property
+    def _converted(self) -> list[dict[str, Any]]:
+        return convert_to_openai_messages(list(self._messages))
+
+    def __len__(self) -> int:
+        return len(self._messages)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._converted[index]
+
+    def __iter__(self) -> Iterator[Message]:
+        return iter(self._converted)
+
+
+def to_prompt(
+    messages: Sequence[BaseMessage],
+    tools: Sequence[Any],
+    tool_choice: Any = None,
+    stop: Sequence[str] | None = None,
+) -> Prompt:
+    if not messages:
+        return Prompt.checked([], None)
+    if isinstance(tool_choice, Mapping):
+        tool_choice = tool_choice.get("function", tool_choice).get("name")
+    choices = {"auto": None, "any": "required", True: "required", False: None}
+    thread = ensure_config().get("configurable", {}).get("thread_id")
+    definitions = map(definition_of, tools)
+    return Prompt(
+        _History(messages),
+        # A provider's built-in tools have no name, and run on its side.
+        Toolbox(tool for tool in definitions if "name" in tool.get("function", tool)),
+        choices.get(tool_choice, tool_choice),
+        stop or (),
+        None if thread is None else str(thread),
+    )
+
+
+def definition_of(tool: Any) -> Message:
+    """Building a tool's schema is slow, so it is kept while the tool stays the same."""
+    if isinstance(tool, dict):
+        return tool if "type" in tool and "title" not in tool else convert_to_openai_tool(tool)
+    state = [getattr(tool, name, None) for name in ("name", "description", "args_schema")]
+    known = _definitions.get(id(tool))
+    if known is None or known[1] != state:
+        if len(_definitions) >= _REMEMBERED_TOOLS:
+            _definitions.clear()
+        known = _definitions[id(tool)] = tool, state, convert_to_openai_tool(tool)
+    return known[2]
+
+
+def to_action(message: AIMessage) -> Action:
+    calls = [ToolCall.from_json(c["name"], c["args"], c["id"]) for c in message.tool_calls]
+    calls += [
+        ToolCall(name=call["name"] or "unknown", id=call["id"], unparsed=call["args"] or "")
+        for call in message.invalid_tool_calls
+    ]
+    return Action(text=str(message.text), tool_calls=calls)
+
+
+def to_message(action: Action) -> AIMessage:
+    """Also gives the action's calls the ids that the message has."""
+    message = AIMessage(action.content)
+    for call in action.tool_calls:
+        call.id = call.id or new_call_id()
+        if call.unparsed is None:
+            message.tool_calls.append(
+                {"type": "tool_call", "id": call.id, "name": call.name, "args": call.arguments}
+            )
+        else:
+            message.invalid_tool_calls.append(
+                {
+                    "type": "invalid_tool_call",
+                    "id": call.id,
+                    "name": call.name,
+                    "args": call.unparsed,
+                    "error": None,
+                }
+            )
+    return message
+
+
+def to_chunk(message: AIMessage) -> AIMessageChunk:
+    calls = [
+        tool_call_chunk(id=call.id, name=call.name, args=call.arguments_json, index=index)
+        for index, call in enumerate(to_action(message).tool_calls)
+    ]
+    kept = ("content", "additional_kwargs", "response_metadata", "usage_metadata", "id", "name")
+    chunk = AIMessageChunk(
+        **{name: getattr(message, name) for name in kept}, tool_call_chunks=calls
+    )
+    chunk.tool_calls, chunk.invalid_tool_calls = message.tool_calls, message.invalid_tool_calls
+    return chunk
+
+
+def with_calls(message: AIMessage, calls: Sequence[ToolCall]) -> AIMessage:
+    """The message with exactly these calls, in every place where providers keep a copy of them."""
+    before = {call.id: call for call in to_action(message).tool_calls}
+    after = {call.id: call for call in calls}
+    content = message.content
+    if isinstance(content, list):
+        content = []
+        for block in message.content:
+            call_id = block.get("call_id", block.get("id")) if isinstance(block, dict) else None
+            if call_id is None or call_id not in before or before[call_id] == after.get(call_id):
+                content.append(block)
+            elif call_id in after and isinstance(block, dict):
+                content.append(_rewritten(block, after[call_id]))
+    stale = ("tool_calls", "function_call")
+    return message.model_copy(
+        update={
+            "content": content,
+            "additional_kwargs": {
+                k: v for k, v in message.additional_kwargs.items() if k not in stale
+            },
+            "tool_calls": [
+                {"type": "tool_call", "id": call.id, "name": call.name, "args": call.arguments}
+                for call in calls
+            ],
+            "invalid_tool_calls": [],
+        }
+    )
+
+
+def _rewritten(block: dict[str, Any], call: ToolCall) -> dict[str, Any]:
+    forms = {"input": call.arguments, "args": call.arguments, "arguments": call.arguments_json}
+    kept = {key: forms.get(key, value) for key, value in block.items() if key != "partial_json"}
+    return kept | {"name": call.name}

@@ -1,0 +1,25 @@
+"""The tools and conversation that most tests share."""
+
+from agentguard import ScriptedModel
+
+call = ScriptedModel.call
+
+
+def tool(name, required=(), **properties):
+    schemas = {k: {"type": v} if isinstance(v, str) else v for k, v in properties.items()}
+    parameters = {"type": "object", "properties": schemas, "required": list(required)}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": f"The {name} tool.", "parameters": parameters},
+    }
+
+
+TOOLS = [
+    tool("refund", ["order", "amount"], order="string", amount="number", note="string"),
+    tool("lookup", ["order"], order="string", full={"type": "boolean", "default": False}),
+]
+ASK = [{"role": "user", "content": "Please refund order A."}]
+
+
+def refund(amount, order="A", **rest):
+    return call("refund", order=order, amount=amount, **rest)

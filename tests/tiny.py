@@ -1,0 +1,96 @@
+"""Small random networks over a vocabulary that brute force can cover."""
+
+import torch
+import transformers as hf
+from tokenizers import Tokenizer, decoders, models
+
+from agentguard.models.local import LocalModel
+
+LETTERS = "abcde"
+END = len(LETTERS)
+WINDOW = 6
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+_SIZE = {
+    "vocab_size": END + 1,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.15,
+    "max_position_embeddings": 512,
+    "bos_token_id": None,
+    "pad_token_id": None,
+    "eos_token_id": END,
+}
+_MIXED = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+_SMALL = {"vocab_size": END + 1, "initializer_range": 0.15, "eos_token_id": END}
+
+MASKED = {
+    "llama": lambda: hf.LlamaConfig(**_SIZE),
+    "mistral": lambda: hf.MistralConfig(**_SIZE, sliding_window=WINDOW),
+    "qwen2": lambda: hf.Qwen2Config(**_SIZE, **_MIXED, use_sliding_window=True),
+    "qwen3": lambda: hf.Qwen3Config(**_SIZE, **_MIXED, use_sliding_window=True, head_dim=8),
+    "gemma3_text": lambda: hf.Gemma3TextConfig(**_SIZE, **_MIXED, head_dim=8),
+    "smollm3": lambda: hf.SmolLM3Config(**_SIZE, no_rope_layer_interval=2),
+}
+BATCHED = {
+    "softcapped": lambda: hf.Gemma2Config(**_SIZE, **_MIXED, head_dim=8),
+    "hybrid-convolution": lambda: hf.Lfm2Config(**_SIZE, layer_types=["conv", "full_attention"]),
+    "hybrid-linear": lambda: hf.Qwen3_5TextConfig(
+        **_SIZE,
+        head_dim=16,
+        layer_types=["linear_attention", "full_attention"],
+        linear_key_head_dim=8,
+        linear_value_head_dim=8,
+        linear_num_key_heads=2,
+        linear_num_value_heads=2,
+    ),
+    "alibi-mpt": lambda: hf.MptConfig(**_SMALL, d_model=32, n_heads=4, n_layers=2),
+    "alibi-bloom": lambda: hf.BloomConfig(**_SMALL, hidden_size=32, n_head=4, n_layer=2),
+    "recurrent": lambda: hf.MambaConfig(**_SMALL, hidden_size=16, num_hidden_layers=2),
+}
+
+
+def tokenizer():
+    vocabulary = {token: index for index, token in enumerate([*LETTERS, "$"])}
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.decoder = decoders.Fuse()
+    return hf.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        eos_token="$",
+        chat_template="{% for m in messages %}{{ m.content }}{% endfor %}",
+    )
+
+
+def network(kind):
+    torch.manual_seed(0)
+    config = (MASKED | BATCHED)[kind]()
+    return hf.AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
+
+
+def build(kind="llama", **options):
+    """The engine, and the untouched network that it must agree with."""
+    plain = network(kind)
+    return LocalModel(plain, tokenizer(), **options), plain
+
+
+def ids(text):
+    return [(LETTERS + "$").index(letter) for letter in text]
+
+
+@torch.inference_mode()
+def plain_logprobs(plain, tokens):
+    """One ordinary pass with no cache: the distribution after each token."""
+    logits = plain(input_ids=torch.tensor([tokens], device=plain.device), use_cache=False).logits
+    return logits[0].float().log_softmax(-1).cpu()
+
+
+def largest_error(plain, prompt, samples):
+    errors = []
+    for sample in samples:
+        reply = [token.id for token in sample.tokens]
+        truth = plain_logprobs(plain, prompt + reply)[len(prompt) - 1 :]
+        errors += [abs(t.logprob - truth[i, t.id].item()) for i, t in enumerate(sample.tokens)]
+    return max(errors)
