@@ -62,6 +62,25 @@ def perform(function: Callable[..., T | Flow[T]], *args: Any) -> Flow[T]:
     return result
 
 
+def relabelled(flow: Flow[T], convert: Callable[[Any], Any]) -> Flow[T]:
+    """The flow, with everything that it emits converted."""
+    resume: Callable[[Any], Call | Gather | Emit] = flow.send
+    value: Any = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
+        try:
+            resume, value = (
+                flow.send,
+                (yield Emit(convert(effect.value)) if isinstance(effect, Emit) else effect),
+            )
+        except BaseException as error:
+            resume, value = flow.throw, error
+
+
 def seconds_left(deadline: float | None) -> float | None:
     return None if deadline is None else max(0.0, deadline - time.monotonic())
 

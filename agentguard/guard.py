@@ -114,7 +114,7 @@ class Guard(Settings):
 
         def step() -> Decision:
             request = self._request(prompt, background=True)
-            given = replace(taken, streamed=False)
+            given = replace(taken, streamed="")
             reuse = own and model.capabilities.remote and not self._policy.greedy
             decision = run(self._decide(model, request, given if reuse else None)).decision
             decision.observed = self._reader(prompt).read(given).action

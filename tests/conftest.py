@@ -11,6 +11,7 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 @pytest.fixture(scope="session")
@@ -26,3 +27,19 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def provider():
+    from mock_provider import Provider, served
+
+    mock = Provider()
+    with served(mock.app()) as mock.url:
+        yield mock
+
+
+@pytest.fixture(scope="session")
+def large():
+    from agentguard.models.local import LocalModel
+
+    return LocalModel(LARGE, device="cpu", dtype="float32")

@@ -60,7 +60,8 @@ def tokenizer():
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=backend,
         eos_token="$",
-        chat_template="{% for m in messages %}{{ m.content }}{% endfor %}",
+        chat_template="{% for m in messages %}{{ m.content }}"
+        "{% if m.role == 'assistant' %}${% endif %}{% endfor %}",
     )
 
 

@@ -25,7 +25,9 @@ class Markup(NamedTuple):
 
 THINK, END_THINK = "<think>", "</think>"
 
-_OPENER = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|(?=<function=)")
+_OPENINGS = ("<tool_call>", "[TOOL_CALLS]", "<|python_tag|>", "<function=")
+# The last is part of its call, so it is not consumed.
+_OPENER = re.compile("|".join([*map(re.escape, _OPENINGS[:-1]), f"(?={_OPENINGS[-1]})"]))
 _BARE_CALL = re.compile(r'\s*(?:\[\s*)?\{\s*(?:"type":\s*"function",\s*)?"name"\s*:\s*"([^"]*)"')
 _ARGUMENTS_KEY = re.compile(r'\s*,\s*"(?:arguments|parameters)"')
 _NAMED = re.compile(
@@ -33,6 +35,7 @@ _NAMED = re.compile(
 )
 _PARAMETER = re.compile(r"<parameter=([^<>\n]+)>\n?(.*?)\n?</parameter>\s*", re.DOTALL)
 _ANY_NAME = re.compile(r'(?:"name"\s*:\s*"|<function=)([\w.-]+)|([\w.-]{1,128})\[ARGS\]')
+_SPARE_MENTIONS = 8
 _BETWEEN = re.compile(r"[\s,:;]*")
 
 
@@ -42,6 +45,18 @@ def thought_end(text: str) -> int:
         return 0
     end = text.find(END_THINK)
     return len(text) if end < 0 else end + len(END_THINK)
+
+
+def certain_words(text: str) -> str:
+    """The part of an unfinished text that is sure to be words, and neither thought nor call."""
+    body = text[thought_end(text) :].lstrip()
+    if body.startswith(("{", "[")) or THINK.startswith(body):
+        return ""
+    if opener := _OPENER.search(body):
+        return body[: opener.start()].rstrip()
+    starts = range(max(0, len(body) - max(map(len, _OPENINGS))), len(body))
+    undecided = (at for at in starts if any(o.startswith(body[at:]) for o in _OPENINGS))
+    return body[: next(undecided, None)].rstrip()
 
 
 def has_words(text: str) -> bool:
@@ -74,8 +89,19 @@ def find_calls(text: str, begin: int, toolbox: Toolbox) -> Markup | None:
 
 def locate_calls(text: str, begin: int, calls: Sequence[ToolCall]) -> Markup | None:
     """Find calls that someone else parsed, in any format, by searching for names and values."""
-    start = position = text.find(calls[0].name, begin)
-    found = []
+    # From the last mention backwards, since a thought may name the tool before the call does.
+    end = len(text)
+    for _ in range(len(calls) + _SPARE_MENTIONS):
+        end = text.rfind(calls[0].name, begin, end)
+        if end < 0:
+            break
+        if markup := _locate_from(text, end, calls):
+            return markup
+    return None
+
+
+def _locate_from(text: str, start: int, calls: Sequence[ToolCall]) -> Markup | None:
+    position, found = start, []
     for call in calls:
         first = position = text.find(call.name, position)
         if first < 0:

@@ -9,6 +9,8 @@ from importlib.metadata import entry_points
 import typer
 
 from agentguard.cli.ask import ask
+from agentguard.cli.doctor import doctor
+from agentguard.cli.serve import serve
 from agentguard.uncertainty.tree import printable
 
 
@@ -20,7 +22,8 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.command()(ask)
+    for command in (ask, doctor, serve):
+        app.command()(command)
     for plugin in entry_points(group="agentguard.commands"):
         app.command(plugin.name)(plugin.load())
     return app

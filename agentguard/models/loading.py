@@ -20,6 +20,14 @@ def load_model(spec: Any, base_url: str | None = None) -> Model:
         with needs_extra("local", "A local model"):
             from agentguard.models.local import LocalModel
         return LocalModel(name)
+    if kind in ("openai", "openai-responses") and name:
+        from agentguard.models.openai import OpenAIModel
+
+        return OpenAIModel(name, base_url=base_url, api="chat" if kind == "openai" else "responses")
+    if kind == "vllm" and name:
+        from agentguard.models.vllm import VllmModel
+
+        return VllmModel(name, base_url=base_url)
     raise InputError(
         f"Unknown model {path!r}: use hf:NAME, openai:NAME, vllm:NAME or an existing folder."
     )

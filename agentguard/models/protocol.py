@@ -20,6 +20,7 @@ DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
 """The limit on models that the guard decodes itself. Providers keep their own."""
 
+_LEAST_TOP_P = 0.9
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
@@ -42,8 +43,8 @@ class Sample:
     action: Action | None = None
     """The provider's own reading, which then replaces ours."""
     hidden_thoughts: bool = False
-    streamed: bool = False
-    """Whether some of its text has already reached the caller."""
+    streamed: str = ""
+    """The part of its text that has already reached the caller."""
     native: Any = None
     """The provider's reply, for handing on untouched."""
 
@@ -191,14 +192,17 @@ class Request:
         """Seeds lie far apart, because some servers give choice i the seed plus i."""
         return stable_hash(self.seed, self.first + index) % 2**31
 
-    def temperature_given(self, own: float | None = None) -> float | None:
-        """The temperature to use where the caller has set `own`.
+    def warmth(self, temperature: float | None, top_p: float | None) -> dict[str, float]:
+        """What to change in a caller's own sampling settings.
 
         Near-greedy samples agree whatever the model believes, so votes are drawn warmer.
         """
-        if self.temperature is not None:
-            return self.temperature
-        return own if self.unguarded else max(own or 0, DEFAULT_TEMPERATURE)
+        changes = {}
+        if not self.unguarded and temperature is not None and temperature < DEFAULT_TEMPERATURE:
+            changes["temperature"] = DEFAULT_TEMPERATURE
+        if not self.unguarded and top_p is not None and top_p < _LEAST_TOP_P:
+            changes["top_p"] = 1.0
+        return changes | ({} if self.temperature is None else {"temperature": self.temperature})
 
     @property
     def decoding_temperature(self) -> float:

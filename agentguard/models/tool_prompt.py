@@ -9,12 +9,14 @@ from agentguard.errors import InputError
 from agentguard.models.protocol import Message
 
 _INSTRUCTIONS = """\
-You can call the following functions:
+You have these tools:
 <tools>{tools}</tools>
 
-When functions can serve the request, answer only with the calls, in exactly this format:
-<tool_call>[{{"name": "function_name", "arguments": {{"parameter": "value"}}}}]</tool_call>
-When none is needed, answer in plain words."""
+To use them, output only a list of calls in this format, and no other text:
+<tool_call>[
+{{"name": "tool_name", "arguments": {{"argument1": "value1", "argument2": "value2"}}}}
+]</tool_call>
+If no tool is needed, answer in plain words."""
 
 
 def text_of(message: Message, *, strict: bool = False) -> str:
@@ -65,7 +67,7 @@ def tools_as_text(messages: Sequence[Message], tools: Sequence[Message]) -> list
             text = written_reply(text, f"<tool_call>{listed}</tool_call>")
         turns.append({"role": role, "content": text})
     if tools:
-        listed = json.dumps([tool["function"] for tool in tools], ensure_ascii=False)
+        listed = json.dumps(list(tools), ensure_ascii=False)
         instructions = {"role": "system", "content": _INSTRUCTIONS.format(tools=listed)}
         turns.insert(turns[0]["role"] == "system", instructions)
     return turns

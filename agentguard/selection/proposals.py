@@ -85,7 +85,10 @@ class Option:
         """The sample that stands for the action: the one that streamed, or else the likeliest."""
         return max(
             self.proposals,
-            key=lambda p: (p.sample.streamed, sum(p.probabilities) / (len(p.probabilities) or 1)),
+            key=lambda p: (
+                bool(p.sample.streamed),
+                sum(p.probabilities) / (len(p.probabilities) or 1),
+            ),
         )
 
     @property

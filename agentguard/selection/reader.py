@@ -55,6 +55,9 @@ class Reader:
                 return self._calls(sample, action, markup)
             return self._words(sample, text, begin)
         if given.tool_calls:
+            # Words beside a call may mention it, and their probabilities say nothing about it.
+            if (at := text.find(given.text.strip(), begin)) >= 0:
+                begin = at + len(given.text.strip())
             return self._calls(sample, given, self._align(text, begin, given.tool_calls))
         words = given.text[thought_end(given.text) :].strip()
         start = text.rfind(words)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
-from langchain_core.messages.ai import UsageMetadata, add_ai_message_chunks
+from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.utils import message_chunk_to_message
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 from langgraph.constants import TAG_NOSTREAM
@@ -19,7 +19,14 @@ from langgraph.constants import TAG_NOSTREAM
 from agentguard import InputError, ModelError
 from agentguard.flow import Call, Flow
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
-from agentguard.models.remote import TOP_LOGPROBS, Refusals, Reply, draw_concurrently, sample_from
+from agentguard.models.remote import (
+    TOP_LOGPROBS,
+    Refusals,
+    Reply,
+    draw_concurrently,
+    refuse_unasked_hosted_tools,
+    sample_from,
+)
 from agentguard.models.remote.streaming import Relay
 from agentguard_langgraph.convert import to_action
 
@@ -47,7 +54,6 @@ class _Turn:
     messages: Sequence[BaseMessage]
     tools: Sequence[Any]
     options: Mapping[str, Any]
-    first_usage: UsageMetadata | None = field(default=None, init=False)
 
 
 class LangChainModel:
@@ -65,6 +71,7 @@ class LangChainModel:
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
     ) -> LangChainModel:
         """This model for one step, sent the agent's own objects and not a translation of them."""
+        refuse_unasked_hosted_tools(tool for tool in tools if isinstance(tool, dict))
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
         return model
@@ -99,19 +106,16 @@ class LangChainModel:
         wishes: dict[str, Any] = {"max_tokens": request.max_tokens}
         if request.logprobs:
             wishes |= {"logprobs": True, "top_logprobs": own("top_logprobs") or TOP_LOGPROBS}
-        # With no temperature set the provider's default applies, which is warm enough.
-        if request.temperature is not None or own("temperature") is not None:
-            wishes["temperature"] = request.temperature_given(own("temperature"))
+        wishes |= request.warmth(own("temperature"), own("top_p"))
         if not request.unguarded:
             wishes["seed"] = request.seed_of(index)
+            wishes["top_k"] = 40 if own("top_k") == 1 else own("top_k")
         fields = type(self.chat_model).model_fields
         extras = {k: v for k, v in wishes.items() if k in fields and v != own(k)}
-        send = partial(self._send, bound, request, request.first + index == 0)
+        send = partial(self._send, bound, request)
         return (yield from self.refusals.trying(extras, send))
 
-    def _send(
-        self, bound: Any, request: Request, is_first: bool, extras: dict[str, Any]
-    ) -> Flow[Reply]:
+    def _send(self, bound: Any, request: Request, extras: dict[str, Any]) -> Flow[Reply]:
         assert self.turn
         settings = dict(extras)
         if not request.unguarded:
@@ -121,13 +125,18 @@ class LangChainModel:
         if (getattr(self.chat_model, "n", None) or 1) > 1:
             settings["n"] = None  # LangChain would run the choices together when it streams.
         model, messages = _with_settings(bound, settings), self.turn.messages
-        config = _quiet_config(traced=not is_first)
+        config, options = _quiet_config(), dict[str, Any]()
+        # A binding would merge the stream's callbacks back in.
+        while isinstance(model, RunnableBinding):
+            tags = [*model.config.get("tags", ()), *config["tags"]]
+            config, options = {**model.config, **config, "tags": tags}, {**model.kwargs, **options}
+            model = model.bound
         request.meter.add(requests=1)
         relay = Relay[Any]()
         if request.stream:
             chunks = yield from relay.read(
-                lambda: model.stream(messages, config),
-                lambda: model.astream(messages, config),
+                lambda: model.stream(messages, config, **options),
+                lambda: model.astream(messages, config, **options),
                 partial(_piece, "logprobs" in extras),
                 request.meter,
             )
@@ -137,18 +146,17 @@ class LangChainModel:
             message = message_chunk_to_message(whole)
         else:
             message = yield Call(
-                lambda: model.invoke(messages, config), lambda: model.ainvoke(messages, config)
+                lambda: model.invoke(messages, config, **options),
+                lambda: model.ainvoke(messages, config, **options),
             )
         assert isinstance(message, AIMessage)
         if usage := message.usage_metadata:
             request.meter.add(0, usage["input_tokens"], usage["output_tokens"])
-        if is_first:
-            self.turn.first_usage = usage
         sample = read_message(message)
         if "logprobs" in extras:
             message = _without_logprobs(message)
-        sample.native = Native(message, relay.unsent if relay.started else None)
-        sample.streamed = relay.started
+        sample.native = Native(message, relay.unsent if relay.text else None)
+        sample.streamed = relay.text
         sample.finished &= not relay.timed_out
         return Reply(message.response_metadata.get("id"), [sample])
 
@@ -173,7 +181,8 @@ def read_message(message: AIMessage) -> Sample:
 
 def _piece(strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
     has_call = bool(getattr(chunk, "tool_call_chunks", None) or chunk.tool_calls)
-    return Piece(str(chunk.text), _without_logprobs(chunk) if strip_logprobs else chunk), has_call
+    chunk = _without_logprobs(chunk) if strip_logprobs else chunk
+    return Piece(str(chunk.text), chunk.model_copy(update={"usage_metadata": None})), has_call
 
 
 def _without_logprobs(message: AIMessage) -> AIMessage:
@@ -181,11 +190,11 @@ def _without_logprobs(message: AIMessage) -> AIMessage:
     return message.model_copy(update={"response_metadata": metadata})
 
 
-def _quiet_config(traced: bool) -> RunnableConfig:
-    """No sample reaches a stream. The first is not traced: the guard's own run stands for it."""
+def _quiet_config() -> RunnableConfig:
+    """Each sample is traced as a run of its own, but reaches no stream."""
     callbacks = ensure_config().get("callbacks")
-    if not traced or not isinstance(callbacks, BaseCallbackManager):
-        return {"callbacks": [], "tags": [TAG_NOSTREAM]}
+    if not isinstance(callbacks, BaseCallbackManager):
+        return {"tags": [TAG_NOSTREAM]}
     callbacks = callbacks.copy()
     for handler in [h for h in callbacks.handlers if hasattr(h, "tap_output_iter")]:
         callbacks.remove_handler(handler)

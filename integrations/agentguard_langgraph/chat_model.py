@@ -35,7 +35,9 @@ class GuardedChatModel(BaseChatModel):
     guard: InstanceOf[Guard] = Field(exclude=True)
     backend: Any = Field(default=None, exclude=True, repr=False)
     """Set by the middleware: the agent's own model."""
-    on_step: Callable[[Pending | None], None] | None = Field(default=None, exclude=True, repr=False)
+    on_step: Callable[[Pending | None, Any], None] | None = Field(
+        default=None, exclude=True, repr=False
+    )
     """Set by the middleware, which then keeps what is pending and does the holding."""
     answer_tools: frozenset[str] | None = Field(default=None, exclude=True, repr=False)
     """Set by the middleware under structured output: the tools that only carry the answer."""
@@ -123,7 +125,7 @@ class GuardedChatModel(BaseChatModel):
                     yield Emit(Piece("", chunk))
             last = AIMessageChunk(content="", response_metadata={KEY: notes})
         elif sample.streamed:
-            last.content = ""
+            last.content = message.text.removeprefix(sample.streamed)
         last.chunk_position = "last"
         yield Emit(Piece("", last))
 
@@ -185,7 +187,7 @@ class GuardedChatModel(BaseChatModel):
                 withheld = guard.holds(decision)
             pending = Pending(
                 decision=decision,
-                messages=[message_to_dict(m) for m in [message, *candidates[1:]]],
+                messages=[message_to_dict(m) for m in candidates],
                 tools=[dict(tool) for tool in prompt.tools.definitions],
                 repeats=repeats,
                 withheld=withheld,
@@ -195,7 +197,7 @@ class GuardedChatModel(BaseChatModel):
                 notice = "" if self.on_step else f"[Withheld for review. {decision.reason}]"
                 message = AIMessage(notice, usage_metadata=message.usage_metadata)
         if self.on_step:
-            self.on_step(pending)
+            self.on_step(pending, candidates[0].usage_metadata)
         elif pending:
             notes["pending"] = pending.model_dump(mode="json")
         return with_notes(message, notes)
@@ -210,10 +212,9 @@ class _Tools(list[Any]):
 
 
 def _with_usage(message: AIMessage, backend: Model, outcome: Outcome) -> AIMessage:
-    """A LangChain model's further samples are traced as runs of their own, so they are left out."""
     if isinstance(backend, LangChainModel):
-        first = backend.turn and backend.turn.first_usage
-        return message.model_copy(update={"usage_metadata": first}) if first else message
+        # Its samples have reported theirs to the callbacks, which would count this one twice.
+        return message.model_copy(update={"usage_metadata": None})
     usage = outcome.decision.usage
     message.response_metadata["model_name"] = backend.name
     message.usage_metadata = {

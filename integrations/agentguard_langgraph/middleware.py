@@ -94,24 +94,29 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
 
     def _step(self, request: Request, handler: Callable[[Request], Any]) -> Flow[Response]:
         def call(request: Request) -> Flow[ModelResponse[Any]]:
-            response: ModelResponse[Any]
-            response = yield Call(partial(handler, request), partial(handler, request))
-            return response
+            answer: ModelResponse[Any] = yield Call(*[partial(handler, request)] * 2)
+            return answer
 
         stand_in = self._stand_in(request.model)
         if stand_in.guard.mode == "observe" and not isinstance(request.model, GuardedChatModel):
             response = yield from call(request)
             _observe(stand_in, request, response)
             return response
-        steps: list[Pending | None] = []
-        update = {"on_step": steps.append, "answer_tools": _answer_tools(request)}
+        steps: list[tuple[Pending | None, Any]] = []
+        update = {
+            "on_step": lambda *step: steps.append(step),
+            "answer_tools": _answer_tools(request),
+        }
         response = yield from call(request.override(model=stand_in.model_copy(update=update)))
         if not steps:
             raise InputError(
                 "Other middleware replaced the guarded model, so this step was not guarded: "
                 "list GuardMiddleware last."
             )
-        stored = steps[-1] and steps[-1].model_dump(mode="json")
+        pending, usage = steps[-1]
+        # Other middleware judges the history's size by this.
+        response.result[0] = response.result[0].model_copy(update={"usage_metadata": usage})
+        stored = pending and pending.model_dump(mode="json")
         if not stored and not request.state.get(_PENDING):
             return response
         return ExtendedModelResponse(response, Command(update={_PENDING: stored}))

@@ -74,7 +74,9 @@ class BatchRunner:
             self._cache.reorder_cache(torch.tensor(rows, device=self._network.device))
             # Token by token, since some recurrent layers continue a cache in no other way.
             for step in steps:
-                output = self._forward([[n.token] for n in step], **{str(self._cache_argument): self._cache})
+                output = self._forward(
+                    [[n.token] for n in step], **{str(self._cache_argument): self._cache}
+                )
             self._rows = {node: row for row, node in enumerate(nodes)}
         logits: torch.Tensor = output.logits[:, -1]
         return logits

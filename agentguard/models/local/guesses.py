@@ -38,7 +38,7 @@ class Appetite:
     """The least chance worth a place beyond it."""
 
 
-CPU = Appetite(free_width=6, free_chance=0.15, paid_chance=0.6)
+CPU = Appetite(free_width=6, free_chance=0.1, paid_chance=0.7)
 MATRIX_CPU = Appetite(free_width=16, free_chance=0.2, paid_chance=0.5)
 ACCELERATOR = Appetite(free_width=96, free_chance=0.03, paid_chance=0.5)
 

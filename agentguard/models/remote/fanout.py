@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from agentguard.errors import InputError
 from agentguard.flow import Flow, Gather
-from agentguard.models.protocol import Request, Sample
+from agentguard.models.protocol import Message, Request, Sample
 
 logger = logging.getLogger("agentguard")
 
@@ -18,6 +19,17 @@ _UNIQUE_ID_LENGTH = 20
 class Reply(NamedTuple):
     id: str | None
     samples: list[Sample]
+
+
+def refuse_unasked_hosted_tools(tools: Iterable[Message]) -> None:
+    """A tool that the provider runs by itself would run once for every sample."""
+    for tool in tools:
+        kind, asks = tool.get("type"), tool.get("require_approval") in (None, "always")
+        if kind == "mcp_toolset" or (kind == "mcp" and not asks):
+            raise InputError(
+                "The provider runs this MCP server's tools itself, so every sample would run "
+                "them: call the server from your agent, or have the provider ask for approval."
+            )
 
 
 def draw_concurrently(

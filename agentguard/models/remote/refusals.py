@@ -18,10 +18,10 @@ _MENTIONS = {
     "logprobs": r"log.?prob",
     "include": r"log.?prob|\binclude\b",
     "temperature": r"temperature",
+    "top_p": r"\btop.?p\b",
     "seed": r"\bseed\b",
     "stream_options": r"stream.?options|include_usage",
-    "max_completion_tokens": r"max_completion_tokens",
-    "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported",
+    "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported.{0,80}max_completion_tokens",
     "n": r"(?<![\w\\/-])n(?![\w/-])|\bn_cmpl\b|candidate.?count|multiple (candidates|choices)",
 }
 """How errors name each parameter. The first that matches is the one dropped."""

@@ -14,8 +14,9 @@ Event = TypeVar("Event")
 
 class Relay(Generic[Event]):
     def __init__(self) -> None:
-        self.started = False
-        """Whether anything has been emitted."""
+        self.text = ""
+        """What has been emitted."""
+        self.sent: list[Any] = []
         self.unsent: list[Any] = []
         self.timed_out = False
 
@@ -50,9 +51,10 @@ class Relay(Generic[Event]):
                 piece, has_call = describe(event)
                 waiting.append(piece)
                 holding |= has_call
-                if piece.text and not holding and (self.started or piece.text.strip()):
-                    self.started = True
+                if piece.text and not holding and (self.text or piece.text.strip()):
                     for piece in waiting:
+                        self.text += piece.text
+                        self.sent.append(piece.native)
                         yield Emit(piece)
                     waiting.clear()
                 if meter.expired:

@@ -1,0 +1,44 @@
+"""`agentguard doctor`."""
+
+from agentguard.cli import options
+from agentguard.models import load_model
+from agentguard.uncertainty.tree import printable
+
+_LABELS = {
+    "n": "several samples in one request",
+    "logprobs_on_text": "log-probabilities on text",
+    "logprobs_on_tool_calls": "log-probabilities on tool calls",
+    "logprobs_before_temperature": "log-probabilities before temperature",
+    "prefill": "continuing a begun reply",
+    "scoring": "scoring given candidates",
+}
+_ANSWERS = {True: "yes", False: "no", None: "unknown"}
+
+
+def doctor(
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    scorer: options.Scorer = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say what a model and its endpoint can do, and so what the guard will rest on."""
+    from agentguard.probing import probe
+
+    report = probe(load_model(model, base_url), has_scorer=scorer is not None)
+    if as_json:
+        print(report.model_dump_json())
+        return
+    rows = [
+        ("model", report.model),
+        *(
+            (_LABELS[name], f"{_ANSWERS[c.works]:<9}{c.detail}")
+            for name, c in report.checks.items()
+        ),
+        ("basis for text", report.basis_for_text),
+        ("basis for tool calls", report.basis_for_tool_calls),
+        ("response tree", report.tree),
+    ]
+    for label, value in rows:
+        print(printable(f"{label:<38}{value}".rstrip()))
+    if report.advice:
+        print(f"\n{printable(report.advice)}")

@@ -1,0 +1,47 @@
+"""What the back end needs from vLLM, wherever it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from agentguard.flow import Flow
+from agentguard.models.chat_format import ChatFormat
+from agentguard.models.protocol import Meter, Token
+
+TOP_LOGPROBS = 20
+"""vLLM's default ceiling."""
+
+
+class Job(NamedTuple):
+    prompts: list[list[int]]
+    max_tokens: int
+    n: int = 1
+    temperature: float = 0.0
+    seed: int | None = None
+    stop: Sequence[str] = ()
+    stream: bool = False
+
+
+class Completion(NamedTuple):
+    tokens: list[Token]
+    """With ids and log-probabilities, but no text yet."""
+    stopped: bool
+    by_end_token: bool
+    streamed: str = ""
+
+
+class Engine(Protocol):
+    @property
+    def format(self) -> ChatFormat: ...
+
+    def complete(self, job: Job, meter: Meter) -> Flow[list[Completion]]:
+        """`n` completions of the first prompt, then of the next."""
+
+    def prompt_logprobs(self, prompts: list[list[int]], meter: Meter) -> Flow[list[list[float]]]:
+        """For each prompt, the log-probability of every token but the first."""
+
+
+def token_of(id: int, logprob: float, top: dict[int, float]) -> Token:
+    ranked = sorted(top.items(), key=lambda entry: -entry[1])
+    return Token(id, "", logprob, [Token(other, "", value) for other, value in ranked])

@@ -1,0 +1,183 @@
+"""Samples, full response trees and scores from vLLM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, cast
+
+from agentguard.actions import Action
+from agentguard.flow import Call, Flow
+from agentguard.models.openai.connection import Client, Connection
+from agentguard.models.protocol import (
+    DEFAULT_MAX_TOKENS,
+    Capabilities,
+    Draw,
+    Meter,
+    Prompt,
+    Request,
+    Sample,
+    Token,
+)
+from agentguard.models.remote import Reply, draw_concurrently
+from agentguard.models.vllm.engine import Completion, Engine, Job
+from agentguard.models.vllm.forks import Forks
+from agentguard.models.vllm.server import Server
+
+_BRANCH_TOKENS = 64
+"""A branch is asked for this far at a time: in prose it falls below alpha long before its end."""
+_PLACEHOLDER = -9999
+_NEGLIGIBLE = math.log(1e-6)
+
+
+class VllmModel:
+    """A server, given `base_url` or `client`. Otherwise `llm`, or `vllm.LLM(name, **options)`."""
+
+    capabilities = Capabilities(trees=True)
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Client | None = None,
+        llm: Any = None,
+        **options: Any,
+    ) -> None:
+        self.name = name
+        self._engine: Engine
+        if client or base_url:
+            connection = (
+                Connection(client) if client else Connection.to(base_url, api_key, "VLLM_API_KEY")
+            )
+            self._engine = Server(name, connection)
+        else:
+            from agentguard.models.vllm.in_process import InProcess
+
+            self._engine = InProcess(name, llm, options)
+        self._end_tokens: set[int] = set()
+
+    def sample(self, request: Request) -> Flow[Draw]:
+        prompt, opening = yield Call(partial(self._prompt, request.prompt))
+        room = self._engine.format.context - len(prompt)
+        limit = min(len(opening) + (request.max_tokens or DEFAULT_MAX_TOKENS), room)
+        if not request.n:
+            return (yield from self._explore(request, prompt, request.prefix or opening, limit))
+
+        def send(_: int) -> Flow[Reply]:
+            job = Job(
+                [],
+                limit - len(opening),
+                request.n,
+                request.decoding_temperature,
+                request.seed_of(0),
+                request.prompt.stop,
+                request.stream and not request.prompt.stop and not opening,
+            )
+            return Reply(None, (yield from self._continue(job, prompt, [opening], request.meter)))
+
+        return Draw((yield from draw_concurrently(request, 1, send)))
+
+    def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> Flow[list[Sample]]:
+        ids, replies = yield Call(lambda: self._engine.format.scoring_ids(prompt, actions))
+        prompts = [ids + reply for reply in replies]
+        meter.add(1, sum(map(len, prompts)))
+        rows = yield from self._engine.prompt_logprobs(prompts, meter)
+        paths = [
+            [Token(id, "", logprob) for id, logprob in zip(reply, row[len(ids) - 1 :], strict=True)]
+            for reply, row in zip(replies, rows, strict=True)
+        ]
+        return list(map(Sample.of, (yield Call(partial(self._spelled, paths)))))
+
+    def _prompt(self, prompt: Prompt) -> tuple[list[int], list[Token]]:
+        chat = self._engine.format
+        ids, opening = chat.prompt_ids(prompt)
+        if not self._end_tokens:
+            # A server does not list its end tokens. Others are learned as replies end on them.
+            closer = chat.codec.encode(chat.turn_end.strip())
+            self._end_tokens.update(closer if len(closer) == 1 else ())
+        return ids, chat.given_tokens(opening)
+
+    def _explore(
+        self, request: Request, prompt: list[int], root: Sequence[Token], limit: int
+    ) -> Flow[Draw]:
+        """One request for each generation of forks, with all of its branches in it."""
+        forks, meter = Forks(request, len(root)), request.meter
+        paths = new = list(request.known)
+        while stems := forks.beside(new, limit):
+            ended = [
+                stem for stem in stems if stem[-1].id in self._end_tokens or len(stem) >= limit
+            ]
+            stems = [stem for stem in stems if stem not in ended]
+            spelled = yield Call(partial(self._spelled, ended))
+            paths = paths + [Sample.of(stem, stem[-1].id in self._end_tokens) for stem in spelled]
+            if not stems:
+                break
+            if not meter.affordable(1, len(prompt) * len(stems)):
+                return Draw([], paths, cut=True)
+            job = Job(
+                [], min(_BRANCH_TOKENS, limit - max(map(len, stems))), stop=request.prompt.stop
+            )
+            new = yield from self._continue(job, prompt, stems, meter)
+            paths = paths + new
+            if request.on_paths:
+                request.on_paths(paths)
+        return Draw([], paths, forks.cut)
+
+    def _continue(
+        self, job: Job, prompt: list[int], stems: Sequence[Sequence[Token]], meter: Meter
+    ) -> Flow[list[Sample]]:
+        prompts = [prompt + [cast(int, token.id) for token in stem] for stem in stems]
+        meter.add(requests=1)
+        completions: list[Completion]
+        completions = yield from self._engine.complete(job._replace(prompts=prompts), meter)
+        meter.add(0, sum(map(len, prompts)), sum(len(c.tokens) for c in completions))
+        self._end_tokens |= {cast(int, c.tokens[-1].id) for c in completions if c.by_end_token}
+        paths = [[*stems[i // job.n], *c.tokens] for i, c in enumerate(completions)]
+        samples = []
+        for tokens, completion in zip(
+            (yield Call(partial(self._spelled, paths))), completions, strict=True
+        ):
+            sample = Sample.of(tokens, completion.stopped)
+            sample.streamed = completion.streamed
+            if any(token.logprob <= _PLACEHOLDER for token in tokens):
+                sample.tokens = ()
+            samples.append(sample)
+        return samples
+
+    def _spelled(self, paths: list[list[Token]]) -> list[list[Token]]:
+        """The paths with their tokens' text, for which one call decodes all the new ids."""
+        chat, ends = self._engine.format, self._end_tokens
+
+        def worth_naming(token: Token) -> list[Token]:
+            return [other for other in token.top if other.logprob > _NEGLIGIBLE]
+
+        chat.learn(
+            (cast(int, t.id),)
+            for path in paths
+            for token in path
+            for t in (token, *worth_naming(token))
+        )
+
+        def alone(token: Token) -> Token:
+            text = "" if token.id in ends else chat.piece((), cast(int, token.id))[0]
+            return token._replace(text=text)
+
+        spelled = []
+        for path in paths:
+            words = chat.given_tokens([cast(int, t.id) for t in path if t.id not in ends])
+            texts = iter(token.text for token in words)
+            spelled.append(
+                [
+                    Token(
+                        t.id,
+                        "" if t.id in ends else next(texts),
+                        t.logprob,
+                        list(map(alone, worth_naming(t))),
+                    )
+                    for t in path
+                ]
+            )
+        return spelled

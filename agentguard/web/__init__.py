@@ -1,0 +1,6 @@
+"""The server. Integrations add their routes through the `agentguard.routes` entry point."""
+
+from agentguard.web.app import build_app, listen, run
+from agentguard.web.requests import Refused, error_body, read_json
+
+__all__ = ["Refused", "build_app", "error_body", "listen", "read_json", "run"]

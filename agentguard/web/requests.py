@@ -1,0 +1,39 @@
+"""Reading a request within limits, and refusing one."""
+
+from typing import Any
+
+from fastapi import Request
+from pydantic_core import from_json
+
+MAX_BODY_BYTES = 32 << 20
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def error_body(status: int, message: str) -> dict[str, Any]:
+    """OpenAI's shape, which clients know how to show."""
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return {"error": {"message": message, "type": kind, "param": None, "code": None}}
+
+
+async def read_json(request: Request) -> dict[str, Any]:
+    too_large = Refused(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
+    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > MAX_BODY_BYTES:
+            raise too_large
+    try:
+        # This parser also refuses nesting past 200 levels.
+        parsed = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise Refused(400, f"The body is not JSON: {error}.") from None
+    if not isinstance(parsed, dict):
+        raise Refused(400, "The body must be a JSON object.")
+    return parsed

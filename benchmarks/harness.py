@@ -1,0 +1,74 @@
+"""What the benchmarks share: saved results, a quiet machine, and medians with intervals."""
+
+import fcntl
+import importlib
+import json
+import platform
+import random
+import statistics
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results"
+DATA = HERE.parents[1] / "shared" / "data"
+
+sys.path += [str(HERE.parent / "scripts"), str(HERE.parent / "tests")]
+servers = importlib.import_module("servers")
+
+
+class Log:
+    """One JSON line for each measurement, so that a rerun skips what is done."""
+
+    def __init__(self, name):
+        RESULTS.mkdir(exist_ok=True)
+        self.path = RESULTS / f"{name}.jsonl"
+
+    def rows(self, **match):
+        lines = self.path.read_text().splitlines() if self.path.exists() else []
+        return [row for row in map(json.loads, lines) if match.items() <= row.items()]
+
+    def add(self, **row):
+        with self.path.open("a") as file:
+            print(json.dumps(row), file=file)
+
+
+@contextmanager
+def alone():
+    """Benchmarks take turns, and start only when nothing else is using the cores."""
+    RESULTS.mkdir(exist_ok=True)
+    while psutil.cpu_percent(0.3) > 25:
+        pass
+    with (RESULTS / "turn.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def timed(function, *args, **kwargs):
+    start = time.perf_counter()
+    result = function(*args, **kwargs)
+    return time.perf_counter() - start, result
+
+
+def median_of(values, unit="", digits=2):
+    """A median with its 95% bootstrap interval. For a handful of values that is their range."""
+    rng, values = random.Random(0), list(values)
+    middle = f"{statistics.median(values):.{digits}f}{unit}"
+    if len(values) == 1:
+        return middle
+    medians = sorted(statistics.median(rng.choices(values, k=len(values))) for _ in range(400))
+    return f"{middle} ({medians[9]:.{digits}f} to {medians[-10]:.{digits}f})"
+
+
+def table(header, rows):
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print()
+
+
+def machine():
+    return f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
