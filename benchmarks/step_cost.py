@@ -47,8 +47,7 @@ def job_of(step, chat):
 def measure(name, runs, log, args, chat):
     family, mode, workloads, _ = CONTESTANTS[name]
     done = {(row["workload"], row["run"]) for row in log.rows(contestant=name)}
-    # Ten full copies of a prompt are slow enough to ration.
-    most = args.sampled_runs if name == "sampled" else None
+    most = args.slow_runs if name in ("sampled", "uqlm") else None
     todo = [(w, i) for w in workloads for i in range(len(runs[w][:most])) if (w, i) not in done]
     if not todo:
         return
@@ -110,7 +109,7 @@ def main():
     parser.add_argument("--data", type=Path, default=DATA, help="holds bash/ and bfcl/")
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     parser.add_argument("--only", nargs="*", choices=CONTESTANTS, default=list(CONTESTANTS))
-    parser.add_argument("--sampled-runs", type=int, default=3)
+    parser.add_argument("--slow-runs", type=int, default=3, help="for the two slowest peers")
     for workload, count in {"bash": 3, "bfcl": 10, "episode": 1}.items():
         parser.add_argument(f"--{workload}", type=int, default=count, help="number of runs")
     args = parser.parse_args()

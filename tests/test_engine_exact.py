@@ -175,3 +175,17 @@ def test_confidence_is_the_probability_of_the_chosen_text():
     truth = tiny.plain_logprobs(plain, tiny.ids(LONG) + reply)[len(LONG) - 1 :]
     logprob = sum(truth[index, token].item() for index, token in enumerate(reply))
     assert decision.confidence == pytest.approx(math.exp(logprob), rel=1e-3)
+
+
+def test_bfloat16_is_no_further_from_float32_than_twice_plain_bfloat16(tmp_path, monkeypatch):
+    tiny.network("llama").bfloat16().save_pretrained(tmp_path)
+    monkeypatch.setattr(
+        "transformers.AutoTokenizer.from_pretrained", lambda *_, **__: tiny.tokenizer()
+    )
+    samples = draw(LocalModel(tmp_path, device="cpu", dtype="bfloat16"), LONG, n=20).samples
+    low, high = (
+        AutoModelForCausalLM.from_pretrained(tmp_path, dtype=dtype)
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    gap = tiny.plain_logprobs(low, tiny.ids(LONG)) - tiny.plain_logprobs(high, tiny.ids(LONG))
+    assert tiny.largest_error(high, tiny.ids(LONG), samples) < 2 * gap.abs().max()

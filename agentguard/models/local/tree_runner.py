@@ -12,11 +12,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from agentguard.models.local import tree_attention
 from agentguard.models.local.kv_cache import BLOCK, KVBuffer, PrefixStore
 from agentguard.models.local.runner import Node
 
+# Not cuDNN's, which plans anew for every shape: here every pass has another.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MAX_WIDTH = 128
 _NODE_LIMITS = (64, 8192)
 _SHORT_TAIL = 32
@@ -145,13 +148,14 @@ class TreeRunner:
 
     def _forward(self, tokens: list[int], tree_pass: tree_attention.Pass, **options: Any) -> Any:
         self.tokens_computed += len(tokens)
-        return self._network(
-            input_ids=self._tensor([tokens]),
-            position_ids=tree_pass.positions[None, tree_pass.start :],
-            use_cache=False,
-            tree_pass=tree_pass,
-            **options,
-        )
+        with sdpa_kernel(_KERNELS):
+            return self._network(
+                input_ids=self._tensor([tokens]),
+                position_ids=tree_pass.positions[None, tree_pass.start :],
+                use_cache=False,
+                tree_pass=tree_pass,
+                **options,
+            )
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.as_tensor(values, device=self._device)
