@@ -94,7 +94,7 @@ def assess(
     pool: Pool, ranked: list[tuple[Option, float]], tree: ResponseTree | None, paths: list[Sample]
 ) -> Decision:
     """The decision for the first of the ranked options, before the rules are applied."""
-    chosen, samples, meter = ranked[0][0].best, len(pool.proposals), pool.request.meter
+    chosen, samples, meter = ranked[0][0].best, len(pool.voters), pool.request.meter
     mass = _masses(pool, pool.reader, paths)
     candidates = [
         Candidate(
@@ -113,7 +113,7 @@ def assess(
         action=chosen.action,
         candidates=candidates,
         confidence=candidates[0].confidence,
-        argument_confidence=argument_confidences(chosen, pool.proposals, pool.reader, mass),
+        argument_confidence=argument_confidences(chosen, pool.voters, pool.reader, mass),
         basis=pool.basis,
         tree=tree,
         usage=Usage(
@@ -139,7 +139,7 @@ def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str
             options = group(reader.read(proposal.sample) for proposal in pool.proposals)
             key = reader.read(chosen.sample).key
             option = next(option for option in options if option.best.key == key)
-            without = confidence(option, len(pool.proposals), _masses(pool, reader, paths))
+            without = confidence(option, len(pool.voters), _masses(pool, reader, paths))
             if not pool.rules.falls_short(chosen, without):
                 return call.name, name
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agentguard.actions import Extractor
+from agentguard.actions import Extractor, Toolbox
 from agentguard.assessing import assess, explore, notify, only_wording, watching
 from agentguard.errors import InputError
 from agentguard.escalation import Decision, Rules
@@ -41,10 +41,10 @@ class Guard(Settings):
         self.backend = None if self.model is None else load_model(self.model, self.base_url)
         scorer = self.scorer
         if not isinstance(scorer, Scorer | None):
-            scorer = load_model(scorer)
+            scorer = load_model(scorer, self.scorer_url)
         if not isinstance(scorer, Scorer | None):
             raise InputError(f"{self.scorer!r} cannot score given text: use an hf: or vllm: model.")
-        self._scorer: Scorer | None = scorer
+        self.scoring_backend: Scorer | None = scorer
 
     def decide(
         self,
@@ -69,7 +69,7 @@ class Guard(Settings):
 
     def replace(self, **settings: Any) -> Guard:
         """A guard with some settings changed. It shares the loaded models and the observer."""
-        loaded: dict[str, Any] = {"model": self.backend, "scorer": self._scorer}
+        loaded: dict[str, Any] = {"model": self.backend, "scorer": self.scoring_backend}
         guard = replace(self, **(loaded | settings))
         if "observe_share" not in settings:
             guard.observer = self.observer
@@ -95,6 +95,11 @@ class Guard(Settings):
         decision.reason = "The guard only observes."
         self.observe(prompt, model, outcome.samples[0])
         return outcome
+
+    def letting_replies_through(self) -> Guard:
+        """This guard for an answer that is not an action, unless the user chose to guard those."""
+        chose = self.guard_replies is not None or self.escalate_if
+        return self if chose else self.replace(guard_replies=False)
 
     def holds(self, decision: Decision) -> bool:
         """Whether a client that has no reviewer must keep the action from its caller.
@@ -129,7 +134,7 @@ class Guard(Settings):
         reader, rules = self._reader(prompt), self._rules(prompt)
         request.until = reader.is_complete if self._extractor or prompt.stop else None
         request.on_paths = watching(self.on_tree, request, reader)
-        pool = Pool(model, self._scorer, self._policy, rules, reader, request)
+        pool = Pool(model, self.scoring_backend, self._policy, rules, reader, request)
         try:
             ranked = self._policy.rank((yield from pool.fill(given)))
             # Text that has streamed cannot be taken back, so its action stays the one proposed.
@@ -165,8 +170,16 @@ class Guard(Settings):
         )
 
     def _reader(self, prompt: Prompt) -> Reader:
-        return Reader(prompt.tools, self._extractor, self.prose, prompt.stop)
+        tools = Toolbox() if prompt.tool_choice == "none" else prompt.tools
+        return Reader(tools, self._extractor, self.prose, prompt.stop)
 
     def _rules(self, prompt: Prompt) -> Rules:
         replies = not prompt.tools if self.guard_replies is None else self.guard_replies
-        return Rules(self.escalate_below, self.read_only, self.per_tool, replies, self.escalate_if)
+        return Rules(
+            self.escalate_below,
+            self.read_only,
+            self.per_tool,
+            replies,
+            self.escalate_if,
+            exempt_replies=self.guard_replies is False,
+        )

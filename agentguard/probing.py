@@ -43,7 +43,7 @@ class Report(Record):
     advice: str = ""
 
 
-def probe(model: Model, has_scorer: bool = False) -> Report:
+def probe(model: Model, scorer: Scorer | None = None) -> Report:
     """An endpoint that cannot answer at all raises its own error."""
     question = Prompt.checked(_QUESTION, None)
     samples = _draw(model, question, n=2)
@@ -59,6 +59,9 @@ def probe(model: Model, has_scorer: bool = False) -> Report:
         "prefill": _attempt(_prefill, model),
         "scoring": _attempt(_scoring, model),
     }
+    if scorer:
+        checks["scorer"] = _attempt(_scoring, scorer)
+    has_scorer = scorer and checks["scorer"].works
     fallback: Basis = "scorer" if has_scorer else "votes"
     usable = model.capabilities.raw_logprobs
     on_calls = checks["logprobs_on_tool_calls"].works
@@ -79,7 +82,7 @@ def probe(model: Model, has_scorer: bool = False) -> Report:
     )
 
 
-def _attempt(check: Callable[[Any], Check], model: Model) -> Check:
+def _attempt(check: Callable[[Any], Check], model: object) -> Check:
     try:
         return check(model)
     except Exception as error:
@@ -137,7 +140,7 @@ def _prefill(model: Model) -> Check:
     return Check(works=text.removeprefix(_BEGUN).strip().lower().startswith("five"))
 
 
-def _scoring(model: Model) -> Check:
+def _scoring(model: object) -> Check:
     scorer: object = model
     if isinstance(model, OpenAIModel):
         scorer = VllmModel(model.name, client=model.connection.client)

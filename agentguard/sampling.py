@@ -12,11 +12,14 @@ from agentguard.errors import ModelError
 from agentguard.escalation import Basis, Rules
 from agentguard.flow import Flow, perform
 from agentguard.models import Draw, Model, Request, Sample, Scorer
+from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.selection import Option, Policy, Proposal, Reader, group
+from agentguard.uncertainty.confidence import masses
 
 logger = logging.getLogger("agentguard")
 
 _LEAST_VOTES = 3
+_MOST_MASS = 1.25
 
 
 @dataclass
@@ -58,13 +61,19 @@ class Pool:
             raise ModelError(f"{self.model.name} returned no samples: check the server's log.")
         return group(self.proposals)
 
+    @property
+    def voters(self) -> list[Proposal]:
+        """Cold samples agree whatever the model believes, so together they are one vote."""
+        is_warm = self.request.decoding_temperature >= LEAST_VOTING_TEMPERATURE
+        return self.proposals if is_warm else self.proposals[:1]
+
     def _round(self, wanted: int) -> Request:
         request = replace(self.request, n=wanted, first=self._asked)
         if self.model.capabilities.remote or self.first_draw:
             request.alpha = None
         request.unguarded |= self._starts_alone and not self._asked
         request.stream &= request.unguarded and not (
-            self.rules.guard_replies or self.reader.extractor
+            self.rules.may_hold_replies or self.reader.extractor
         )
         return request
 
@@ -116,7 +125,10 @@ class Pool:
         """Score by the model's log-probabilities, or else by the scorer's, or else not at all."""
         distinct = {id(proposal): proposal for proposal in self.proposals}.values()
         judged = [proposal for proposal in distinct if not proposal.problem] or distinct
-        if self.model.capabilities.raw_logprobs and all(proposal.layout for proposal in judged):
+        abilities = self.model.capabilities
+        has_logprobs = abilities.raw_logprobs and all(proposal.layout for proposal in judged)
+        # Some servers fill in zeros, which would make every one of several answers certain.
+        if has_logprobs and not (abilities.remote and sum(masses(judged).values()) > _MOST_MASS):
             self.basis = "logprobs"
             for proposal in distinct:
                 proposal.probabilities = proposal.probabilities or proposal.own_probabilities()

@@ -33,6 +33,7 @@ class Settings:
     max_nodes: int = 2000
     scorer: Any = None
     """A local or vLLM model that scores the candidates when the model gives no probabilities."""
+    scorer_url: str | None = field(default=None, repr=False)
     extract: str | re.Pattern[str] | Callable[[str], Span | None] | None = None
     read_only: Collection[str] = ()
     prose: Mapping[str, Collection[str]] = field(default_factory=dict)

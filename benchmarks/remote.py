@@ -145,7 +145,7 @@ def steps_of(messages):
                 for c in message.get("tool_calls") or ()
             ]
             say = json.dumps({"text": message.get("content") or "", "calls": calls})
-            # As extra_body, since the SDK's checking of long histories would dwarf what is measured.
+            # As extra_body: the SDK's checking of long histories would dwarf what is measured.
             yield {
                 "messages": [],
                 "extra_body": {"messages": messages[:index]},

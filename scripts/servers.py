@@ -75,7 +75,19 @@ def vllm(model, *options, dtype="float32"):
 
 def llamacpp(gguf, *options):
     server = peer("llamacpp", "llama-server")
-    return serving([server, "--model", gguf, "--host", "127.0.0.1", "--jinja", *options])
+    return serving(
+        [
+            server,
+            "--model",
+            gguf,
+            "--host",
+            "127.0.0.1",
+            "--jinja",
+            "--threads",
+            os.cpu_count(),
+            *options,
+        ]
+    )
 
 
 if __name__ == "__main__":

@@ -56,6 +56,7 @@ class Provider:
     pause: float = 0.0
     """Between the events of a stream."""
     reply_id: str | None = None
+    call_id: str | None = None
     requests: list = field(default_factory=list)
     headers: list = field(default_factory=list)
     billed: int = 0
@@ -100,6 +101,9 @@ class Provider:
         self.active -= 1
         write = _response if request.url.path.endswith("/responses") else _completion
         reply, events = write(self.reply_id or f"id-{uuid.uuid4().hex}", body, says, usage)
+        if self.call_id:
+            text = re.sub(r"call_\w{32}", self.call_id, json.dumps([reply, events]))
+            reply, events = json.loads(text)
         if not body.get("stream"):
             return JSONResponse(reply)
         return StreamingResponse(self._sent(events, fault), media_type="text/event-stream")

@@ -72,13 +72,21 @@ def test_doctor_says_which_basis_the_guard_will_use(provider):
     assert (report["basis_for_text"], report["basis_for_tool_calls"]) == ("logprobs", "votes")
     assert (
         "basis for tool calls                  scorer"
-        in agentguard(*arguments, "--scorer", "hf:x").stdout
+        in agentguard(*arguments, "--scorer", f"hf:{SMOL}").stdout
     )
 
 
 def test_serve_guards_with_the_options_given(provider):
     provider.says = refunds(5)
-    arguments = ["serve", "--model", "openai:m", "--base-url", provider.url, "--always", "refund"]
+    arguments = [
+        "serve",
+        "--model",
+        "openai:m",
+        "--base-url",
+        provider.url,
+        "--per-tool",
+        "refund=always",
+    ]
     with servers.serving([*AGENTGUARD, *arguments], {"AGENTGUARD_TOKEN": "t"}) as address:
         client = openai.OpenAI(base_url=address, api_key="t")
         message = (

@@ -196,7 +196,9 @@ def test_a_call_inside_a_thought_is_not_an_action():
     assert decide(f"<think>{refund(5)}</think>No.").action.text == "No."
 
 
-@pytest.mark.parametrize("settings", [{"k": 1}, {"temperature": 0}, {"policy": "greedy"}])
+@pytest.mark.parametrize(
+    "settings", [{"k": 1}, {"temperature": 0}, {"temperature": 0.1}, {"policy": "greedy"}]
+)
 def test_one_sample_is_no_evidence(settings):
     decision = decide(refund(5), model={"logprobs": False}, **settings)
     assert (decision.confidence, decision.basis, decision.escalate) == (None, "votes", True)
@@ -375,3 +377,19 @@ def test_the_script_is_strict():
         ScriptedModel({"a": 0.5})
     with pytest.raises(InputError, match="above 0"):
         Budget(tokens=0)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object", "required": None, "properties": None},
+        {"properties": {"amount": {"minimum": 0, "exclusiveMinimum": True}}},
+    ],
+)
+def test_schemas_that_providers_accept_are_accepted(schema):
+    assert not decide(refund(5), [{"name": "refund", "parameters": schema}]).escalate
+
+
+def test_the_predicate_sees_replies_unless_they_are_exempt():
+    assert decide("secret", escalate_if=lambda _: "No secrets.").reason == "No secrets."
+    assert not decide("secret", escalate_if=lambda _: True, guard_replies=False).escalate

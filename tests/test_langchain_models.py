@@ -13,7 +13,8 @@ from langchain_openai import ChatOpenAI
 from mock_provider import Say, refunds
 from shop import ASK, TOOLS
 
-from agentguard import Guard
+from agentguard import Guard, InputError, ModelError
+from agentguard_langgraph import GuardedChatModel
 
 DONE = Say("All done now.")
 
@@ -196,3 +197,35 @@ def test_provider_content_passes_through_untouched():
         amount,
         [("A", amount)],
     )
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_calls_that_share_an_id_get_their_own_verdicts(provider, streams):
+    calls = [("refund", {"order": order, "amount": 1}) for order in "AB"]
+    provider.says, provider.call_id = [Say("Both.", calls)] * 3 + [DONE], "call_0"
+    agent = Shop(chat_openai(provider), k=3, per_tool={"refund": "always"})
+    agent.stream({"messages": ASK}, "messages" if streams else "updates")
+    agent.resume({"type": "reject"}, {"type": "approve"})
+    assert agent.ran == [("B", 1)]
+
+
+def test_a_stream_that_breaks_off_is_not_taken_for_whole(provider):
+    provider.says, provider.faults = [Say("one two three four")], ["cut"]
+    with pytest.raises(ModelError, match="broke off"):
+        Shop(chat_openai(provider)).stream({"messages": ASK}, "messages")
+    provider.says = [Say(calls=[("refund", '{"order": "A", "amount": 10')])]
+    agent = Shop(chat_openai(provider), k=1, per_tool={"refund": "never"})
+    assert "cut off" in str(agent.stream({"messages": ASK}, ["messages", "updates"])[-1])
+    assert agent.ran == []
+
+
+def test_models_that_cannot_be_sampled_safely_are_refused(provider):
+    with pytest.raises(InputError, match="fallbacks in middleware"):
+        Guard(chat_openai(provider).with_fallbacks([chat_openai(provider)]))
+    with pytest.raises(InputError, match="Every sample"):
+        Guard(chat_openai(provider, model_kwargs={"conversation": "c"})).decide(ASK)
+
+
+def test_a_providers_built_in_tools_pass_through():
+    agent = GuardedChatModel(Guard(Thinker(), k=1, escalate_below=0))
+    assert agent.bind_tools([{"google_search": {}}, *TOOLS]).invoke("Go.").tool_calls

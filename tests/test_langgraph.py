@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from agents import CONFIG, Shop, decisions
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 from shop import ASK, call, refund
 
@@ -263,3 +263,53 @@ def test_a_pause_in_format_1_opens_and_a_newer_one_is_refused():
     assert Pending.load(stored).model_dump(mode="json") == stored
     with pytest.raises(InputError, match="upgrade agentguard"):
         Pending.load(stored | {"version": 2})
+
+
+def test_a_small_change_to_a_rejected_call_goes_back_to_the_person(shop):
+    agent = shop(lambda prompt: UNSURE if len(prompt.messages) == 1 else refund(5, confirmed=True))
+    agent.start()
+    assert "turned down" in agent.resume({"type": "reject"})["reason"]
+    assert agent.ran == []
+
+
+def test_a_rejected_text_action_goes_back_to_the_person(shop):
+    unsure = {"Action: rm a": 0.4, "Action: rm b": 0.3, "Action: rm c": 0.3}
+    agent = shop(unsure, "Action: rm a", extract="action")
+    agent.start()
+    assert "turned down" in agent.resume({"type": "reject"})["reason"]
+
+
+def test_rejections_outlast_middleware_that_adds_messages():
+    @wrap_model_call
+    def add_context(request, handler):
+        return handler(request.override(messages=[*request.messages, HumanMessage("Context.")]))
+
+    model = ScriptedModel(UNSURE, refund(5), refund(5))
+    agent = Shop(model, "bare", middleware=[add_context, GuardMiddleware(seed=1)])
+    agent.start()
+    agent.resume({"type": "reject"})
+    assert agent.ran == []
+
+
+def test_a_rejected_call_is_not_put_to_a_second_reviewer():
+    theirs = HumanInTheLoopMiddleware({"refund": True})
+    agent = Shop(ScriptedModel(UNSURE, "Done."), "bare", middleware=[theirs, GuardMiddleware()])
+    agent.start()
+    assert agent.resume({"type": "reject"}) is None
+
+
+def test_a_plain_answer_carries_no_losers_and_is_never_lost():
+    model = GuardedChatModel(Guard(ScriptedModel({"one": 0.4, "77777": 0.3, "88888": 0.3}), seed=1))
+    message = model.invoke("Pick.")
+    assert (message.text, message.response_metadata["agentguard"]["escalate"]) == ("one", True)
+    assert "77777" not in str(message)
+    schema = {"title": "refund", "description": "", "type": "object", "properties": {}}
+    structured = GuardedChatModel(Guard(ScriptedModel(UNSURE), seed=1)).with_structured_output(
+        schema
+    )
+    assert structured.invoke("Refund.") == {"order": "A", "amount": 5}
+
+
+def test_a_stop_string_is_one_string():
+    model = GuardedChatModel(Guard(ScriptedModel("The answer\nObservation: x")))
+    assert model.bind(stop="\nObservation").invoke("?").text == "The answer"

@@ -226,3 +226,9 @@ def test_the_key_is_in_no_decision_or_repr(provider, monkeypatch):
     guarded = guard(provider)
     assert "sk-secret" not in json.dumps(guarded.decide(ASK, TOOLS).model_dump()) + repr(guarded)
     assert provider.headers[0]["authorization"] == "Bearer sk-secret"
+
+
+def test_several_certain_answers_are_no_evidence(provider):
+    provider.says = [Say(text, probability=1) for text in "abcde"]
+    decision = guard(provider).decide(ASK)
+    assert (decision.basis, decision.escalate) == ("votes", True)

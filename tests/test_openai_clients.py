@@ -13,8 +13,9 @@ from mock_provider import Say, refunds, served
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
 from shop import ASK, TOOLS, refund
+from starlette.responses import Response as RawResponse
 
-from agentguard import Action, Guard, InputError, ModelError, ScriptedModel, ToolCall
+from agentguard import Action, Budget, Guard, InputError, ModelError, ScriptedModel, ToolCall
 from agentguard.web import build_app, requests
 from agentguard_openai import EscalationError, decision_of, wrap
 
@@ -307,3 +308,68 @@ async def test_a_client_that_hangs_up_stops_the_proxys_request(provider, proxied
         while not provider.hung_up:
             await asyncio.sleep(0.01)
     assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_an_edit_made_in_place_is_what_goes_out(provider, wrapped, form):
+    def handler(decision):
+        decision.action.tool_calls[0].arguments["amount"] = 9
+        return True
+
+    provider.says = refunds(1, 2, 3, 4, 5)
+    assert (await ask(wrapped(on_escalate=handler), form)).amounts == [9]
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_nothing_follows_an_extracted_action(provider, wrapped, form):
+    provider.says = [Say("```ls``` and ```rm x```")]
+    assert (await ask(wrapped(extract="code"), form)).text == "```ls```"
+
+
+@pytest.mark.parametrize("form", ["chat-stream", "responses-stream"])
+async def test_a_reply_that_the_predicate_may_hold_does_not_stream(provider, wrapped, form):
+    provider.says = [Say("the code is 4711")]
+    client = wrapped(escalate_if=lambda d: "code" in d.action.text, on_escalate=lambda _: False)
+    assert "4711" not in (await ask(client, form)).seen
+
+
+async def test_the_callers_limits_hold_and_votes_are_not_greedy(provider, wrapped):
+    provider.says = refunds(5)
+    await ask(wrapped(max_tokens=500), "chat", max_tokens=10, extra_body={"top_k": 1})
+    assert [(r["max_tokens"], r["top_k"]) for r in provider.requests] == [(10, 1), (10, 40)]
+
+
+async def test_no_call_is_made_where_the_caller_allows_none(wrapped):
+    answer = await ask(wrapped(Guard(ScriptedModel(refund(1)))), "chat", tool_choice="none")
+    assert answer.amounts == []
+
+
+def test_a_stream_cut_by_the_budget_says_so(provider):
+    provider.says, provider.pause = [Say("word " * 200)], 0.05
+    client = wrap(openai.OpenAI(base_url=provider.url, api_key="k"), budget=Budget(seconds=1))
+    *_, last = client.chat.completions.create(model="m", messages=ASK, tools=TOOLS, stream=True)
+    assert last.choices[0].finish_reason == "length"
+
+
+def test_half_a_character_does_not_break_the_answer(provider):
+    provider.faults = [
+        RawResponse(
+            '{"choices": [{"message": {"content": "hi \\ud83d"}}]}', media_type="application/json"
+        )
+    ]
+    client = wrap(openai.OpenAI(base_url=provider.url, api_key="k"))
+    assert (
+        decision_of(
+            client.chat.completions.create(model="m", messages=ASK, tools=TOOLS)
+        ).action.text
+        == "hi ?"
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_observing_passes_on_even_what_it_cannot_guard(provider, wrapped, form):
+    provider.says = refunds(5, text="One moment.")
+    client = wrapped(mode="observe", temperature=1, max_tokens=9, guard_replies=True)
+    assert (await ask(client, form, extra_body={"conversation": "c"})).amounts == [5]
+    (sent,) = provider.requests
+    assert sent.keys() <= {"model", "messages", "input", "tools", "stream", "conversation"}

@@ -71,7 +71,8 @@ class EveryClient:
 
     def test_a_langgraph_agent(self, address):
         agent = Shop(ChatOpenAI(model=LARGE, base_url=address, api_key="k"), **SETTINGS)
-        assert agent.run({"messages": TASK}) is None
+        if agent.run({"messages": TASK}):
+            agent.resume({"type": "approve"})
         assert agent.ran == [("A17", 20)]
         assert agent.messages[1].response_metadata["agentguard"]["basis"] == "logprobs"
         assert agent.messages[-1].text

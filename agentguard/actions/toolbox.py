@@ -1,6 +1,7 @@
 """A step's tools: checking calls against their schemas, and telling equal calls apart."""
 
 import json
+import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NoReturn
@@ -23,7 +24,7 @@ class Toolbox:
         return bool(self.definitions)
 
     def argument_schema(self, tool: str, argument: str) -> Mapping[str, Any]:
-        schema = self.schemas.get(tool, {}).get("properties", {}).get(argument)
+        schema = (self.schemas.get(tool, {}).get("properties") or {}).get(argument)
         return schema if isinstance(schema, Mapping) else {}
 
     def problem(self, call: ToolCall) -> str | None:
@@ -82,4 +83,8 @@ def _never_fetch(address: str) -> NoReturn:
 
 @lru_cache(maxsize=1024)
 def _validator(schema: str) -> jsonschema_rs.Validator:
-    return jsonschema_rs.validator_for(json.loads(schema), retriever=_never_fetch)
+    parsed = {key: value for key, value in json.loads(schema).items() if value is not None}
+    # Providers accept draft 4, in which exclusiveMinimum is a flag.
+    is_draft_4 = re.search(r'"exclusiveM(in|ax)imum": (true|false)', schema)
+    build = jsonschema_rs.Draft4Validator if is_draft_4 else jsonschema_rs.validator_for
+    return build(parsed, retriever=_never_fetch)

@@ -1,7 +1,7 @@
 """`agentguard doctor`."""
 
 from agentguard.cli import options
-from agentguard.models import load_model
+from agentguard.guard import Guard
 from agentguard.uncertainty.tree import printable
 
 _LABELS = {
@@ -11,6 +11,7 @@ _LABELS = {
     "logprobs_before_temperature": "log-probabilities before temperature",
     "prefill": "continuing a begun reply",
     "scoring": "scoring given candidates",
+    "scorer": "the scorer",
 }
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
 
@@ -19,12 +20,15 @@ def doctor(
     model: options.Model,
     base_url: options.BaseUrl = None,
     scorer: options.Scorer = None,
+    scorer_url: options.ScorerUrl = None,
     as_json: options.Json = False,
 ) -> None:
     """Say what a model and its endpoint can do, and so what the guard will rest on."""
     from agentguard.probing import probe
 
-    report = probe(load_model(model, base_url), has_scorer=scorer is not None)
+    guard = Guard(model, base_url=base_url, scorer=scorer, scorer_url=scorer_url)
+    assert guard.backend
+    report = probe(guard.backend, guard.scoring_backend)
     if as_json:
         print(report.model_dump_json())
         return

@@ -1,11 +1,12 @@
 """`agentguard serve`."""
 
 import secrets
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any
 
 from typer import Option
 
-from agentguard import Budget, Guard, InputError
+from agentguard import Budget, Guard
 from agentguard.cli import options
 from agentguard.errors import needs_extra
 
@@ -22,14 +23,17 @@ def serve(
     policy: options.Policy = "auto",
     k: options.K = 10,
     scorer: options.Scorer = None,
+    scorer_url: options.ScorerUrl = None,
     read_only: options.ReadOnly = None,
-    prose: Annotated[
-        list[str] | None, Option(help="TOOL.ARGUMENT whose wording does not matter. Repeatable.")
+    prose: options.Prose = None,
+    per_tool: Annotated[
+        list[str] | None, Option(help="TOOL=always, TOOL=never or TOOL=0.8. Repeatable.")
     ] = None,
-    always: Annotated[list[str] | None, Option(help="A tool that is always withheld.")] = None,
     escalate_below: options.EscalateBelow = 0.5,
     observe: Annotated[bool, Option("--observe", help="Only log what the guard would do.")] = False,
-    max_seconds: Annotated[float | None, Option(help="A time budget for each step.")] = None,
+    budget_seconds: Annotated[float | None, Option(help="For each step.")] = None,
+    budget_tokens: Annotated[int | None, Option(help="For each step.")] = None,
+    budget_requests: Annotated[int | None, Option(help="For each step.")] = None,
     max_tokens: int | None = None,
     seed: options.Seed = None,
 ) -> None:
@@ -37,12 +41,12 @@ def serve(
     with needs_extra("server", "The server"):
         from agentguard.web import build_app, listen, run
 
-    arguments: dict[str, list[str]] = {}
-    for entry in prose or ():
-        tool, _, argument = entry.rpartition(".")
-        if not tool:
-            raise InputError(f"--prose {entry} names no tool: write TOOL.ARGUMENT.")
-        arguments.setdefault(tool, []).append(argument)
+    overrides: dict[str, Any] = {}
+    for entry in per_tool or ():
+        tool, _, rule = entry.partition("=")
+        overrides[tool] = rule
+        with suppress(ValueError):
+            overrides[tool] = float(rule)
     with listen(host, port) as listener:
         guard = Guard(
             model,
@@ -50,12 +54,13 @@ def serve(
             policy=policy,
             k=k,
             scorer=scorer,
+            scorer_url=scorer_url,
             read_only=read_only or (),
-            prose=arguments,
-            per_tool=dict.fromkeys(always or (), "always"),
+            prose=options.prose_arguments(prose),
+            per_tool=overrides,
             escalate_below=escalate_below,
             mode="observe" if observe else "enforce",
-            budget=Budget(seconds=max_seconds),
+            budget=Budget(budget_tokens, budget_requests, budget_seconds),
             max_tokens=max_tokens,
             seed=seed,
         )

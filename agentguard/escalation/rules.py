@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agentguard.escalation.decision import Decision
+from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.selection import Proposal
 
 Override = Literal["always", "never"] | float
@@ -20,6 +21,12 @@ class Rules:
     overrides: Mapping[str, Override]
     guard_replies: bool
     predicate: Callable[[Decision], bool | str | None] | None
+    exempt_replies: bool
+    """Whether replies escape the predicate too."""
+
+    @property
+    def may_hold_replies(self) -> bool:
+        return self.guard_replies or bool(self.predicate and not self.exempt_replies)
 
     def bars(self, proposal: Proposal) -> list[float | None]:
         """The confidence that each call, or else the text, must reach. None is unguarded."""
@@ -51,7 +58,7 @@ class Rules:
             reason = f"The action is not valid: {chosen.problem}."
         elif contradicted:
             reason = "The other samples prefer another action than the streamed text led up to."
-        elif verdict := self.predicate and self.predicate(decision):
+        elif verdict := self._ask_predicate(decision, chosen):
             reason = verdict if isinstance(verdict, str) else "Your escalate_if rule matched."
         elif short := self.falls_short(chosen, decision.confidence):
             reason = self._shortfall(decision, chosen, only_wording)
@@ -60,6 +67,11 @@ class Rules:
             decision.reason = self._clearance(decision, chosen)
             return
         decision.escalate, decision.reason, decision.calls_to_review = True, reason, waiting
+
+    def _ask_predicate(self, decision: Decision, chosen: Proposal) -> bool | str | None:
+        if self.predicate is None or (chosen.is_reply and self.exempt_replies):
+            return None
+        return self.predicate(decision)
 
     def _bar(self, tool: str) -> float | None:
         override = self.overrides.get(tool)
@@ -79,7 +91,10 @@ class Rules:
         if math.inf in bars:
             return f"Calls to {calls[bars.index(math.inf)].name} always need approval."
         if decision.confidence is None:
-            return "One sample is no evidence of how sure the model is."
+            return (
+                "There is no evidence of how sure the model is: that takes log-probabilities, "
+                f"or several samples at a temperature of {LEAST_VOTING_TEMPERATURE} or more."
+            )
         below = f"Confidence {decision.confidence:.2f} is below {max(filter(None, bars)):g}"
         if wording := only_wording():
             tool, argument = wording

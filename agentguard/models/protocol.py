@@ -20,7 +20,11 @@ DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
 """The limit on models that the guard decodes itself. Providers keep their own."""
 
-_LEAST_TOP_P = 0.9
+LEAST_VOTING_TEMPERATURE = 0.5
+PLACEHOLDER_LOGPROB = -9999
+
+_WARM = {"temperature": (DEFAULT_TEMPERATURE,) * 2, "top_p": (0.9, 1.0), "top_k": (10, 40)}
+"""For each setting, the least value that votes can be drawn at, and what replaces a lower one."""
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
@@ -192,17 +196,22 @@ class Request:
         """Seeds lie far apart, because some servers give choice i the seed plus i."""
         return stable_hash(self.seed, self.first + index) % 2**31
 
-    def warmth(self, temperature: float | None, top_p: float | None) -> dict[str, float]:
-        """What to change in a caller's own sampling settings.
+    def overrides(self, own: Callable[[str], Any]) -> dict[str, Any]:
+        """What to change in a caller's sampling settings, which `own` looks up by name.
 
         Near-greedy samples agree whatever the model believes, so votes are drawn warmer.
         """
-        changes = {}
-        if not self.unguarded and temperature is not None and temperature < DEFAULT_TEMPERATURE:
-            changes["temperature"] = DEFAULT_TEMPERATURE
-        if not self.unguarded and top_p is not None and top_p < _LEAST_TOP_P:
-            changes["top_p"] = 1.0
+        changes = {
+            name: warm
+            for name, (least, warm) in _WARM.items()
+            if not self.unguarded and own(name) is not None and 0 <= own(name) < least
+            if (name, own(name)) != ("top_k", 0)
+        }
         return changes | ({} if self.temperature is None else {"temperature": self.temperature})
+
+    def limit(self, own: int | None) -> int | None:
+        """The guard's limit on tokens, if it is tighter than the caller's."""
+        return self.max_tokens if self.max_tokens and self.max_tokens < (own or math.inf) else None
 
     @property
     def decoding_temperature(self) -> float:

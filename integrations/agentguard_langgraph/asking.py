@@ -11,10 +11,8 @@ from pydantic import ValidationError
 
 from agentguard import InputError, ToolCall
 from agentguard.actions import Record, Toolbox
+from agentguard_langgraph.history import REPLY, reply_as_call
 from agentguard_langgraph.pending import Pending
-
-REPLY = "reply"
-"""The name under which a text answer is reviewed, since approval screens show only calls."""
 
 _REPLY_TOOL = {
     "name": REPLY,
@@ -52,7 +50,7 @@ def ask(pending: Pending, calls: Sequence[ToolCall]) -> list[Verdict]:
             "give it a checkpointer, such as checkpointer=InMemorySaver(), and a thread_id."
         )
     tools = Toolbox(pending.tools if calls else [_REPLY_TOOL])
-    calls = calls or [ToolCall(name=REPLY, arguments={"text": pending.decision.action.content})]
+    calls = calls or [reply_as_call(pending.decision.action.content)]
     question = _question(pending, calls, tools)
     while True:
         answer = interrupt(question)

@@ -16,19 +16,20 @@ from langchain_core.messages.utils import message_chunk_to_message
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 from langgraph.constants import TAG_NOSTREAM
 
-from agentguard import InputError, ModelError
+from agentguard import InputError, ModelError, ToolCall
+from agentguard.actions.action import new_call_id
 from agentguard.flow import Call, Flow
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote import (
     TOP_LOGPROBS,
     Refusals,
     Reply,
+    check_repeatable,
     draw_concurrently,
-    refuse_unasked_hosted_tools,
     sample_from,
 )
 from agentguard.models.remote.streaming import Relay
-from agentguard_langgraph.convert import to_action
+from agentguard_langgraph.convert import to_action, to_chunk
 
 _CUT_OFF = {
     "length",
@@ -38,6 +39,8 @@ _CUT_OFF = {
     "model_context_window_exceeded",
 }
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_ALWAYS_SAY_WHY_THEY_ENDED = ("openai", "anthropic")
+_NO_CALLS: dict[str, Any] = {"tool_calls": [], "invalid_tool_calls": [], "tool_call_chunks": []}
 
 
 @dataclass
@@ -71,7 +74,8 @@ class LangChainModel:
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
     ) -> LangChainModel:
         """This model for one step, sent the agent's own objects and not a translation of them."""
-        refuse_unasked_hosted_tools(tool for tool in tools if isinstance(tool, dict))
+        settings = {**(getattr(self.chat_model, "model_kwargs", None) or {}), **options}
+        check_repeatable((t for t in tools if isinstance(t, dict)), settings.get("conversation"))
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
         return model
@@ -103,13 +107,12 @@ class LangChainModel:
         def own(name: str) -> Any:
             return getattr(bound, "kwargs", {}).get(name, getattr(self.chat_model, name, None))
 
-        wishes: dict[str, Any] = {"max_tokens": request.max_tokens}
+        wishes: dict[str, Any] = {"max_tokens": request.limit(own("max_tokens"))}
         if request.logprobs:
             wishes |= {"logprobs": True, "top_logprobs": own("top_logprobs") or TOP_LOGPROBS}
-        wishes |= request.warmth(own("temperature"), own("top_p"))
+        wishes |= request.overrides(own)
         if not request.unguarded:
             wishes["seed"] = request.seed_of(index)
-            wishes["top_k"] = 40 if own("top_k") == 1 else own("top_k")
         fields = type(self.chat_model).model_fields
         extras = {k: v for k, v in wishes.items() if k in fields and v != own(k)}
         send = partial(self._send, bound, request)
@@ -140,10 +143,7 @@ class LangChainModel:
                 partial(_piece, "logprobs" in extras),
                 request.meter,
             )
-            if not chunks:
-                raise ModelError(f"{self.name} streamed nothing: check the server's log.")
-            whole = add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
-            message = message_chunk_to_message(whole)
+            message = self._assembled(chunks, relay)
         else:
             message = yield Call(
                 lambda: model.invoke(messages, config, **options),
@@ -152,13 +152,50 @@ class LangChainModel:
         assert isinstance(message, AIMessage)
         if usage := message.usage_metadata:
             request.meter.add(0, usage["input_tokens"], usage["output_tokens"])
+        if _repair_call_ids(message):
+            words = [c.model_copy(update=_NO_CALLS) for c in relay.unsent]
+            calls = {name: getattr(message, name) for name in ("tool_calls", "invalid_tool_calls")}
+            relay.unsent = [*words, to_chunk(AIMessage("", **calls))]
         sample = read_message(message)
         if "logprobs" in extras:
             message = _without_logprobs(message)
         sample.native = Native(message, relay.unsent if relay.text else None)
         sample.streamed = relay.text
-        sample.finished &= not relay.timed_out
+        sample.finished &= not (
+            request.stream and (relay.timed_out or _was_completed_by_guess(chunks))
+        )
         return Reply(message.response_metadata.get("id"), [sample])
+
+    def _assembled(self, chunks: list[Any], relay: Relay[Any]) -> BaseMessage:
+        if not chunks:
+            raise ModelError(f"{self.name} streamed nothing: check the server's log.")
+        message = message_chunk_to_message(_joined(chunks))
+        metadata = message.response_metadata
+        has_ended = relay.timed_out or any(metadata.get(key) for key in _FINISH_KEYS)
+        if not has_ended and metadata.get("model_provider") in _ALWAYS_SAY_WHY_THEY_ENDED:
+            raise ModelError(f"The stream from {self.name} broke off before its end: retry.")
+        return message
+
+
+def _joined(chunks: list[Any]) -> Any:
+    return add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+
+
+def _was_completed_by_guess(chunks: list[Any]) -> bool:
+    """LangChain closes the brackets of streamed arguments, so that 100 cut short reads as 10."""
+    parts = getattr(_joined(chunks), "tool_call_chunks", ())
+    return any(ToolCall.from_json("", part["args"] or "").unparsed for part in parts)
+
+
+def _repair_call_ids(message: AIMessage) -> bool:
+    """Verdicts and results find their call by id, which some servers omit or repeat."""
+    calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+    if len({call["id"] for call in calls if call["id"]}) == len(calls):
+        return False
+    for call in calls:
+        call["id"] = new_call_id()
+    message.additional_kwargs.pop("tool_calls", None)
+    return True
 
 
 def read_message(message: AIMessage) -> Sample:
@@ -201,27 +238,21 @@ def _quiet_config() -> RunnableConfig:
     return {"callbacks": callbacks, "tags": [TAG_NOSTREAM]}
 
 
-def _wrapped(model: Any) -> str:
-    name = next((name for name in ("bound", "runnable") if name in vars(model)), None)
-    if name is None:
-        raise InputError(
-            f"The guard cannot make a {type(model).__name__} give independent samples: "
-            'pass a chat model, such as init_chat_model("provider:name").'
-        )
-    return name
-
-
 def _innermost(model: Any) -> BaseChatModel:
-    return (
-        model if isinstance(model, BaseChatModel) else _innermost(getattr(model, _wrapped(model)))
-    )
+    if isinstance(model, BaseChatModel):
+        return model
+    if "bound" not in vars(model):
+        raise InputError(
+            f"The guard cannot make a {type(model).__name__} give independent samples: pass a "
+            "plain chat model, and put fallbacks in middleware before GuardMiddleware."
+        )
+    return _innermost(model.bound)
 
 
 def _with_settings(model: Any, settings: dict[str, Any]) -> Any:
     if isinstance(model, BaseChatModel):
         return model.model_copy(update=settings)
-    name = _wrapped(model)
-    update = {name: _with_settings(getattr(model, name), settings)}
+    update = {"bound": _with_settings(model.bound, settings)}
     if isinstance(model, RunnableBinding):
         update["kwargs"] = {k: v for k, v in model.kwargs.items() if k not in settings}
     return model.model_copy(update=update)

@@ -18,7 +18,13 @@ from agentguard.guard import Outcome
 from agentguard.models import Model, Piece, Prompt
 from agentguard_langgraph.backend import LangChainModel, Native
 from agentguard_langgraph.convert import definition_of, to_chunk, to_message, to_prompt
-from agentguard_langgraph.history import KEY, as_it_happened, refusals, times_refused, with_notes
+from agentguard_langgraph.history import (
+    KEY,
+    as_it_happened,
+    insist_on_refusals,
+    refusals,
+    with_notes,
+)
 from agentguard_langgraph.pending import Pending
 
 _SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
@@ -39,8 +45,10 @@ class GuardedChatModel(BaseChatModel):
         default=None, exclude=True, repr=False
     )
     """Set by the middleware, which then keeps what is pending and does the holding."""
+    history: Any = Field(default=None, exclude=True, repr=False)
+    """Set by the middleware: the thread's messages, before other middleware trims or adds any."""
     answer_tools: frozenset[str] | None = Field(default=None, exclude=True, repr=False)
-    """Set by the middleware under structured output: the tools that only carry the answer."""
+    """Under structured output, the tools that only carry the answer."""
 
     def __init__(self, guard: Guard | None = None, /, **fields: Any) -> None:
         # A cached answer would repeat a decision without the guard having seen the step.
@@ -83,6 +91,13 @@ class GuardedChatModel(BaseChatModel):
         if tool_choice is not None:
             kwargs["tool_choice"] = tool_choice
         return self.bind(tools=_Tools(tools), **kwargs)
+
+    def with_structured_output(
+        self, schema: Any, **options: Any
+    ) -> Runnable[LanguageModelInput, Any]:
+        name = definition_of(schema)["function"]["name"]
+        answering = self.model_copy(update={"answer_tools": frozenset([name])})
+        return BaseChatModel.with_structured_output(answering, schema, **options)
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
@@ -145,7 +160,7 @@ class GuardedChatModel(BaseChatModel):
             changes = {name: options[name] for name in _GUARD_SETTINGS if name in options}
         if self.answer_tools is not None:
             changes["read_only"] = {*guard.read_only, *self.answer_tools}
-            changes["guard_replies"] = bool(guard.guard_replies)
+            guard = guard.letting_replies_through()
         guard = guard.replace(**changes) if changes else guard
         outcome = yield from guard.step(prompt, backend, streaming)
         return self._message(guard, backend, outcome, prompt, messages), outcome
@@ -159,23 +174,16 @@ class GuardedChatModel(BaseChatModel):
         history: list[BaseMessage],
     ) -> AIMessage:
         decision, calls = outcome.decision, outcome.decision.action.tool_calls
-        refused = refusals(history) if guard.mode == "enforce" else []
-        repeats = [
-            times_refused(call, refused, prompt.tools, guard.prose.get(call.name, ()))
-            for call in calls
-        ]
-        if any(repeats):
-            again = {index for index, times in enumerate(repeats) if times}
-            decision.calls_to_review = sorted(again.union(decision.calls_to_review))
-            decision.escalate, decision.reason = (
-                True,
-                "A reviewer has already turned this call down.",
-            )
-        elif calls and all(call.name in (self.answer_tools or ()) for call in calls):
-            decision.escalate = False  # LangChain itself retries an answer that does not parse.
+        if calls and all(call.name in (self.answer_tools or ()) for call in calls):
+            decision.escalate = False  # LangChain itself deals with an answer that does not parse.
+        refused = refusals(self.history or history) if guard.mode == "enforce" else []
+        repeats = insist_on_refusals(decision, refused, prompt.tools, guard.prose)
         notes = decision.model_dump(mode="json", include=_SUMMARY)
         candidates = [
-            sample.native.message if isinstance(sample.native, Native) else to_message(c.action)
+            sample.native.message
+            # After an extracted action the provider's own text may go on, unguarded.
+            if isinstance(sample.native, Native) and not c.action.source
+            else to_message(c.action)
             for c, sample in zip(decision.candidates, outcome.samples, strict=True)
             if decision.escalate or c is decision.candidates[0]
         ]
@@ -198,7 +206,7 @@ class GuardedChatModel(BaseChatModel):
                 message = AIMessage(notice, usage_metadata=message.usage_metadata)
         if self.on_step:
             self.on_step(pending, candidates[0].usage_metadata)
-        elif pending:
+        elif pending and pending.withheld:
             notes["pending"] = pending.model_dump(mode="json")
         return with_notes(message, notes)
 

@@ -63,7 +63,7 @@ def to_prompt(
         # A provider's built-in tools have no name, and run on its side.
         Toolbox(tool for tool in definitions if "name" in tool.get("function", tool)),
         choices.get(tool_choice, tool_choice),
-        stop or (),
+        [stop] if isinstance(stop, str) else stop or (),
         None if thread is None else str(thread),
     )
 
@@ -71,7 +71,9 @@ def to_prompt(
 def definition_of(tool: Any) -> Message:
     """Building a tool's schema is slow, so it is kept while the tool stays the same."""
     if isinstance(tool, dict):
-        return tool if "type" in tool and "title" not in tool else convert_to_openai_tool(tool)
+        # Anything else is a provider's built-in tool, in the provider's own form.
+        is_schema = "title" in tool or "toolSpec" in tool or ("name" in tool and "type" not in tool)
+        return convert_to_openai_tool(tool) if is_schema else tool
     state = [getattr(tool, name, None) for name in ("name", "description", "args_schema")]
     known = _definitions.get(id(tool))
     if known is None or known[1] != state:

@@ -84,7 +84,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         if review.changed and state.get("structured_response") is not None:
             update["structured_response"] = None  # It was parsed from the answer that was replaced.
         # Otherwise the agent's own routing is right, and later middleware must still run.
-        if review.after and not isinstance(review.after[-1], ToolMessage):
+        if review.after and not review.to_run:
             update["jump_to"] = review.next
         return update
 
@@ -105,6 +105,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         steps: list[tuple[Pending | None, Any]] = []
         update = {
             "on_step": lambda *step: steps.append(step),
+            "history": request.state["messages"],
             "answer_tools": _answer_tools(request),
         }
         response = yield from call(request.override(model=stand_in.model_copy(update=update)))
@@ -161,10 +162,8 @@ def _observe(stand_in: GuardedChatModel, request: Request, response: ModelRespon
         answers = [{"name": s.name, "parameters": s.json_schema} for s in _answer_specs(request)]
         tools = [*request.tools, *answers]
         if request.response_format is not None:
-            guard = guard.replace(
-                read_only={*guard.read_only, *(answer["name"] for answer in answers)},
-                guard_replies=bool(guard.guard_replies),
-            )
+            read_only = {*guard.read_only, *(answer["name"] for answer in answers)}
+            guard = guard.letting_replies_through().replace(read_only=read_only)
         options = {"tool_choice": request.tool_choice} if request.tool_choice else {}
         backend = guard.backend or stand_in.backend.given(
             messages, tools, options | request.model_settings

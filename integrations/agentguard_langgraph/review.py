@@ -19,7 +19,7 @@ from langchain_core.messages import (
 from agentguard import ToolCall
 from agentguard_langgraph.asking import Verdict, ask
 from agentguard_langgraph.convert import to_action, with_calls
-from agentguard_langgraph.history import KEY, notes_of, with_notes
+from agentguard_langgraph.history import KEY, notes_of, reply_as_call, with_notes
 from agentguard_langgraph.pending import Pending
 
 MAX_REPEATS = 2
@@ -94,6 +94,7 @@ class Review:
         if not verdicts or verdicts[0].type == "approve":
             return
         verdict = verdicts[0]
+        self._refuse(reply_as_call(self.pending.decision.action.text))
         if verdict.type == "reject":
             self.message, self.next = AIMessage("[A reviewer withheld this reply.]"), "model"
             advice = f" {verdict.message}" if verdict.message else ""

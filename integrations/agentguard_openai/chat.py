@@ -11,7 +11,6 @@ from agentguard.models import Prompt
 from agentguard.models.openai import APIS, Json
 
 API = APIS["chat"]
-LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
 STREAM_END = b"data: [DONE]\n\n"
 
 
@@ -33,10 +32,6 @@ def prompt_of(body: Json) -> Prompt:
         tool_choice=None if choice == "auto" else choice,
         stop=[stop] if isinstance(stop, str) else stop,
     )
-
-
-def check_repeatable(body: Json) -> None:
-    """A chat request leaves nothing behind, so it can always be sent again."""
 
 
 def output_format(body: Json) -> str:

@@ -120,17 +120,20 @@ class _Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         handler = self._on_escalate
         if handler is None:
             raise EscalationError(decision)
+        proposed = decision.action.model_copy(deep=True)
         verdict = yield Call(lambda: handler(decision))
         if inspect.isawaitable(verdict):
             pending = verdict
             verdict = yield Call(lambda: pending, lambda: pending)
-        if verdict is None or isinstance(verdict, bool):
-            return decision.action if verdict else None
-        if not isinstance(verdict, Action):
+        if verdict is None or verdict is False:
+            return None
+        action = decision.action if verdict is True else verdict
+        if not isinstance(action, Action):
             raise InputError(f"on_escalate returned {verdict!r:.80}: return a bool or an Action.")
-        for problem in filter(None, map(prompt.tools.problem, verdict.tool_calls)):
-            raise InputError(f"on_escalate returned an action that is not valid: {problem}.")
-        return verdict
+        if action != proposed:
+            for problem in filter(None, map(prompt.tools.problem, action.tool_calls)):
+                raise InputError(f"on_escalate returned an action that is not valid: {problem}.")
+        return action
 
 
 def _response(exchange: Exchange, parts: _Parts | _AsyncParts) -> httpx2.Response:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_json
-
 from agentguard import Action, Decision, Guard, InputError
 from agentguard.flow import Emit, Flow, relabelled
 from agentguard.guard import Outcome
-from agentguard.models import Model, Piece, Prompt
+from agentguard.models import Meter, Model, Piece, Prompt
 from agentguard.models.openai import Json, Native, OpenAIModel
+from agentguard.models.remote import check_repeatable
+from agentguard.models.remote.streaming import Relay
 from agentguard_openai import chat, responses
 
 FORMATS = {side.API.PATH: side for side in (chat, responses)}
@@ -41,12 +42,11 @@ class Exchange:
 
     def answer(self) -> Flow[None]:
         """Emits the answer's bytes: one JSON document, or server-sent events."""
-        try:
-            prompt = self.side.prompt_of(self.body)
-            guard, model = self._for_this_request(prompt)
-        except (AttributeError, KeyError, TypeError) as error:
-            raise InputError(f"The request is not in OpenAI's format ({error!r}).") from error
-        prompt.conversation_id = self.conversation_id
+        if self.guard.mode == "observe" and isinstance(self.model, OpenAIModel):
+            yield from self._observe(self.model.given(self.side.API, self.body, **self.upstream))
+            return
+        prompt = self._prompt()
+        guard, model = self._for_this_request(prompt)
         blank = self.side.blank_reply(model.name)
         step = guard.step(prompt, model, self.streams)
         outcome = yield from relabelled(
@@ -57,35 +57,55 @@ class Exchange:
             rest = list(self.side.rest_of_stream(reply, self._sent, self.body))
             yield Emit(self._encode(rest) + self.side.STREAM_END)
         else:
-            yield Emit(to_json(reply))
+            yield Emit(_to_json(reply))
+
+    def _observe(self, model: OpenAIModel) -> Flow[None]:
+        """Request and answer pass untouched. A failure after that loses only the record."""
+        call, api = model.forward(), self.side.API
+        if self.streams:
+            reading = Relay[Json](holds=False).read(
+                call.blocking, call.awaitable, lambda event: (Piece("", event), False), Meter()
+            )
+            events = yield from relabelled(reading, lambda piece: self._encode([piece.native]))
+        else:
+            reply = yield call
+        try:
+            taken = api.samples_of(api.assemble(events)[0] if self.streams else reply)[0]
+            prompt = self._prompt()
+            self._for_this_request(prompt)[0].observe(prompt, model, taken)
+        except Exception as error:
+            self.guard.observer.lose(repr(error))
+        yield Emit(self.side.STREAM_END if self.streams else _to_json(reply))
+
+    def _prompt(self) -> Prompt:
+        try:
+            prompt: Prompt = self.side.prompt_of(self.body)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(f"The request is not in OpenAI's format ({error!r}).") from error
+        prompt.conversation_id = self.conversation_id
+        return prompt
 
     def _for_this_request(self, prompt: Prompt) -> tuple[Guard, Model]:
         guard, model, body = self.guard, self.model, self.body
-        changes: Json = {}
         # Plain words are never withheld by default, so holding up their stream would buy nothing.
-        if self.streams and not prompt.tools and guard.guard_replies is None:
-            changes["guard_replies"] = False
+        if self.streams and not prompt.tools:
+            guard = guard.letting_replies_through()
         if isinstance(model, OpenAIModel):
-            try:
-                self.side.check_repeatable(body)
-            except InputError:
-                if guard.mode == "enforce":
-                    raise
-                changes["observe_share"] = 0
-            model = model.given(self.side.API, body, **self.upstream)
-        else:
-            if (wanted := self.side.output_format(body)) != "text":
-                raise InputError(f"{wanted} needs an openai: model behind the guard.")
-            limits = [guard.max_tokens, *map(body.get, self.side.LIMIT_KEYS)]
-            changes["max_tokens"] = min(filter(None, limits), default=None)
-            changes["seed"] = body.get("seed", guard.seed)
-        return (guard.replace(**changes) if changes else guard), model
+            check_repeatable(body.get("tools") or (), body.get("conversation"))
+            return guard, model.given(self.side.API, body, **self.upstream)
+        if (wanted := self.side.output_format(body)) != "text":
+            raise InputError(f"{wanted} needs an openai: model behind the guard.")
+        limits = [guard.max_tokens, *map(body.get, self.side.API.LIMIT_KEYS)]
+        limit = min(filter(None, limits), default=None)
+        return guard.replace(max_tokens=limit, seed=body.get("seed", guard.seed)), model
 
     def _reply(self, guard: Guard, prompt: Prompt, outcome: Outcome, blank: Json) -> Flow[Json]:
         decision, streamed = outcome.decision, outcome.samples[0].streamed
         action: Action | None = decision.action
         if guard.holds(decision):
-            action = (yield from self.reviewer(decision, prompt)) if self.reviewer else None
+            # A copy, so that an edit made in place cannot pass for the model's own action.
+            shown = decision.model_copy(deep=True)
+            action = (yield from self.reviewer(shown, prompt)) if self.reviewer else None
         actions = [candidate.action for candidate in decision.candidates]
         index = actions.index(action) if action in actions else None
         sample = outcome.samples[0 if streamed else index or 0]
@@ -99,13 +119,15 @@ class Exchange:
             action = Action(
                 text=f"{streamed}\n\n{rest}" if rest else streamed, tool_calls=action.tool_calls
             )
-        if reply is blank or index is None or outcome.samples[index] is not sample:
+        # After an extracted action the provider's own text may go on, unguarded.
+        is_verbatim = index is not None and outcome.samples[index] is sample and not action.source
+        if reply is blank or not is_verbatim or (streamed and not sample.finished):
             reply = self.side.with_action(reply, action, sample.finished or index is None)
         reply = self.side.with_usage(reply, decision.usage)
         return {**reply, "agentguard": decision.model_dump(mode="json")}
 
     def _events(self, piece: Piece, blank: Json) -> list[Json]:
-        if piece.native is not None:
+        if isinstance(piece.native, dict):
             return [piece.native]
         return [
             *([] if self._sent else self.side.opening(blank)),
@@ -118,9 +140,13 @@ class Exchange:
             if "type" in event:
                 event = {**event, "sequence_number": len(self._sent)}
                 lines.append(f"event: {' '.join(event['type'].split())}\n".encode())
-            lines += [b"data: ", to_json(event), b"\n\n"]
+            lines += [b"data: ", _to_json(event), b"\n\n"]
             self._sent.append(event)
         return b"".join(lines)
+
+
+def _to_json(value: Json) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _notice(decision: Decision) -> str:

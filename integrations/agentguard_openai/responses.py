@@ -12,10 +12,8 @@ from agentguard import Action, InputError, Usage
 from agentguard.models import Prompt
 from agentguard.models.openai import APIS, Json
 from agentguard.models.openai.responses import call_of
-from agentguard.models.remote import refuse_unasked_hosted_tools
 
 API = APIS["responses"]
-LIMIT_KEYS = ("max_output_tokens",)
 STREAM_END = b""
 
 _BEFORE_STREAMING: dict[str, Json] = {
@@ -65,15 +63,6 @@ def _functions(tools: Sequence[Json]) -> Iterator[Json]:
             yield {"name": tool.get("name") or f"{tool['type'].removesuffix('_use_preview')}_call"}
 
 
-def check_repeatable(body: Json) -> None:
-    refuse_unasked_hosted_tools(body.get("tools") or ())
-    if body.get("conversation"):
-        raise InputError(
-            "Every sample would be added to the provider's conversation: "
-            "use previous_response_id, or send the history."
-        )
-
-
 def output_format(body: Json) -> str:
     if body.get("previous_response_id"):
         return "previous_response_id"
@@ -95,6 +84,14 @@ def blank_reply(model: str) -> Json:
 
 def with_action(reply: Json, action: Action, finished: bool = True) -> Json:
     """Reasoning keeps its place, and so does the first message, which may have streamed."""
+    built_in = {
+        call.name
+        for item in reply["output"]
+        if item["type"] != "function_call" and (call := call_of(item))
+    }
+    for call in action.tool_calls:
+        if call.name in built_in:
+            raise InputError(f"Only function calls can be edited: approve or withhold {call.name}.")
     output = [item for item in reply["output"] if not call_of(item)]
     places = [index for index, item in enumerate(output) if item["type"] == "message"]
     place = places[0] if places else len(output)

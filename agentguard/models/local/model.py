@@ -150,7 +150,7 @@ class LocalModel:
         for name, schema in reversed(schemas):
             kinds = {
                 key: prompt.tools.argument_schema(name, key).get("type")
-                for key in schema.get("properties", ())
+                for key in schema.get("properties") or ()
             }
             blanks = {key: "x" if kind == "string" else 0 for key, kind in kinds.items()}
             action = Action(tool_calls=[ToolCall(name=name, arguments=blanks, id="000000000")])

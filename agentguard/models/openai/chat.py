@@ -13,6 +13,7 @@ from agentguard.models.remote import TOP_LOGPROBS, sample_from
 from agentguard.models.tool_prompt import text_of
 
 PATH = "/chat/completions"
+LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
 USAGE_KEYS = ("prompt_tokens", "completion_tokens")
 
 _REPEATED_WHOLE = ("role", "id", "type", "name", "finish_reason", "format")

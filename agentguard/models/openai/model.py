@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, Literal, cast
 
 from agentguard.errors import InputError, ModelError
-from agentguard.flow import Flow
+from agentguard.flow import Call, Flow
 from agentguard.models.openai import chat, quirks, responses
 from agentguard.models.openai.connection import Client, Connection
 from agentguard.models.openai.wire import Api, Json
@@ -79,6 +79,11 @@ class OpenAIModel:
         model._body, model._is_callers_body = self._body | body, True
         return model
 
+    def forward(self) -> Call:
+        """Send the caller's request exactly as it is."""
+        body = self._body | {"model": self.name}
+        return self.connection.call(self._path, body, options=self._options)
+
     def sample(self, request: Request) -> Flow[Draw]:
         body = self._request_body(request)
         # llama.cpp, for one, refuses log-probabilities only when a stream has tools.
@@ -130,12 +135,13 @@ class OpenAIModel:
     def _ask(
         self, request: Request, body: Json, learned: _Learned, index: int, n: int
     ) -> Flow[Reply]:
+        limit = request.limit(next(filter(None, map(body.get, self.api.LIMIT_KEYS)), None))
         wishes = self.api.wishes(
-            body, logprobs=request.logprobs, stream=request.stream, limit=request.max_tokens
+            body, logprobs=request.logprobs, stream=request.stream, limit=limit
         )
         if not self._is_callers_body and "temperature" not in body:
             wishes["temperature"] = request.decoding_temperature
-        wishes |= request.warmth(body.get("temperature"), body.get("top_p"))
+        wishes |= request.overrides(body.get)
         if self.api is APIS["chat"]:
             wishes["n"] = n if n > 1 else None
             if not (request.unguarded and self._is_callers_body):

@@ -12,6 +12,7 @@ from agentguard.models.remote import TOP_LOGPROBS, sample_from
 from agentguard.models.tool_prompt import text_of
 
 PATH = "/responses"
+LIMIT_KEYS = ("max_output_tokens",)
 USAGE_KEYS = ("input_tokens", "output_tokens")
 
 _LOGPROBS = "message.output_text.logprobs"

@@ -13,6 +13,7 @@ Json = dict[str, Any]
 
 class Api(Protocol):
     PATH: str
+    LIMIT_KEYS: tuple[str, ...]
     USAGE_KEYS: tuple[str, str]
 
     def body_of(self, prompt: Prompt) -> Json: ...

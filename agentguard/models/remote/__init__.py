@@ -1,6 +1,6 @@
 """What every back end that talks to a server shares."""
 
-from agentguard.models.remote.fanout import Reply, draw_concurrently, refuse_unasked_hosted_tools
+from agentguard.models.remote.fanout import Reply, check_repeatable, draw_concurrently
 from agentguard.models.remote.logprobs import TOP_LOGPROBS, sample_from
 from agentguard.models.remote.refusals import Refusals
 
@@ -8,7 +8,7 @@ __all__ = [
     "TOP_LOGPROBS",
     "Refusals",
     "Reply",
+    "check_repeatable",
     "draw_concurrently",
-    "refuse_unasked_hosted_tools",
     "sample_from",
 ]

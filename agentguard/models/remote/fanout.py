@@ -21,8 +21,13 @@ class Reply(NamedTuple):
     samples: list[Sample]
 
 
-def refuse_unasked_hosted_tools(tools: Iterable[Message]) -> None:
-    """A tool that the provider runs by itself would run once for every sample."""
+def check_repeatable(tools: Iterable[Message], conversation: object) -> None:
+    """Refuse a request that changes something at the provider, as every sample would do it."""
+    if conversation:
+        raise InputError(
+            "Every sample would be added to the provider's conversation: "
+            "use previous_response_id, or send the history."
+        )
     for tool in tools:
         kind, asks = tool.get("type"), tool.get("require_approval") in (None, "always")
         if kind == "mcp_toolset" or (kind == "mcp" and not asks):

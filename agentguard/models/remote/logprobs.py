@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentguard.actions import Action
-from agentguard.models.protocol import Sample, Token
+from agentguard.models.protocol import PLACEHOLDER_LOGPROB, Sample, Token
 
 TOP_LOGPROBS = 5
 
-_PLACEHOLDER = -9999
 _ROUNDING = 1e-3
 
 
@@ -24,6 +23,7 @@ def sample_from(
     native: Any,
 ) -> Sample:
     """`thought` says that the model reasoned, whether or not the tokens show it."""
+    action.text = action.text.encode(errors="replace").decode()  # JSON can carry half a character.
     tokens = _tokens(entries or ())
     text = "".join([token.text for token in tokens]) if tokens else action.text
     return Sample(text, tokens, finished, action, hidden_thoughts=thought, native=native)
@@ -50,9 +50,11 @@ def _tokens(entries: Sequence[Mapping[str, Any]]) -> list[Token]:
 def _is_measured(entry: Mapping[str, Any]) -> bool:
     """False for the -9999 placeholder, and for the logits that some servers give instead."""
     logprob = entry.get("logprob")
-    return isinstance(logprob, int | float) and _PLACEHOLDER < logprob <= _ROUNDING
+    return isinstance(logprob, int | float) and PLACEHOLDER_LOGPROB < logprob <= _ROUNDING
 
 
 def _bytes(entry: Mapping[str, Any]) -> bytes:
     raw = entry.get("bytes")
-    return bytes(raw) if isinstance(raw, list) else (entry.get("token") or "").encode()
+    return (
+        bytes(raw) if isinstance(raw, list) else (entry.get("token") or "").encode(errors="replace")
+    )

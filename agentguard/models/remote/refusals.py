@@ -19,6 +19,7 @@ _MENTIONS = {
     "include": r"log.?prob|\binclude\b",
     "temperature": r"temperature",
     "top_p": r"\btop.?p\b",
+    "top_k": r"\btop.?k\b",
     "seed": r"\bseed\b",
     "stream_options": r"stream.?options|include_usage",
     "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported.{0,80}max_completion_tokens",

@@ -13,7 +13,8 @@ Event = TypeVar("Event")
 
 
 class Relay(Generic[Event]):
-    def __init__(self) -> None:
+    def __init__(self, holds: bool = True) -> None:
+        self._holds = holds
         self.text = ""
         """What has been emitted."""
         self.sent: list[Any] = []
@@ -51,7 +52,8 @@ class Relay(Generic[Event]):
                 piece, has_call = describe(event)
                 waiting.append(piece)
                 holding |= has_call
-                if piece.text and not holding and (self.text or piece.text.strip()):
+                has_words = piece.text and (self.text or piece.text.strip())
+                if (has_words and not holding) or not self._holds:
                     for piece in waiting:
                         self.text += piece.text
                         self.sent.append(piece.native)

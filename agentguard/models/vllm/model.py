@@ -12,6 +12,7 @@ from agentguard.flow import Call, Flow
 from agentguard.models.openai.connection import Client, Connection
 from agentguard.models.protocol import (
     DEFAULT_MAX_TOKENS,
+    PLACEHOLDER_LOGPROB,
     Capabilities,
     Draw,
     Meter,
@@ -27,7 +28,6 @@ from agentguard.models.vllm.server import Server
 
 _BRANCH_TOKENS = 64
 """A branch is asked for this far at a time: in prose it falls below alpha long before its end."""
-_PLACEHOLDER = -9999
 _NEGLIGIBLE = math.log(1e-6)
 
 
@@ -142,7 +142,7 @@ class VllmModel:
         ):
             sample = Sample.of(tokens, completion.stopped)
             sample.streamed = completion.streamed
-            if any(token.logprob <= _PLACEHOLDER for token in tokens):
+            if any(token.logprob <= PLACEHOLDER_LOGPROB for token in tokens):
                 sample.tokens = ()
             samples.append(sample)
         return samples
