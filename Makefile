@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS ?= all,dev
 BIN := .venv/bin
 
 .PHONY: demo test test-servers lock
@@ -19,7 +20,7 @@ test-servers: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
 	touch $@
 
 # Pins whatever .venv holds.

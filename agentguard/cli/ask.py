@@ -38,7 +38,7 @@ def ask(
 
     if not text.strip():
         raise InputError("The message is empty: give the text to answer.")
-    definitions = _read_tools(tools) if tools else None
+    definitions = read_tools(tools) if tools else None
     messages = [{"role": "system", "content": system}] if system else []
     live = Live(console=Console(stderr=True), transient=True)
 
@@ -72,7 +72,7 @@ def ask(
     )
 
 
-def _read_tools(path: Path) -> list[Any]:
+def read_tools(path: Path) -> list[Any]:
     try:
         tools = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -53,7 +53,7 @@ def _geometric_mean(probabilities: Sequence[float]) -> float:
     return math.prod(p ** (1 / len(probabilities)) for p in probabilities)
 
 
-_AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
+AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": lambda probabilities: sum(probabilities) / len(probabilities),
     "min": min,
     "product": _geometric_mean,
@@ -73,13 +73,13 @@ def _soft_score(aggregate: str, option: Option, options: Sequence[Option]) -> fl
     if not _has_probabilities(options):
         return vote_share(option, options)
     scored = (proposal.probabilities for proposal in option.proposals)
-    return max(map(_AGGREGATES[aggregate], filter(None, scored)), default=0.0)
+    return max(map(AGGREGATES[aggregate], filter(None, scored)), default=0.0)
 
 
 def soft_sc(aggregate: str = "mean") -> Policy:
     """Soft Self-Consistency, by the "mean", "min" or length-normalised "product"."""
-    if aggregate not in _AGGREGATES:
-        raise InputError(f"Unknown aggregate {aggregate!r}: use {', '.join(_AGGREGATES)}.")
+    if aggregate not in AGGREGATES:
+        raise InputError(f"Unknown aggregate {aggregate!r}: use {', '.join(AGGREGATES)}.")
     name = "soft-sc" if aggregate == "mean" else f"soft-sc-{aggregate}"
     return Policy(name, partial(_soft_score, aggregate))
 
@@ -136,7 +136,7 @@ POLICIES = {
         Policy("greedy", soft_sc().score, greedy=True),
         Policy("sc", vote_share),
         adaptive_sc(),
-        *map(soft_sc, _AGGREGATES),
+        *map(soft_sc, AGGREGATES),
         adaptive_soft_sc(),
     )
 }

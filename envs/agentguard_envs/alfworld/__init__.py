@@ -1,0 +1,5 @@
+"""ALFWorld's household games, on the real engine."""
+
+from agentguard_envs.alfworld.env import AlfWorldEnv
+
+__all__ = ["AlfWorldEnv"]

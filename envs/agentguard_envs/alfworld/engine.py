@@ -1,0 +1,87 @@
+"""The TextWorld engine, in a process of its own: it is not thread-safe, and it leaks."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from agentguard import GuardError
+
+_GAMES_A_WORKER = 25
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._resources = ExitStack()
+        self._games = 0
+
+    def start(self, game: dict[str, Any]) -> dict[str, Any]:
+        if self._games % _GAMES_A_WORKER == 0:
+            self.close()
+            folder = self._resources.enter_context(tempfile.TemporaryDirectory())
+            self._worker = self._resources.enter_context(
+                subprocess.Popen(
+                    [sys.executable, "-P", __file__],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                    env={**os.environ, "ALFWORLD_DATA": folder, "TMPDIR": folder},
+                )
+            )
+        self._games += 1
+        return self._ask({"game": game})
+
+    def step(self, command: str) -> dict[str, Any]:
+        return self._ask({"command": command})
+
+    def close(self) -> None:
+        self._resources.close()
+        self._games = 0
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        assert self._worker.stdout
+        print(json.dumps(request), file=self._worker.stdin, flush=True)
+        if not (line := self._worker.stdout.readline()):
+            self.close()
+            raise GuardError(
+                "The ALFWorld engine stopped: check the game file, and the error above."
+            )
+        state: dict[str, Any] = json.loads(line)
+        return state
+
+
+def _serve() -> None:
+    # The engine prints, also from C, so answers get a descriptor of their own.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    import textworld
+    from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
+
+    path, game = Path(tempfile.gettempdir(), "game.tw-pddl"), None
+    for request in map(json.loads, sys.stdin):
+        if "game" in request:
+            if game:
+                game.close()
+            path.write_text(json.dumps(request["game"]))
+            wanted = textworld.EnvInfos(won=True, admissible_commands=True)
+            game = textworld.start(str(path), wanted, wrappers=[AlfredDemangler])
+            state = game.reset()
+        else:
+            assert game
+            state = game.step(request["command"])[0]
+        answer = {
+            "text": state.feedback,
+            "won": state["won"],
+            "commands": state["admissible_commands"],
+        }
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()

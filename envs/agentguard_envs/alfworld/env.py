@@ -1,0 +1,148 @@
+"""ALFWorld as an environment."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from agentguard import Action, Decision, Guard
+from agentguard.errors import needs_extra
+from agentguard.flow import run
+from agentguard.models import Prompt
+from agentguard_envs.alfworld.engine import Engine
+from agentguard_envs.alfworld.generator import generate
+from agentguard_envs.alfworld.thinking import LookAhead, is_thought
+from agentguard_envs.base import (
+    Agent,
+    Observation,
+    Result,
+    TextEnv,
+    chat,
+    find,
+    level,
+    read_json,
+    split_of,
+)
+
+_SYSTEM = (
+    "You do a household task by giving one command a turn: go to R, open R, close R, "
+    "take O from R, put O in/on R, heat O with R, cool O with R, clean O with R, use O, "
+    "look or inventory. "
+    'A line that starts with "think:" is a note to yourself.'
+)
+_EXAMPLE = (
+    "You are in the middle of a room. You see a bathtub 1, a shelf 1, and a sinkbasin 1.\n\n"
+    "Your task is to: clean some cloth and put it in bathtub.",
+    "think: I must find a cloth, clean it at the sinkbasin, and bring it to the bathtub.",
+    "OK.",
+    "go to shelf 1",
+    "On the shelf 1, you see a cloth 1.",
+    "take cloth 1 from shelf 1",
+    "You pick up the cloth 1 from the shelf 1.",
+    "go to sinkbasin 1",
+    "On the sinkbasin 1, you see nothing.",
+    "clean cloth 1 with sinkbasin 1",
+    "You clean the cloth 1 using the sinkbasin 1.",
+    "go to bathtub 1",
+    "On the bathtub 1, you see nothing.",
+    "put cloth 1 in/on bathtub 1",
+)
+_LINE = re.compile(r"(?P<action>[^\s>].*)(?P<end>\n)?")
+_PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)")
+_ARRIVAL = re.compile(r"^You arrive at [^.]*\. ")
+_GIVES_UP = re.compile(r"task (?:is |has been )?(?:completed|failed)", re.IGNORECASE)
+_IDLE = ("Nothing happens.", "OK.")
+_IDLE_IN_A_ROW = 5
+_FOLDERS = {"dev": "valid_train", "test": "valid_unseen"}
+
+
+class AlfWorldEnv(TextEnv):
+    name = "alfworld"
+    max_steps = 29
+    guard_settings = {"extract": _LINE, "max_tokens": 100}
+
+    def __init__(
+        self, data: Path | str | None = None, difficulty: int = 2, count: int = 200, seed: int = 0
+    ) -> None:
+        with needs_extra("alfworld", "ALFWorld"):
+            for package in ("alfworld", "textworld"):
+                if not find_spec(package):
+                    raise ModuleNotFoundError(name=package)
+        self._engine, self._difficulty, self._seed = Engine(), level(difficulty, 3), seed
+        self._files: dict[str, Path] = {}
+        self.source = f"generated, difficulty {difficulty}, seed {seed}"
+        if data is not None:
+            games = (
+                path
+                for folder in find(data, "valid_[ut]*", self.name)
+                for path in folder.rglob("game.tw-pddl")
+            )
+            self._files = {"/".join(path.parts[-4:-1]): path for path in sorted(games)}
+            find(data, "game.tw-pddl", self.name)
+            self.source = "original ALFWorld"
+        self._ids = list(self._files) if data is not None else list(map(str, range(count)))
+
+    def task_ids(self) -> Sequence[str]:
+        return self._ids
+
+    def tasks(self, split: str = "all") -> list[str]:
+        if self._files and split in _FOLDERS:
+            return split_of([id for id in self._ids if id.startswith(_FOLDERS[split])], "all")
+        return super().tasks(split)
+
+    def begin(self, task: str) -> Observation:
+        if self._files:
+            game = read_json(self._files[task])
+        else:
+            game, self.walkthrough = generate(
+                random.Random(f"alfworld {self._seed} {task}"), self._difficulty
+            )
+        # The game's own grammar says which of the two dialects it speaks.
+        self._placing = (
+            "move {} to {}" if '"move {o} to {r}"' in game["grammar"] else "put {} in/on {}"
+        )
+        self._task, self._idle = task, 0
+        return chat(_SYSTEM, *_EXAMPLE, self._engine.start(game)["text"].partition("\n\n")[2])
+
+    def act(self, action: Action) -> Result:
+        command = action.text.strip().lstrip("> ").lower().rstrip(".")
+        if is_thought(command):
+            text, won = "OK.", False
+        else:
+            placing = _PLACING.fullmatch(command)
+            state = self._engine.step(
+                self._placing.format(*placing.groups()) if placing else command
+            )
+            text, won = _ARRIVAL.sub("", state["text"]), state["won"]
+        self._idle = self._idle + 1 if text in _IDLE else 0
+        gives_up = is_thought(command) and bool(_GIVES_UP.search(command))
+        return Result(text, float(won), won or gives_up or self._idle == _IDLE_IN_A_ROW)
+
+    def notes(self) -> dict[str, Any]:
+        return {"group": self._task.split("/")[1].partition("-")[0]} if self._files else {}
+
+    def agent_of(self, guard: Guard) -> Agent:
+        assert guard.backend
+        model = LookAhead(guard.backend)
+
+        def agent(observation: Observation) -> Decision:
+            decision, (sample, *_) = run(
+                guard.step(Prompt.checked(observation["messages"], None), model)
+            )
+            if isinstance(sample.native, list):
+                # The winner's thoughts stay in the history, each as a turn of its own.
+                for thought in sample.native:
+                    observation["messages"] += [
+                        {"role": "assistant", "content": thought},
+                        {"role": "user", "content": "OK."},
+                    ]
+            return decision
+
+        return agent
+
+    def close(self) -> None:
+        self._engine.close()

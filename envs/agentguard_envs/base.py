@@ -1,0 +1,144 @@
+"""What every environment shares: a conversation, on Gymnasium's interface."""
+
+from __future__ import annotations
+
+import json
+import random
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypedDict
+
+import gymnasium
+
+from agentguard import Action, Decision, Guard, InputError
+from agentguard.models import Message
+
+SPLITS = ("dev", "test", "all")
+
+
+class Observation(TypedDict):
+    messages: list[Message]
+    tools: list[Message]
+
+
+Agent = Callable[[Observation], Decision | Action | str]
+
+
+class Result(NamedTuple):
+    text: str = ""
+    reward: float = 0.0
+    done: bool = True
+
+
+class _InstancesOf(gymnasium.Space[Any]):
+    def __init__(self, kind: Any) -> None:
+        super().__init__()
+        self._kind = kind
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, self._kind)
+
+
+class TextEnv(gymnasium.Env[Observation, Action | str]):
+    """Subclasses give `task_ids`, `begin` and `act`. Success is a final reward of 1."""
+
+    name = "custom"
+    source = "custom"
+    """Where the tasks come from, with every option that changes them. Saved results go by it."""
+    max_steps = 1
+    guard_settings: dict[str, Any] = {}
+    """What a guard needs to read this environment's actions."""
+    selects_trajectories = False
+
+    observation_space = _InstancesOf(dict)
+    action_space = _InstancesOf(Action | str)
+
+    @abstractmethod
+    def task_ids(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def begin(self, task: str) -> Observation: ...
+
+    @abstractmethod
+    def act(self, action: Action) -> Result: ...
+
+    def notes(self) -> dict[str, Any]:
+        """Facts about the current task. "group" breaks results down, and "trivial" flags it."""
+        return {}
+
+    def agent_of(self, guard: Guard) -> Agent:
+        return lambda observation: guard.decide(observation["messages"], observation["tools"])
+
+    def tasks(self, split: str = "all") -> list[str]:
+        """In a seeded order, so that any beginning is a fair sample. A quarter is "dev"."""
+        return split_of(self.task_ids(), split)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """`options={"task": id}` chooses the task. Otherwise the seed does."""
+        super().reset(seed=seed)
+        ids = self.task_ids()
+        task = (options or {}).get("task") or ids[int(self.np_random.integers(len(ids)))]
+        if task not in ids:
+            raise InputError(f"{self.name} has no task {task!r}: take one from tasks().")
+        self._observation, self._steps_left = self.begin(task), self.max_steps
+        return self._observation, {"task": task, "source": self.source, **self.notes()}
+
+    def step(self, action: Action | str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if not getattr(self, "_steps_left", 0):
+            raise InputError("No episode is under way: call reset() first.")
+        action = Action(text=action) if isinstance(action, str) else action
+        text, reward, done = self.act(action)
+        self._steps_left = 0 if done else self._steps_left - 1
+        turns = [action.to_message(), {"role": "user", "content": text}]
+        self._observation = {
+            **self._observation,
+            "messages": [*self._observation["messages"], *turns],
+        }
+        truncated = not done and not self._steps_left
+        return self._observation, reward, done, truncated, {"success": reward >= 1}
+
+
+def split_of(tasks: Sequence[str], split: str) -> list[str]:
+    if split not in SPLITS:
+        raise InputError(f"Unknown split {split!r}: use {', '.join(SPLITS)}.")
+    ids = list(tasks)
+    random.Random(0).shuffle(ids)
+    return {"dev": ids[: len(ids) // 4], "test": ids[len(ids) // 4 :], "all": ids}[split]
+
+
+def chat(system: str, *turns: str) -> Observation:
+    """An observation from a system message, and turns that alternate from the user's."""
+    roles = ("user", "assistant")
+    messages = [{"role": roles[index % 2], "content": text} for index, text in enumerate(turns)]
+    return {"messages": [{"role": "system", "content": system}, *messages], "tools": []}
+
+
+def find(folder: Path | str, pattern: str, env: str) -> list[Path]:
+    """Files anywhere below a data folder, so that upstream's own layout works too."""
+    if found := sorted(Path(folder).expanduser().rglob(pattern)):
+        return found
+    raise InputError(f"There is no {pattern} under {folder}: run `agentguard data {env}`.")
+
+
+def read_json(path: Path, *, lines: bool = False) -> Any:
+    place = str(path)
+    try:
+        if not lines:
+            return json.loads(path.read_bytes())
+        records = []
+        for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
+            place = f"{path}, line {number}"
+            if line.strip():
+                records.append(json.loads(line))
+        return records
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {place} ({error}): give a whole UTF-8 JSON file.") from error
+
+
+def level(difficulty: int, highest: int) -> int:
+    if difficulty not in range(1, highest + 1):
+        raise InputError(f"difficulty is {difficulty!r}: use 1 to {highest}.")
+    return difficulty

@@ -1,0 +1,45 @@
+"""Playing one episode."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, TypedDict
+
+from agentguard import Decision
+from agentguard_envs.base import Agent, TextEnv
+
+
+class Row(TypedDict):
+    """How one contestant did on one task."""
+
+    task: str
+    reward: float
+    confidence: float | None
+    samples: float
+    tokens: float
+    seconds: float
+    notes: dict[str, Any]
+
+
+def play(env: TextEnv, task: str, agent: Agent) -> Row:
+    """Escalations are not acted on. An episode's confidence is that of its least sure step."""
+    observation, notes = env.reset(options={"task": task})
+    decisions, seconds, over = [], 0.0, False
+    while not over:
+        started = time.monotonic()
+        answer = agent(observation)
+        seconds += time.monotonic() - started
+        if isinstance(answer, Decision):
+            decisions.append(answer)
+            answer = answer.action
+        observation, reward, terminated, truncated, _ = env.step(answer)
+        over = terminated or truncated
+    return Row(
+        task=task,
+        reward=reward,
+        confidence=min((d.confidence for d in decisions if d.confidence is not None), default=None),
+        samples=sum(c.count for d in decisions for c in d.candidates) / (len(decisions) or 1),
+        tokens=sum(decision.usage.tokens for decision in decisions),
+        seconds=seconds,
+        notes=notes,
+    )

@@ -1,0 +1,138 @@
+"""One stored pool of samples for a single-turn task, from which every policy and k is served."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from agentguard import Action, Guard
+from agentguard.actions import Extractor
+from agentguard.flow import perform, run
+from agentguard.models import (
+    Capabilities,
+    Draw,
+    Meter,
+    Model,
+    Prompt,
+    Request,
+    Sample,
+    Scorer,
+    Token,
+)
+from agentguard.models.protocol import stable_hash
+from agentguard.selection import Reader
+from agentguard_envs.bench.saving import Saved
+
+_WORTH_KEEPING = -7.0
+
+
+def encode(sample: Sample) -> dict[str, Any]:
+    def token(t: Token) -> list[Any]:
+        return [t.id.hex() if isinstance(t.id, bytes) else t.id, t.text, t.logprob]
+
+    return {
+        "text": sample.text,
+        "tokens": [
+            [*token(t), [token(o) for o in t.top if o.logprob > _WORTH_KEEPING]]
+            for t in sample.tokens
+        ],
+        "finished": sample.finished,
+        "action": sample.action and sample.action.model_dump(mode="json"),
+        "hidden_thoughts": sample.hidden_thoughts,
+    }
+
+
+def decode(stored: dict[str, Any]) -> Sample:
+    tokens = [
+        Token(id, text, logprob, [Token(*o) for o in top])
+        for id, text, logprob, top in stored["tokens"]
+    ]
+    action = stored["action"] and Action.model_validate(stored["action"])
+    return Sample(stored["text"], tokens, stored["finished"], action, stored["hidden_thoughts"])
+
+
+def draw_pool(
+    guard: Guard, prompt: Prompt, task: str, k: int, stored: dict[str, Any] | None
+) -> dict[str, Any]:
+    """The greedy sample, the tree and k samples. A stored pool is only topped up."""
+    model, started = guard.backend, time.monotonic()
+    assert model
+    reader = Reader(prompt.tools, Extractor.of(guard.extract) if guard.extract else None)
+    have = stored["samples"] if stored else []
+    request = Request(
+        prompt,
+        n=k - len(have),
+        first=len(have),
+        temperature=guard.temperature,
+        max_tokens=guard.max_tokens,
+        seed=stable_hash(guard.seed, task),
+        until=reader.is_complete,
+        alpha=None if stored or model.capabilities.remote else guard.alpha,
+    )
+
+    def ask(**changes: Any) -> Draw:
+        return run(perform(model.sample, replace(request, **changes)))
+
+    draw = ask()
+    samples = [*have, *map(encode, draw.samples)]
+    if stored:
+        return stored | {"samples": samples}
+    if guard.alpha and draw.paths is None and model.capabilities.trees:
+        draw = ask(n=0, alpha=guard.alpha, known=draw.samples)
+    # The tree usually holds the greedy path already.
+    greedy = next((path for path in draw.paths or () if path.finished and _is_greedy(path)), None)
+    meter = Meter()
+    if greedy is None:
+        (greedy,) = ask(n=1, temperature=0, alpha=None, meter=meter).samples
+    spent = request.meter
+    return {
+        "samples": samples,
+        "greedy": encode(greedy),
+        "paths": None if draw.paths is None else list(map(encode, draw.paths)),
+        "cut": draw.cut,
+        "prompt_tokens": meter.prompt_tokens or spent.prompt_tokens // spent.requests,
+        "tokens_each": spent.completion_tokens / len(samples),
+        "seconds": time.monotonic() - started,
+    }
+
+
+def _is_greedy(path: Sample) -> bool:
+    return all(not token.top or token.id == token.top[0].id for token in path.tokens)
+
+
+class PooledModel:
+    """Answers from a pool. With `black_box` it hides the log-probabilities."""
+
+    def __init__(self, model: Model, pool: dict[str, Any], black_box: bool) -> None:
+        self.name = model.name
+        self.capabilities = Capabilities(
+            remote=model.capabilities.remote,
+            raw_logprobs=model.capabilities.raw_logprobs and not black_box,
+        )
+        self.samples = list(map(decode, pool["samples"]))
+        self.greedy = decode(pool["greedy"])
+        self._paths = pool["paths"] and list(map(decode, pool["paths"]))
+        self._cut = pool["cut"]
+
+    def sample(self, request: Request) -> Draw:
+        drawn = self.samples[request.first : request.first + request.n]
+        return Draw([self.greedy] if request.temperature == 0 else drawn, self._paths, self._cut)
+
+
+class SavedScorer:
+    def __init__(self, scorer: Scorer, saved: Saved, task: str) -> None:
+        self._scorer, self._saved, self._task = scorer, saved, task
+
+    def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
+        keys = [
+            ["score", getattr(self._scorer, "name", ""), self._task, a.model_dump()]
+            for a in actions
+        ]
+        new = [(key, a) for key, a in zip(keys, actions, strict=True) if not self._saved.get(key)]
+        if new:
+            scored = run(perform(self._scorer.score, prompt, [action for _, action in new], meter))
+            for (key, _), sample in zip(new, scored, strict=True):
+                self._saved.put(key, encode(sample))
+        return [decode(self._saved.get(key)) for key in keys]

@@ -1,0 +1,155 @@
+"""Deciding logged steps again, without running any tool."""
+
+from __future__ import annotations
+
+import gzip
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any, NamedTuple
+
+from agentguard import Guard, InputError, ToolCall
+from agentguard.actions import Record, Toolbox
+from agentguard.models import Prompt
+from agentguard.uncertainty.tree import printable
+from agentguard_envs.bench.report import aligned
+
+
+class Step(NamedTuple):
+    messages: list[Any]
+    """The whole conversation."""
+    position: int
+    tools: list[Any]
+
+
+class Replayed(Record):
+    steps: int
+    changed: int
+    """Steps with other calls than the logged ones. A reply in other words is no change."""
+    escalated: int
+    escalated_by_tool: dict[str, int]
+    tokens: int
+    median_seconds: float
+
+
+class Replay(Record):
+    results: dict[str, Replayed]
+
+    def __str__(self) -> str:
+        rows = [
+            ["", "steps", "changed", "escalated", "tokens", "median seconds", "escalated by tool"]
+        ]
+        for name, r in self.results.items():
+            tools = ", ".join(f"{tool} {count}" for tool, count in r.escalated_by_tool.items())
+            counts = map(str, (r.steps, r.changed, r.escalated, r.tokens))
+            rows.append([name, *counts, f"{r.median_seconds:.2f}", tools])
+        return "\n".join(map(printable, aligned(rows)))
+
+
+def read_steps(path: Path, tools: list[Any] | None = None) -> list[Step]:
+    """From JSON Lines with `messages` and perhaps `tools`, which are otherwise inferred."""
+    conversations = list(_conversations(path))
+    inferred: dict[str, dict[str, Any]] = {}
+    for call in (
+        c for conversation in conversations for m in conversation["messages"] for c in _calls(m)
+    ):
+        inferred.setdefault(call.name, {}).update({name: {} for name in call.arguments})
+    fallback = tools or [
+        {"name": n, "parameters": {"type": "object", "properties": p}} for n, p in inferred.items()
+    ]
+    steps = [
+        Step(conversation["messages"], position, conversation.get("tools") or fallback)
+        for conversation in conversations
+        for position, message in enumerate(conversation["messages"])
+        if position and message["role"] == "assistant"
+    ]
+    if not steps:
+        raise InputError(f"{path} holds no assistant message that follows another message.")
+    return steps
+
+
+def _conversations(path: Path) -> Iterator[dict[str, Any]]:
+    place = str(path)
+    try:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(
+            path, "rt", encoding="utf-8-sig"
+        ) as lines:
+            for number, line in enumerate(lines, 1):
+                place = f"{path}, line {number}"
+                if line.strip():
+                    conversation = json.loads(line)
+                    for message in Prompt.checked(
+                        list(conversation["messages"]), conversation.get("tools")
+                    ).messages:
+                        _calls(message)
+                    yield conversation
+    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"Cannot read {place} ({type(error).__name__}: {error}): give UTF-8 JSON Lines, "
+            'each line with OpenAI-format "messages".'
+        ) from error
+
+
+def _calls(message: Any) -> list[ToolCall]:
+    functions = (call["function"] for call in message.get("tool_calls") or ())
+    return [ToolCall.from_json(f["name"], f.get("arguments") or "") for f in functions]
+
+
+def estimate(steps: Sequence[Step], policies: int, k: int) -> str:
+    tokens = (
+        sum(len(json.dumps([s.messages[: s.position], s.tools])) for s in steps) // 4 * policies
+    )
+    return (
+        f"{len(steps) * policies:,} decisions will read about {tokens:,} prompt tokens, "
+        f"and up to {k} times that on a server that gives one sample a request."
+    )
+
+
+def replay(
+    steps: Sequence[Step],
+    guard: Guard,
+    policies: Sequence[Any],
+    progress: Callable[[Sequence[Step]], Iterable[Step]] = iter,
+) -> Replay:
+    guards = {policy.name: guard.replace(policy=policy) for policy in policies}
+    results = {name: _Tally() for name in guards}
+    for step in progress(steps):
+        toolbox = Toolbox(step.tools)
+
+        def meaning(calls: list[ToolCall], toolbox: Toolbox = toolbox) -> Counter[Any]:
+            return Counter(toolbox.meaning(call, guard.prose.get(call.name, ())) for call in calls)
+
+        for name, deciding in guards.items():
+            decision, tally = (
+                deciding.decide(step.messages[: step.position], step.tools),
+                results[name],
+            )
+            calls = decision.action.tool_calls
+            tally.changed += meaning(calls) != meaning(_calls(step.messages[step.position]))
+            tally.tokens += decision.usage.tokens
+            tally.seconds.append(decision.usage.seconds)
+            if decision.escalate:
+                tally.escalated += 1
+                tally.by_tool.update(
+                    {calls[i].name for i in decision.calls_to_review} or {"(reply)"}
+                )
+    return Replay(results={name: tally.result() for name, tally in results.items()})
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self.changed = self.escalated = self.tokens = 0
+        self.seconds: list[float] = []
+        self.by_tool: Counter[str] = Counter()
+
+    def result(self) -> Replayed:
+        return Replayed(
+            steps=len(self.seconds),
+            changed=self.changed,
+            escalated=self.escalated,
+            escalated_by_tool=dict(self.by_tool.most_common()),
+            tokens=self.tokens,
+            median_seconds=median(self.seconds),
+        )

@@ -1,0 +1,175 @@
+"""Success rates with their intervals, and how well confidence tells success from failure."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from agentguard.actions import Record
+from agentguard.uncertainty.tree import printable
+from agentguard_envs.bench.episodes import Row
+
+_BINS = 10
+
+
+class Score(Record):
+    success: float
+    interval: tuple[float, float]
+    """Wilson's, at 95%."""
+    n: int
+    reward: float
+    difference: float
+    """In success, from the first contestant, on the same tasks."""
+    difference_interval: tuple[float, float]
+    samples: float
+    tokens: float
+    seconds: float
+    auroc: float | None
+    ece: float | None
+    by_k: dict[int, float]
+    by_group: dict[str, float]
+    success_without_trivial: float | None
+
+
+class Report(Record):
+    environment: str
+    source: str
+    split: str
+    model: str | None
+    k: int
+    pooled: bool
+    """Whether one pool served every policy, so that `seconds` is the time to draw that pool."""
+    trivial_tasks: list[str]
+    """Tasks that doing nothing passes."""
+    results: dict[str, Score]
+
+    def __str__(self) -> str:
+        def maybe(value: float | None) -> str:
+            return "-" if value is None else f"{value:.2f}"
+
+        first = next(iter(self.results))
+        header = [
+            "",
+            "n",
+            "success % (95%)",
+            f"points over {first}",
+            "samples",
+            "tokens",
+            "seconds",
+            "AUROC",
+            "ECE",
+        ]
+        rows = [
+            [
+                name,
+                str(s.n),
+                "{:.1f} ({:.1f} to {:.1f})".format(*(100 * x for x in (s.success, *s.interval))),
+                "{:+.1f} ({:+.1f} to {:+.1f})".format(
+                    *(100 * x for x in (s.difference, *s.difference_interval))
+                )
+                * (name != first),
+                f"{s.samples:.1f}",
+                f"{s.tokens:.0f}",
+                f"{s.seconds:.1f}",
+                maybe(s.auroc),
+                maybe(s.ece),
+            ]
+            for name, s in self.results.items()
+        ]
+        title = f"{self.environment}, {self.split} split, {self.model or 'own agents'}, k={self.k}"
+        lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows])]
+        if self.pooled and self.model:
+            lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
+        if self.trivial_tasks:
+            lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
+        return "\n".join(map(printable, lines))
+
+    def plot(self, path: Path | str) -> None:
+        """Success against k."""
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.subplots()
+        for name, score in self.results.items():
+            axes.plot(
+                list(score.by_k),
+                [100 * s for s in score.by_k.values()],
+                "o-",
+                label=name,
+                alpha=0.8,
+            )
+        n = next(iter(self.results.values())).n
+        ticks = sorted({k for score in self.results.values() for k in score.by_k})
+        axes.set(xlabel="k", ylabel="success, %", xticks=ticks, title=f"{self.environment}, n={n}")
+        axes.legend()
+        figure.savefig(path, dpi=150)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -> Report:
+    final = {name: found for (name, size), found in rows.items() if size == k}
+    first = next(iter(final.values()))
+    results = {}
+    for name, found in final.items():
+        wins = _wins(found)
+        gaps = wins - _wins(first)
+        groups: dict[str, list[Row]] = {}
+        for row in found:
+            if "group" in row["notes"]:
+                groups.setdefault(row["notes"]["group"], []).append(row)
+        earned = [row for row in found if not row["notes"].get("trivial")]
+        judged = [row for row in found if row["confidence"] is not None]
+        confidences = np.array([row["confidence"] for row in judged], dtype=float)
+        results[name] = Score(
+            success=wins.mean(),
+            interval=stats.binomtest(int(wins.sum()), len(wins)).proportion_ci(method="wilson"),
+            n=len(wins),
+            reward=fmean(row["reward"] for row in found),
+            difference=gaps.mean(),
+            difference_interval=paired_interval(gaps),
+            samples=fmean(row["samples"] for row in found),
+            tokens=fmean(row["tokens"] for row in found),
+            seconds=fmean(row["seconds"] for row in found),
+            auroc=auroc(confidences, _wins(judged)),
+            ece=ece(confidences, _wins(judged)),
+            by_k={size: _wins(r).mean() for (other, size), r in rows.items() if other == name},
+            by_group={group: _wins(groups[group]).mean() for group in sorted(groups)},
+            success_without_trivial=_wins(earned).mean() if earned else None,
+        )
+    trivial = [row["task"] for row in first if row["notes"].get("trivial")]
+    return Report(k=k, results=results, trivial_tasks=trivial, **about)
+
+
+def _wins(rows: Sequence[Row]) -> Any:
+    return np.array([row["reward"] >= 1 for row in rows], dtype=float)
+
+
+def paired_interval(gaps: Any) -> tuple[float, float]:
+    """Bonett and Price's, which does not shrink to nothing when no pair disagrees."""
+    n = len(gaps) + 2
+    better, worse = ((gaps > 0).sum() + 1) / n, ((gaps < 0).sum() + 1) / n
+    margin = 1.96 * np.sqrt((better + worse - (better - worse) ** 2) / n)
+    return max(-1, better - worse - margin), min(1, better - worse + margin)
+
+
+def auroc(confidences: Any, wins: Any) -> float | None:
+    right, wrong = confidences[wins == 1], confidences[wins == 0]
+    if not len(right) or not len(wrong):
+        return None
+    return float(stats.mannwhitneyu(right, wrong).statistic) / len(right) / len(wrong)
+
+
+def ece(confidences: Any, wins: Any) -> float | None:
+    if not len(wins):
+        return None
+    bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)
+    return float(np.abs(np.bincount(bins, confidences - wins)).sum() / len(wins))

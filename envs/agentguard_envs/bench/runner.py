@@ -1,0 +1,173 @@
+"""Running policies and agents over an environment's tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from agentguard import Action, Guard, InputError, Policy
+from agentguard.models import Prompt
+from agentguard.models.protocol import stable_hash
+from agentguard.selection import adaptive_sc, adaptive_soft_sc
+from agentguard_envs.base import Agent, TextEnv
+from agentguard_envs.bench import trajectories
+from agentguard_envs.bench.episodes import Row, play
+from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
+from agentguard_envs.bench.report import Report, summarise
+from agentguard_envs.bench.saving import Saved
+
+PAPER_POLICIES = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc")
+
+_TUNABLE: dict[str | None, Callable[[float], Policy]] = {
+    "adaptive-sc": adaptive_sc,
+    "adaptive-soft-sc": adaptive_soft_sc,
+}
+
+
+def policy_of(spec: Any) -> Policy:
+    """Also reads a threshold after a colon, as in adaptive-sc:0.9 or adaptive-soft-sc:2."""
+    name, _, threshold = spec.partition(":") if isinstance(spec, str) else (None, "", "")
+    if name not in _TUNABLE or not threshold:
+        return Policy.of(spec)
+    try:
+        return replace(_TUNABLE[name](float(threshold)), name=spec)
+    except ValueError:
+        raise InputError(f"{spec!r} needs a number after its colon.") from None
+
+
+def benchmark(
+    env: TextEnv,
+    model: Any = None,
+    policies: Sequence[Any] = PAPER_POLICIES,
+    *,
+    k: int | Sequence[int] = 10,
+    split: str = "test",
+    limit: int | None = None,
+    agents: Mapping[str, Agent] | None = None,
+    save_to: Path | str | None = None,
+    black_box: bool = False,
+    progress: Callable[[Sequence[str]], Iterable[str]] = iter,
+    **settings: Any,
+) -> Report:
+    """Compare policies on a model, and your own agents, over the same tasks.
+
+    `settings` go to the guard. `black_box` hides the model's log-probabilities from the policies.
+    """
+    chosen = [] if model is None else list(map(policy_of, policies))
+    names = [*(policy.name for policy in chosen), *(agents or ())]
+    if not names or len(set(names)) < len(names):
+        raise InputError("Give a model or agents, and each policy and agent a name of its own.")
+    if limit is not None and limit < 1:
+        raise InputError(f"limit is {limit}: use 1 or more.")
+    if black_box and env.max_steps > 1:
+        raise InputError("black_box works on stored pools, which only single-turn tasks have.")
+    tasks = env.tasks(split)[:limit]
+    if not tasks:
+        raise InputError(f"The {split} split of these {env.name} tasks is empty: use another.")
+    ks = sorted({k} if isinstance(k, int) else set(k))
+    guard = Guard(model, **{"seed": 0, **env.guard_settings, **settings, "k": ks[0]}).replace(
+        k=ks[-1]
+    )
+    model_name = guard.backend.name if guard.backend else None
+    depends_on = {
+        name: getattr(guard, name) for name in ("temperature", "max_tokens", "seed", "alpha")
+    }
+    depends_on |= {"source": env.source, "model": model_name, "extract": guard.extract}
+    depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
+    saved = Saved(Path(save_to) if save_to else None, env.name, depends_on)
+    run = _Run(env, guard, chosen, ks, saved, black_box)
+    rows: dict[tuple[str, int], list[Row]] = {}
+    for task in progress(tasks):
+        for name, size, row in run.rows(task):
+            rows.setdefault((name, size), []).append(row)
+        # An agent's code can change between runs, so its episodes are never reused.
+        for name, agent in (agents or {}).items():
+            rows.setdefault((name, ks[-1]), []).append(play(env, task, agent))
+    about = {"environment": env.name, "source": env.source, "split": split, "model": model_name}
+    return summarise(rows, ks[-1], **about, pooled=env.max_steps == 1)
+
+
+@dataclass
+class _Run:
+    env: TextEnv
+    guard: Guard
+    policies: list[Policy]
+    ks: list[int]
+    saved: Saved
+    black_box: bool
+
+    def rows(self, task: str) -> Iterator[tuple[str, int, Row]]:
+        if not self.policies:
+            return
+        if self.env.max_steps == 1:
+            row_of = self._from_pool(task)
+        else:
+            row_of = partial(
+                self._from_rollouts if self.env.selects_trajectories else self._played, task
+            )
+        for policy in self.policies:
+            for k in self.ks:
+                yield policy.name, k, row_of(policy, 1 if policy.greedy else k)
+
+    def _from_pool(self, task: str) -> Callable[[Policy, int], Row]:
+        env, guard, saved = self.env, self.guard, self.saved
+        observation, notes = env.reset(options={"task": task})
+        prompt = Prompt.checked(observation["messages"], observation["tools"])
+        # Keyed by the prompt too, so that an edited task is not served an old pool.
+        key = ["pool", task, stable_hash(prompt.messages, prompt.tools.definitions)]
+        pool = saved.get(key)
+        if pool is None or len(pool["samples"]) < guard.k:
+            saved.put(key, pool := draw_pool(guard, prompt, task, guard.k, pool))
+        assert guard.backend
+        model = PooledModel(guard.backend, pool, self.black_box)
+        scorer = guard.scoring_backend and SavedScorer(guard.scoring_backend, saved, task)
+        rewards = saved.get([*key, "rewards"]) or {}
+
+        def reward_of(action: Action) -> float:
+            if str(action) not in rewards:
+                rewards[str(action)] = play(env, task, lambda _: action)["reward"]
+                saved.put([*key, "rewards"], rewards)
+            return float(rewards[str(action)])
+
+        def row_of(policy: Policy, k: int) -> Row:
+            deciding = guard.replace(model=model, scorer=scorer, policy=policy, k=k)
+            decision = deciding.decide(prompt.messages, observation["tools"])
+            scores = [reward_of(candidate.action) for candidate in decision.candidates]
+            count = sum(candidate.count for candidate in decision.candidates)
+            used = [model.greedy] if policy.greedy else model.samples[:count]
+            return Row(
+                task=task,
+                reward=scores[0],
+                confidence=decision.confidence,
+                samples=count,
+                tokens=pool["prompt_tokens"]
+                + sum(len(s.tokens) or pool["tokens_each"] for s in used),
+                seconds=pool["seconds"],
+                notes=notes,
+            )
+
+        return row_of
+
+    def _played(self, task: str, policy: Policy, k: int) -> Row:
+        guard = self.guard.replace(policy=policy, k=k, seed=stable_hash(self.guard.seed, task))
+        key = ["episode", task, policy.name, k, getattr(guard.scoring_backend, "name", None)]
+        row: Row = self.saved.once(key, lambda: play(self.env, task, self.env.agent_of(guard)))
+        return row
+
+    def _from_rollouts(self, task: str, policy: Policy, k: int) -> Row:
+        def rollout(index: int | str) -> dict[str, Any]:
+            seed = stable_hash(self.guard.seed, task, index)
+            guard = self.guard.replace(
+                policy="greedy" if policy.greedy else "soft-sc", k=1, alpha=None, seed=seed
+            )
+            stored: dict[str, Any] = self.saved.once(
+                ["rollout", task, index], lambda: trajectories.roll_out(self.env, task, guard)
+            )
+            return stored
+
+        return trajectories.choose(
+            policy, [rollout("greedy")] if policy.greedy else list(map(rollout, range(k)))
+        )

@@ -1,0 +1,57 @@
+"""Results saved as they come, so that a rerun skips what is done."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from agentguard import InputError
+
+VERSION = 1
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:20]
+
+
+class Saved:
+    """One file for each entry, in a folder named after everything that the entries depend on."""
+
+    def __init__(self, root: Path | None, name: str, settings: dict[str, Any]) -> None:
+        self._folder = root and root / f"{name}-{_digest(settings)[:10]}"
+        self._memory: dict[str, Any] = {}
+        if self._folder:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            (self._folder / "settings.json").write_text(json.dumps(settings, default=repr))
+
+    def get(self, key: object) -> Any:
+        if self._folder is None:
+            return self._memory.get(_digest(key))
+        path = self._folder / f"{_digest(key)}.json.gz"
+        if not path.exists():
+            return None
+        entry = json.loads(gzip.decompress(path.read_bytes()))
+        if entry["version"] != VERSION:
+            raise InputError(f"{path} is from a newer agentguard: upgrade, or use another folder.")
+        return entry["value"]
+
+    def put(self, key: object, value: Any) -> None:
+        if self._folder is None:
+            self._memory[_digest(key)] = value
+            return
+        path = self._folder / f"{_digest(key)}.json.gz"
+        partial = path.with_suffix(f".{os.getpid()}")
+        entry = {"version": VERSION, "key": key, "value": value}
+        partial.write_bytes(gzip.compress(json.dumps(entry).encode(), 3))
+        partial.replace(path)
+
+    def once(self, key: object, compute: Callable[[], Any]) -> Any:
+        value = self.get(key)
+        if value is None:
+            self.put(key, value := compute())
+        return value

@@ -1,0 +1,74 @@
+"""Choosing among whole rollouts, as the Soft-SC paper does on WebShop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from agentguard import Action, Decision, Guard, Policy
+from agentguard.actions import Extractor, Toolbox
+from agentguard.flow import run
+from agentguard.models import Prompt, Sample
+from agentguard.selection import Proposal, Reader, group
+from agentguard.selection.policies import AGGREGATES
+from agentguard.uncertainty.confidence import shrunk_share
+from agentguard_envs.base import Observation, TextEnv
+from agentguard_envs.bench.episodes import Row, play
+
+
+def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
+    """One episode of single samples, with the token probabilities of each real action."""
+    reader = Reader(Toolbox(), Extractor.of(guard.extract) if guard.extract else None)
+    actions = []
+
+    def agent(observation: Observation) -> Decision:
+        decision, (sample, *_) = run(guard.step(Prompt.checked(observation["messages"], None)))
+        if not decision.candidates[0].problem and not decision.action.text.startswith("think["):
+            actions.append(reader.read(sample).own_probabilities())
+        return decision
+
+    row = play(env, task, agent)
+    return {
+        "row": row,
+        "actions": list(filter(None, actions)),
+        "outcome": env.notes().get("outcome"),
+    }
+
+
+def choose(policy: Policy, rollouts: Sequence[dict[str, Any]]) -> Row:
+    """Votes are on the outcome. A rollout with none is dropped, unless all are."""
+    taken: list[Proposal] = []
+    used = 0
+    for used, rollout in enumerate(rollouts, 1):  # noqa: B007 (it is read after the loop)
+        if rollout["outcome"] is not None:
+            sample = Sample("", native=rollout)
+            chances = _chances(policy, rollout["actions"])
+            taken.append(Proposal(sample, Action(), rollout["outcome"], probabilities=chances))
+            if policy.enough and policy.enough(group(taken)):
+                break
+    best = policy.rank(group(taken))[0][0] if taken else None
+    row: Row = (_best_of(policy, best) if best else rollouts[0])["row"]
+    rows = [rollout["row"] for rollout in rollouts[:used]]
+    return {
+        **row,
+        "confidence": shrunk_share(best.count if best else 0, used),
+        "samples": used,
+        "tokens": sum(other["tokens"] for other in rows),
+        "seconds": sum(other["seconds"] for other in rows),
+    }
+
+
+def _chances(policy: Policy, actions: list[list[float]]) -> list[float]:
+    """One number for each action, so that the policy's own aggregate gives the paper's score."""
+    if policy.name.startswith("adaptive-soft-sc"):
+        return [fmean(map(min, actions))] if actions else []
+    aggregate = AGGREGATES.get(policy.name.rpartition("-")[2], AGGREGATES["mean"])
+    return list(map(aggregate, actions))
+
+
+def _best_of(policy: Policy, option: Any) -> dict[str, Any]:
+    """Rollouts that bought one product can differ in its options: the policy picks among them."""
+    singles = [group([proposal])[0] for proposal in option.proposals]
+    rollout: dict[str, Any] = policy.rank(singles)[0][0].best.sample.native
+    return rollout

@@ -1,0 +1,26 @@
+"""Choosing each policy's aggregate or threshold on the dev split."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from agentguard_envs.base import TextEnv
+from agentguard_envs.bench.report import Report
+from agentguard_envs.bench.runner import benchmark
+
+_GRID = {
+    "soft-sc": ["soft-sc", "soft-sc-min", "soft-sc-product"],
+    "adaptive-sc": [f"adaptive-sc:{threshold}" for threshold in (0.8, 0.85, 0.9, 0.95)],
+    "adaptive-soft-sc": [f"adaptive-soft-sc:{tau}" for tau in (0.5, 0.95, 2, 3, 3.5)],
+}
+
+
+def tune(env: TextEnv, model: Any, **options: Any) -> tuple[dict[str, str], Report]:
+    """For each family, the variant that succeeds most, or among equals draws least."""
+    variants = [variant for family in _GRID.values() for variant in family]
+    report = benchmark(env, model, variants, split="dev", **options)
+
+    def merit(variant: str) -> tuple[float, float]:
+        return report.results[variant].success, -report.results[variant].samples
+
+    return {name: max(family, key=merit) for name, family in _GRID.items()}, report

@@ -1,0 +1,5 @@
+"""The Berkeley Function Calling Leaderboard's single-turn tasks."""
+
+from agentguard_envs.bfcl.env import BfclEnv
+
+__all__ = ["BfclEnv"]

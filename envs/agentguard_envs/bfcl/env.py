@@ -1,0 +1,127 @@
+"""BFCL as an environment."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from agentguard import Action, InputError
+from agentguard_envs.base import Observation, Result, TextEnv, find, level, read_json, split_of
+from agentguard_envs.bfcl.generator import generate
+from agentguard_envs.bfcl.grading import calls_match
+
+_FILES = {
+    "simple": "simple_python",
+    "multiple": "multiple",
+    "parallel": "parallel",
+    "irrelevance": "irrelevance",
+}
+_JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+
+class BfclEnv(TextEnv):
+    name = "bfcl"
+    guard_settings = {"max_tokens": 256}
+
+    def __init__(
+        self,
+        data: Path | str | None = None,
+        categories: str = ",".join(_FILES),
+        difficulty: int = 2,
+        count: int = 200,
+        seed: int = 0,
+    ) -> None:
+        wanted = categories.replace(",", " ").split()
+        if not wanted or not set(wanted) <= _FILES.keys():
+            raise InputError(f"categories is {categories!r}: use some of {','.join(_FILES)}.")
+        if data is None:
+            rng = random.Random(f"bfcl {seed}")
+            tasks = [generate(rng, level(difficulty, 3)) for _ in range(count)]
+            found = [(kind, {"id": f"{kind}_{n}", **task}) for n, (kind, task) in enumerate(tasks)]
+            self.source = f"generated, difficulty {difficulty}, seed {seed}"
+        else:
+            found, self.source = list(_original(data)), "original BFCL v4"
+        self._tasks = {task["id"]: (kind, task) for kind, task in found}
+        self._ids = [id for id, (kind, _) in self._tasks.items() if kind in wanted]
+
+    def task_ids(self) -> Sequence[str]:
+        return self._ids
+
+    def tasks(self, split: str = "all") -> list[str]:
+        """Each category is split alone, so that choosing categories moves no task."""
+        by_kind: dict[str, list[str]] = {}
+        for id in self._ids:
+            by_kind.setdefault(self._tasks[id][0], []).append(id)
+        chosen = [id for ids in by_kind.values() for id in split_of(ids, split)]
+        return split_of(chosen, "all")
+
+    def begin(self, task: str) -> Observation:
+        self._kind, self._task = self._tasks[task]
+        tools = [
+            {
+                "type": "function",
+                "function": {
+                    **f,
+                    "name": _legal(f["name"]),
+                    "parameters": _json_schema(f["parameters"]),
+                },
+            }
+            for f in self._task["function"]
+        ]
+        return {"messages": list(self._task["question"][0]), "tools": list(tools)}
+
+    def act(self, action: Action) -> Result:
+        required = {
+            _legal(f["name"]): f["parameters"].get("required", []) for f in self._task["function"]
+        }
+        expected = [
+            {_legal(name): v for name, v in call.items()} for call in self._task["ground_truth"]
+        ]
+        return Result(reward=float(calls_match(action.tool_calls, expected, required)))
+
+    def notes(self) -> dict[str, Any]:
+        return {"group": self._kind}
+
+
+def _legal(name: str) -> str:
+    """Hosted APIs refuse a dot in a tool's name."""
+    return name.replace(".", "_")
+
+
+def _original(folder: Path | str) -> Iterator[tuple[str, dict[str, Any]]]:
+    files = {
+        p.name: p
+        for p in find(folder, "BFCL_v4_*.json", "bfcl")
+        if p.parent.name != "possible_answer"
+    }
+    for kind, stem in _FILES.items():
+        path = files.get(f"BFCL_v4_{stem}.json")
+        if path is None:
+            continue
+        tasks = read_json(path, lines=True)
+        answers = (
+            []
+            if kind == "irrelevance"
+            else read_json(path.parent / "possible_answer" / path.name, lines=True)
+        )
+        truths = {answer["id"]: answer["ground_truth"] for answer in answers}
+        for task in tasks:
+            if answers and task["id"] not in truths:
+                raise InputError(f"possible_answer/{path.name} lacks {task['id']}: get it again.")
+            yield kind, {**task, "ground_truth": truths.get(task["id"], [])}
+
+
+def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """BFCL writes Python's type names, and marks some arguments with a key of its own."""
+    result = {key: value for key, value in schema.items() if key not in ("type", "optional")}
+    if schema.get("type", "any") != "any":
+        result = {"type": _JSON_TYPES.get(schema["type"], schema["type"]), **result}
+    if "properties" in schema:
+        result["properties"] = {
+            name: _json_schema(part) for name, part in schema["properties"].items()
+        }
+    if isinstance(schema.get("items"), dict):
+        result["items"] = _json_schema(schema["items"])
+    return result

@@ -1,0 +1,216 @@
+"""The environments' commands. The command line loads this on every start, so imports wait."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from agentguard import Guard, InputError
+from agentguard.cli import options
+from agentguard.cli.ask import read_tools
+from agentguard.errors import needs_extra
+
+T = TypeVar("T")
+
+Env = Annotated[str, Argument(help="dyval, bash, webshop, alfworld or bfcl.")]
+Data = Annotated[Path | None, Option(help="The original data. Without it, tasks are generated.")]
+Difficulty = Annotated[int | None, Option(help="Of generated tasks, from 1.")]
+Extra = Annotated[
+    list[str] | None, Option("--option", help="NAME=VALUE for the environment. Repeatable.")
+]
+Policies = Annotated[list[str] | None, Option("--policy", help="Repeatable.")]
+Limit = Annotated[int | None, Option(min=1, help="Only this many.")]
+Out = Annotated[Path, Option(help="Where work is saved, so that a rerun resumes.")]
+
+
+def _progress(items: Sequence[T]) -> Iterable[T]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "", console=Console(stderr=True), disable=not sys.stderr.isatty())
+
+
+def _environment(
+    name: str, data: Path | None, difficulty: int | None, extra: list[str] | None
+) -> Any:
+    from agentguard_envs import make
+
+    given: dict[str, Any] = {"data": data, "difficulty": difficulty}
+    for entry in extra or ():
+        key, _, value = entry.partition("=")
+        given[key.replace("-", "_")] = value
+        with suppress(ValueError):
+            given[key.replace("-", "_")] = json.loads(value)
+    return closing(make(name, **{key: value for key, value in given.items() if value is not None}))
+
+
+def bench(
+    env: Env,
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    policy: Policies = None,
+    k: Annotated[list[int] | None, Option("-k", "--k", help="Repeatable. 10 by default.")] = None,
+    data: Data = None,
+    difficulty: Difficulty = None,
+    option: Extra = None,
+    split: Annotated[str, Option(help="dev, test or all.")] = "test",
+    limit: Limit = None,
+    scorer: options.Scorer = None,
+    scorer_url: options.ScorerUrl = None,
+    black_box: Annotated[bool, Option("--black-box", help="Hide log-probabilities.")] = False,
+    max_tokens: int | None = None,
+    seed: int = 0,
+    out: Out = Path("agentguard-runs"),
+    plot: Annotated[Path | None, Option(help="Draw success against k to this image.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare policies on an environment."""
+    with needs_extra("envs", "Benchmarking"):
+        from agentguard_envs.bench.runner import PAPER_POLICIES, benchmark
+
+    with _environment(env, data, difficulty, option) as environment:
+        sizes = k or [10]
+        if plot and len(sizes) == 1 and environment.max_steps == 1:
+            sizes = [*sizes, *range(1, sizes[0])]  # The pool serves these at no cost.
+        report = benchmark(
+            environment,
+            model,
+            policy or PAPER_POLICIES,
+            k=sizes,
+            split=split,
+            limit=limit,
+            save_to=out,
+            black_box=black_box,
+            progress=_progress,
+            base_url=base_url,
+            scorer=scorer,
+            scorer_url=scorer_url,
+            seed=seed,
+            **environment.guard_settings | ({"max_tokens": max_tokens} if max_tokens else {}),
+        )
+    print(report.model_dump_json() if as_json else report)
+    if plot:
+        report.plot(plot)
+
+
+def tune(
+    env: Env,
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    k: options.K = 10,
+    data: Data = None,
+    difficulty: Difficulty = None,
+    option: Extra = None,
+    limit: Limit = None,
+    out: Out = Path("agentguard-runs"),
+    as_json: options.Json = False,
+) -> None:
+    """Choose the policies' aggregates and thresholds on the dev split."""
+    with needs_extra("envs", "Tuning"):
+        from agentguard_envs import bench
+
+    with _environment(env, data, difficulty, option) as environment:
+        best, report = bench.tune(
+            environment, model, k=k, limit=limit, save_to=out, progress=_progress, base_url=base_url
+        )
+    flags = " ".join(f"--policy {variant}" for variant in best.values())
+    print(
+        json.dumps({"best": best, **report.model_dump()})
+        if as_json
+        else f"{report}\n\nUse: {flags}"
+    )
+
+
+def replay(
+    file: Annotated[Path, Argument(help="JSON Lines, each with OpenAI-format messages.")],
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    policy: Policies = None,
+    k: options.K = 10,
+    tools: Annotated[Path | None, Option(help="A JSON list, for lines with no tools.")] = None,
+    read_only: options.ReadOnly = None,
+    prose: options.Prose = None,
+    escalate_below: options.EscalateBelow = 0.5,
+    limit: Limit = None,
+    max_tokens: int | None = None,
+    seed: options.Seed = 0,
+    yes: Annotated[bool, Option("--yes", help="Accept the cost without asking.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Decide logged steps again, without running tools."""
+    with needs_extra("envs", "Replaying"):
+        from agentguard_envs.bench import replaying
+        from agentguard_envs.bench.runner import policy_of
+
+    policies = list(map(policy_of, policy or ["auto"]))
+    steps = replaying.read_steps(file, read_tools(tools) if tools else None)[:limit]
+    typer.echo(replaying.estimate(steps, len(policies), k), err=True)
+    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
+        raise InputError("Nothing was replayed: --limit makes it cheaper.")
+    guard = Guard(
+        model,
+        base_url=base_url,
+        k=k,
+        read_only=read_only or (),
+        prose=options.prose_arguments(prose),
+        escalate_below=escalate_below,
+        max_tokens=max_tokens,
+        seed=seed,
+    )
+    report = replaying.replay(steps, guard, policies, _progress)
+    print(report.model_dump_json() if as_json else report)
+
+
+def dyval(
+    task: Annotated[
+        str,
+        Option(
+            help="arithmetic, linear-equation, boolean, deductive, abductive, "
+            "reachability or max-sum-path."
+        ),
+    ],
+    level: Annotated[str, Option(help="D1 to D4.")] = "D1",
+    n: Annotated[int, Option("-n", min=0)] = 10,
+    seed: int = 0,
+    order: Annotated[str, Option(help="topological, reversed or random.")] = "topological",
+    prompt: Annotated[
+        str, Option(help="zero-shot, chain-of-thought, few-shot or least-to-most.")
+    ] = "zero-shot",
+    extra_links: Annotated[int, Option(min=0, max=10)] = 0,
+    distractors: Annotated[int, Option(min=0, max=100)] = 0,
+    unsolvable: Annotated[float, Option(min=0, max=1, help="The share with no answer.")] = 0.0,
+    fine_tuning: Annotated[bool, Option("--fine-tuning", help="Chats with worked steps.")] = False,
+) -> None:
+    """Write fresh reasoning problems as JSON Lines."""
+    from agentguard_envs.dyval.problems import generate
+
+    for problem in generate(
+        task,
+        level,
+        n,
+        seed=seed,
+        order=order,
+        prompt=prompt,
+        extra_links=extra_links,
+        distractors=distractors,
+        unsolvable=unsolvable,
+    ):
+        plain = {"prompt": problem.prompt, "answer": problem.answer}
+        print(json.dumps({"messages": problem.as_chat()} if fine_tuning else plain))
+
+
+def data(
+    env: Env,
+    to: Annotated[Path | None, Option(help="data/ENV by default.")] = None,
+    mirror: Annotated[str | None, Option(help="In place of raw.githubusercontent.com.")] = None,
+) -> None:
+    """Get a benchmark's original data."""
+    from agentguard_envs.downloads import HOST, download
+
+    for line in download(env, to or Path("data", env), mirror or HOST):
+        print(line)

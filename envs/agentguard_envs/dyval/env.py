@@ -1,0 +1,65 @@
+"""DyVal as an environment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from agentguard import Action
+from agentguard_envs.base import Observation, Result, TextEnv, chat, level
+from agentguard_envs.dyval.problems import ANSWER, TASKS, generate, is_right
+from agentguard_envs.dyval.task import Task
+
+
+class DyValEnv(TextEnv):
+    name = "dyval"
+
+    def __init__(
+        self,
+        task: str | Task | None = None,
+        difficulty: int = 1,
+        count: int = 100,
+        seed: int = 0,
+        order: str = "topological",
+        prompt: str = "chain-of-thought",
+        extra_links: int = 0,
+        distractors: int = 0,
+        unsolvable: float = 0.0,
+    ) -> None:
+        """`count` problems of one task, or of each of the seven. `difficulty` 1 is D1."""
+        options: dict[str, Any] = {
+            "seed": seed,
+            "order": order,
+            "prompt": prompt,
+            "extra_links": extra_links,
+            "distractors": distractors,
+            "unsolvable": unsolvable,
+        }
+        self._problems = {
+            f"{problem.task.name}:{index}": problem
+            for kind in ([task] if task else TASKS)
+            for index, problem in enumerate(
+                generate(kind, f"D{level(difficulty, 4)}", count, **options)
+            )
+        }
+        self._ids = list(self._problems)
+        self.source = f"generated, D{difficulty}, " + ", ".join(
+            f"{k} {v}" for k, v in options.items()
+        )
+        self.guard_settings = {
+            "extract": ANSWER,
+            "max_tokens": 32 if prompt == "zero-shot" else 384,
+        }
+
+    def task_ids(self) -> Sequence[str]:
+        return self._ids
+
+    def begin(self, task: str) -> Observation:
+        self._problem = self._problems[task]
+        return chat("You solve small reasoning problems exactly.", self._problem.prompt)
+
+    def act(self, action: Action) -> Result:
+        return Result(reward=float(is_right(action.text, self._problem.answer)))
+
+    def notes(self) -> dict[str, Any]:
+        return {"group": self._problem.task.name}

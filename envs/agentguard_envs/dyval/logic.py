@@ -1,0 +1,180 @@
+"""The Boolean, deductive and abductive tasks."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+from agentguard_envs.dyval import trees
+from agentguard_envs.dyval.task import NO_ANSWER, Complexity, Graph, Name, Task, listed, nodes_of
+
+_TRUTHS = (True, False)
+_BOOLEAN = ("and", "or", "not")
+_DEDUCTIVE = ("and", "or", "or", "or", "not")
+_ABDUCTIVE = ("and", *["or"] * 10, *["not"] * 4)
+_VERDICT = "Answer True, False, or N/A if it cannot be deduced."
+
+
+def _apply(operator: str, values: list[Any]) -> bool:
+    return all(values) if operator == "and" else any(values) if operator == "or" else not values[0]
+
+
+def _derive(operator: str, values: list[Any]) -> bool | None:
+    """A rule only ever makes its conclusion true, and only from what is known."""
+    return (values[0] is False if operator == "not" else _apply(operator, values)) or None
+
+
+def _written(value: bool | None) -> str:
+    return NO_ANSWER if value is None else str(value)
+
+
+def _fits(complexity: Complexity) -> Callable[[bool | None], bool]:
+    return lambda value: complexity.label in (None, _written(value))
+
+
+def _premise(node: dict[str, Any], name: Name) -> str:
+    names = list(map(name, node["operands"]))
+    return f"not {names[0]}" if node["operator"] == "not" else f" {node['operator']} ".join(names)
+
+
+def _with_root_as_answer(graph: Graph) -> Graph:
+    graph.graph["answer"] = _written(graph.nodes[len(graph) - 1]["value"])
+    return graph
+
+
+def _boolean(rng: random.Random, complexity: Complexity) -> Graph:
+    size = trees.SIZES[complexity.level]
+    graph = _with_root_as_answer(
+        trees.grow(
+            rng, size, _BOOLEAN, _TRUTHS, _apply, complexity.extra_links, accept=_fits(complexity)
+        )
+    )
+    if complexity.unsolvable:
+        trees.spoil(rng, graph, _apply, lambda value: not value)
+    return graph
+
+
+def _describe_boolean(graph: Graph, index: int, name: Name) -> str | None:
+    node = graph.nodes[index]
+    if "spoiled" in node:
+        return trees.spoiled_sentence(graph, index, name)
+    return f"{name(index)} is {f'({_premise(node, name)})' if node['operands'] else node['value']}."
+
+
+def _explain_upwards(graph: Graph, name: Name) -> list[str]:
+    if "spoiled" in graph.graph:
+        return trees.why_spoiled(graph, name)
+
+    def known(index: int) -> str:
+        value = graph.nodes[index]["value"]
+        return f"{name(index)} is {'unknown' if value is None else value}"
+
+    return [
+        f"Since {listed(list(map(known, node['operands'])))}, {known(index)}."
+        for index, node in graph.nodes.items()
+        if node["operands"]
+    ]
+
+
+def _deductive(rng: random.Random, complexity: Complexity) -> Graph:
+    return _with_root_as_answer(
+        trees.grow(
+            rng,
+            trees.SIZES[complexity.level],
+            _DEDUCTIVE,
+            _TRUTHS,
+            _derive,
+            accept=_fits(complexity),
+        )
+    )
+
+
+def _describe_rule(graph: Graph, index: int, name: Name) -> str | None:
+    node = graph.nodes[index]
+    if node["operands"]:
+        return f"If ({_premise(node, name)}), then {name(index)}."
+    return None if node["value"] is None else f"{name(index)} is {node['value']}."
+
+
+def _rules_only(rng: random.Random, level: int, label: str | None = None) -> Graph:
+    """Only a chain of "or" settles a leaf: as False, or as True if it ends in a "not"."""
+    size = trees.SIZES[level]
+    chain = ["or"] * (size[0] - 2)
+    spine = {"False": ["or", *chain], "True": ["not", *chain]}.get(label or "", [])
+    return trees.grow(rng, size, _ABDUCTIVE, [None], lambda *_: None, spine=spine)
+
+
+def _abductive(rng: random.Random, complexity: Complexity) -> Graph:
+    graph = _rules_only(rng, complexity.level, complexity.label)
+    given = rng.random() < 0.07
+    # A false conclusion makes its premise false. That settles an "or" and a "not", but no "and".
+    known: dict[int, bool | None] = {len(graph) - 1: given}
+    for index, node in reversed(nodes_of(graph)):
+        settled = (
+            {"or": False, "not": True}.get(node["operator"]) if known[index] is False else None
+        )
+        for operand in node["operands"]:
+            known[operand] = settled
+    leaves = [index for index, node in nodes_of(graph) if not node["operands"]]
+    asked = rng.choice(
+        [leaf for leaf in leaves if _written(known[leaf]) == complexity.label] or leaves
+    )
+    graph.graph |= {
+        "given": given,
+        "asked": asked,
+        "known": tuple(sorted(known.items())),
+        "answer": _written(known[asked]),
+    }
+    return graph
+
+
+def _ask_abductive(graph: Graph, name: Name) -> str:
+    given = f"{name(len(graph) - 1)} is {graph.graph['given']}."
+    return f"{given} What is {name(graph.graph['asked'])}? {_VERDICT}"
+
+
+def _explain_downwards(graph: Graph, name: Name) -> list[str]:
+    known, steps, index = dict(graph.graph["known"]), [], graph.graph["asked"]
+    while parents := list(graph.predecessors(index)):
+        (parent,) = parents
+        rule = f"the rule from ({_premise(graph.nodes[parent], name)})"
+        outcome = (
+            f"leaves {name(index)} unknown"
+            if known[index] is None
+            else f"makes {name(index)} {known[index]}"
+        )
+        state = "unknown" if known[parent] is None else known[parent]
+        steps.append(f"With {name(parent)} {state}, {rule} {outcome}.")
+        index = parent
+    return steps[::-1]
+
+
+BOOLEAN = Task(
+    "boolean",
+    _boolean,
+    _describe_boolean,
+    lambda graph, name: f"Is {name(len(graph) - 1)} True or False? {trees.UNSOLVABLE_RULE}",
+    explain=_explain_upwards,
+    labels=("True", "False"),
+    distractor=lambda rng: _boolean(rng, Complexity(0)),
+    options=("extra_links", "unsolvable"),
+)
+DEDUCTIVE = Task(
+    "deductive",
+    _deductive,
+    _describe_rule,
+    lambda graph, name: f"What is {name(len(graph) - 1)}? {_VERDICT}",
+    explain=_explain_upwards,
+    labels=("True", NO_ANSWER),
+    distractor=lambda rng: _deductive(rng, Complexity(0)),
+)
+ABDUCTIVE = Task(
+    "abductive",
+    _abductive,
+    _describe_rule,
+    _ask_abductive,
+    explain=_explain_downwards,
+    labels=("True", "False", NO_ANSWER),
+    distractor=lambda rng: _rules_only(rng, 0),
+)

@@ -1,0 +1,100 @@
+"""Tree-shaped graphs, in which each node is computed from its operands."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import networkx
+
+from agentguard_envs.dyval.task import NO_ANSWER, Graph
+
+SIZES = ((2, 2), (3, 2), (3, 3), (4, 2))
+"""Depth and width, for D1 to D4."""
+
+UNARY = ("not", "square", "root")
+
+Apply = Callable[[str, list[Any]], Any]
+
+
+def grow(
+    rng: random.Random,
+    size: tuple[int, int],
+    operators: Sequence[str],
+    leaves: Sequence[Any],
+    apply: Apply,
+    extra_links: int = 0,
+    *,
+    accept: Callable[[Any], bool] = lambda value: True,
+    spine: Sequence[str] = (),
+) -> Graph:
+    """Every leaf is at full depth, and the root is the last node.
+
+    Trees are drawn until `accept` takes the root's value. `spine` fixes the operators along one
+    random path, from its leaf upwards.
+    """
+    nodes: list[dict[str, Any]] = []
+
+    def add(depth: int, on_spine: bool) -> int:
+        if depth == 1:
+            nodes.append({"operator": None, "operands": (), "value": rng.choice(leaves)})
+            return len(nodes) - 1
+        operator = spine[depth - 2] if on_spine else rng.choice(operators)
+        width = 1 if operator in UNARY else size[1]
+        onward = rng.randrange(width) if on_spine else None
+        operands = [add(depth - 1, index == onward) for index in range(width)]
+        if operator not in UNARY:
+            operands += [rng.randrange(len(nodes)) for _ in range(extra_links)]
+        values = [nodes[operand]["value"] for operand in operands]
+        value = apply(operator, values)
+        # A root that is not rational, or a division by zero, gives way to its inverse.
+        if value is ArithmeticError:
+            operator = {"root": "square", "/": "*"}[operator]
+            value = apply(operator, values)
+        nodes.append({"operator": operator, "operands": tuple(operands), "value": value})
+        return len(nodes) - 1
+
+    while not accept(nodes[add(size[0], bool(spine))]["value"]):
+        nodes.clear()
+    graph: Graph = networkx.DiGraph()
+    graph.add_nodes_from(enumerate(nodes))
+    graph.add_edges_from(
+        (n, operand) for n, node in enumerate(nodes) for operand in node["operands"]
+    )
+    return graph
+
+
+def value_with(graph: Graph, apply: Apply, changed: Mapping[int, Any]) -> Any:
+    values: list[Any] = []
+    for index, node in graph.nodes.items():
+        operands = [values[operand] for operand in node["operands"]]
+        if ArithmeticError in operands:
+            return ArithmeticError
+        values.append(
+            apply(node["operator"], operands) if operands else changed.get(index, node["value"])
+        )
+    return values[-1]
+
+
+def spoil(rng: random.Random, graph: Graph, apply: Apply, another: Callable[[Any], Any]) -> None:
+    """Leave out a leaf that the root really depends on, or define it by the root."""
+    leaf = rng.choice([index for index, node in graph.nodes.items() if not node["operands"]])
+    node, root = graph.nodes[leaf], len(graph) - 1
+    matters = value_with(graph, apply, {leaf: another(node["value"])}) != graph.nodes[root]["value"]
+    node["spoiled"] = "circular" if leaf != root and rng.random() < 0.5 else "missing"
+    graph.graph |= {"answer": NO_ANSWER if matters else None, "spoiled": leaf}
+
+
+def spoiled_sentence(graph: Graph, node: int, name: Callable[[int], str]) -> str | None:
+    is_missing = graph.nodes[node]["spoiled"] == "missing"
+    return None if is_missing else f"{name(node)} is the same as {name(len(graph) - 1)}."
+
+
+def why_spoiled(graph: Graph, name: Callable[[int], str]) -> list[str]:
+    leaf = graph.graph["spoiled"]
+    fault = "never given" if graph.nodes[leaf]["spoiled"] == "missing" else "defined through itself"
+    return [f"The answer depends on {name(leaf)}, which is {fault}."]
+
+
+UNSOLVABLE_RULE = "If a value that it needs is not given, or is defined through itself, answer N/A."

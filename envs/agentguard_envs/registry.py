@@ -1,0 +1,29 @@
+"""The environments by name."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+from agentguard import InputError
+from agentguard.errors import needs_extra
+from agentguard_envs.base import TextEnv
+
+_CLASSES = {
+    "dyval": "DyValEnv",
+    "bash": "BashEnv",
+    "webshop": "WebShopEnv",
+    "alfworld": "AlfWorldEnv",
+    "bfcl": "BfclEnv",
+}
+
+
+def make(name: str, **options: Any) -> TextEnv:
+    """With `data=FOLDER` the original tasks, and otherwise generated ones."""
+    if name not in _CLASSES:
+        raise InputError(f"Unknown environment {name!r}: use one of {', '.join(_CLASSES)}.")
+    with needs_extra("envs", f"The {name} environment"):
+        kind: type[TextEnv] = getattr(import_module(f"agentguard_envs.{name}"), _CLASSES[name])
+    known = inspect.signature(kind).parameters
+    if unknown := sorted(options.keys() - known.keys()):
+        raise InputError(f"{name} has no option {unknown[0]!r}: use one of {', '.join(known)}.")
+    return kind(**options)

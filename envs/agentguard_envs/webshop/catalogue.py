@@ -1,0 +1,135 @@
+"""Products, streamed from WebShop's files into an index on disk."""
+
+from __future__ import annotations
+
+import json
+import os
+import random
+import re
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ijson
+
+from agentguard import InputError
+from agentguard.models.protocol import stable_hash
+from agentguard_envs.webshop import search
+
+_INDEX_VERSION = 1
+_PRICE_IF_MISSING = 100.0
+
+
+class Product(NamedTuple):
+    asin: str
+    title: str
+    description: str
+    bullets: list[str]
+    options: dict[str, list[str]]
+    prices: list[float]
+    query: str
+    category: str
+
+    @property
+    def price(self) -> float:
+        """A range gives one seeded draw."""
+        return random.Random(self.asin).uniform(self.prices[0], self.prices[-1])
+
+    @property
+    def document(self) -> str:
+        options = ", and ".join(
+            f"{name}: {', '.join(values)}" for name, values in self.options.items()
+        )
+        return " ".join([self.title, self.description, *self.bullets[:1], options])
+
+
+def product_of(item: dict[str, Any]) -> Product:
+    bullets = item.get("small_description") or []
+    prices = re.findall(r"\d[\d,]*\.?\d*", item.get("pricing") or "")[:2]
+    return Product(
+        item["asin"],
+        item["name"],
+        item.get("full_description") or "",
+        [bullets] if isinstance(bullets, str) else bullets,
+        {
+            name.lower(): [
+                choice["value"].strip().replace("/", " | ").lower() for choice in choices
+            ]
+            for name, choices in (item.get("customization_options") or {}).items()
+            if choices
+        },
+        [float(price.replace(",", "")) for price in prices] or [_PRICE_IF_MISSING],
+        item.get("query", "").lower().strip(),
+        item.get("product_category", ""),
+    )
+
+
+def read_items(path: Path) -> Iterator[dict[str, Any]]:
+    try:
+        with path.open("rb") as file:
+            yield from ijson.items(file, "item")
+    except ijson.JSONError as error:
+        raise InputError(f"{path} is not a whole JSON list of products: get it again.") from error
+
+
+class Catalogue:
+    def __init__(self, items: Callable[[], Iterable[dict[str, Any]]], identity: object) -> None:
+        """The index is built on first use, and kept in the user's cache folder under `identity`."""
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agentguard")
+        folder = cache / f"webshop-{stable_hash(_INDEX_VERSION, identity):x}"
+        if not folder.exists():
+            cache.mkdir(parents=True, exist_ok=True)
+            building = Path(tempfile.mkdtemp(dir=cache))
+            try:
+                _build(items(), building)
+                if not folder.exists():
+                    building.rename(folder)
+            finally:
+                shutil.rmtree(building, ignore_errors=True)
+        self._index = search.Index(folder)
+        self._database = sqlite3.connect(folder / "products.db")
+
+    def search(self, query: str) -> list[Product]:
+        return [
+            product for row in self._index.search(query) if (product := self._one("rowid", row + 1))
+        ]
+
+    def get(self, asin: str) -> Product | None:
+        return self._one("asin", asin)
+
+    def position(self, asin: str) -> int | None:
+        """Its place in the catalogue's file, from 1."""
+        row = self._database.execute("SELECT rowid FROM products WHERE asin = ?", [asin]).fetchone()
+        return row[0] if row else None
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _one(self, column: str, value: object) -> Product | None:
+        row = self._database.execute(
+            f"SELECT product FROM products WHERE {column} = ?", [value]
+        ).fetchone()
+        return Product(*json.loads(row[0])) if row else None
+
+
+def _build(items: Iterable[dict[str, Any]], folder: Path) -> None:
+    with closing(sqlite3.connect(folder / "products.db")) as database, database:
+        database.execute("CREATE TABLE products (asin TEXT UNIQUE, product TEXT)")
+
+        def documents() -> Iterator[str]:
+            for item in items:
+                if item["asin"] != "nan" and len(item["asin"]) <= 10:
+                    product = product_of(item)
+                    row = product.asin, json.dumps(product)
+                    if database.execute(
+                        "INSERT OR IGNORE INTO products VALUES (?, ?)", row
+                    ).rowcount:
+                        yield product.document
+            if not database.total_changes:
+                raise InputError("The catalogue holds no product: give a JSON list of them.")
+
+        search.build(documents(), folder)

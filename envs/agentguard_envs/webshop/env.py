@@ -1,0 +1,162 @@
+"""WebShop as an environment."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from agentguard import Action
+from agentguard_envs.base import Observation, Result, TextEnv, chat, find, level, read_json
+from agentguard_envs.webshop import generator, search
+from agentguard_envs.webshop.catalogue import Catalogue, Product, read_items
+from agentguard_envs.webshop.goals import Goal, Judge, human_goal, synthetic_goal
+from agentguard_envs.webshop.site import Visit
+
+_SYSTEM = (
+    "You are shopping. Find a product that meets the instruction, choose its options, and buy it. "
+    "Answer with one action: search[words], click[a label shown in brackets] or think[a note]."
+)
+_EXAMPLE = (
+    "WebShop\nInstruction:\nFind me a foldable umbrella with color: red\n[Search]",
+    "search[foldable umbrella red]",
+    "[Back to Search]\nPage 1 (Total results: 2)\n"
+    "[X01]\nBeach Parasol\n$30.0\n[X02]\nFoldable Umbrella\n$12.0",
+    "click[X02]",
+    "[Back to Search]\n[< Prev]\ncolor [navy] [red]\nFoldable Umbrella\nPrice: $12.0\n[Buy Now]",
+    "click[red]",
+    "You have clicked red.",
+    "click[Buy Now]",
+)
+_ACTION = re.compile(r"(?P<action>(?:search|click|think)\[.*\])(?P<end>[^\]\n]*\n)?")
+_INVALID_IN_A_ROW = 3
+_ALL_HUMAN_GOALS = 12_087
+_TEST, _DEV = slice(500), slice(500, 1500)
+
+
+class WebShopEnv(TextEnv):
+    name = "webshop"
+    max_steps = 15
+    guard_settings = {"extract": _ACTION, "max_tokens": 64}
+    selects_trajectories = True
+
+    def __init__(
+        self,
+        data: Path | str | None = None,
+        difficulty: int = 2,
+        products: int = 1000,
+        count: int = 200,
+        page_size: int = 10,
+        seed: int = 0,
+    ) -> None:
+        self._seed, self._page_size = seed, page_size
+        self._entries: dict[str, tuple[str, Any]] = {}
+        if data is None:
+            self._generate(level(difficulty, 3), products, count)
+        else:
+            self._read(Path(data))
+        self.source += f", seed {seed}, {page_size} results a page"
+        self._ids = list(self._entries)
+
+    def _generate(self, difficulty: int, products: int, count: int) -> None:
+        def item(number: int) -> dict[str, Any]:
+            return generator.item(self._seed, number, difficulty)
+
+        self.source = f"generated, difficulty {difficulty}, {products} products"
+        self.catalogue = Catalogue(
+            lambda: map(item, range(products)), (self.source, self._seed, item(0))
+        )
+        self.judge = Judge(
+            lambda product: item(int(product.asin[1:]))["attributes"],
+            lambda product: [product.query],
+            generator.COLOURS,
+        )
+        for entry in map(item, range(min(count, products))):
+            self._entries[f"synthetic:{entry['asin']}"] = entry["asin"], entry
+
+    def _read(self, folder: Path) -> None:
+        items, notes = (
+            max(find(folder, f"{stem}*.json", "webshop"), key=lambda p: p.stat().st_size)
+            for stem in ("items_shuffle", "items_ins_v2")
+        )
+        stat = items.stat()
+        self.catalogue = Catalogue(
+            lambda: read_items(items), (str(items.resolve()), stat.st_size, stat.st_mtime)
+        )
+        entries = read_json(notes)
+
+        def optional(name: str) -> Any:
+            path = next(folder.rglob(name), None)
+            return read_json(path) if path else {}
+
+        nouns, colours = optional("title_nouns.json"), optional("colors.json")
+        people = optional("items_human_ins.json")
+
+        def nouns_of(product: Product) -> Sequence[str]:
+            return list(nouns[product.asin]) if nouns else search.terms(product.title)
+
+        self.judge = Judge(
+            lambda product: entries.get(product.asin, {}).get("attributes", ()),
+            nouns_of,
+            colours or generator.COLOURS,
+        )
+        rows = {asin: row for asin in people if (row := self.catalogue.position(asin))}
+        for asin in sorted(rows, key=rows.__getitem__):
+            for index, entry in enumerate(people[asin]):
+                if entry["instruction_attributes"]:
+                    self._entries[f"human:{asin}:{index}"] = asin, entry
+        if len(self._entries) != _ALL_HUMAN_GOALS:
+            for asin, entry in entries.items():
+                if (
+                    entry.get("instruction")
+                    and entry.get("instruction_attributes")
+                    and self.catalogue.position(asin)
+                ):
+                    self._entries[f"synthetic:{asin}"] = asin, entry
+        self.source = (
+            f"original WebShop ({items.name}){'' if nouns and colours else ', approximate reward'}"
+        )
+
+    def task_ids(self) -> Sequence[str]:
+        return self._ids
+
+    def tasks(self, split: str = "all") -> list[str]:
+        if len(self._ids) != _ALL_HUMAN_GOALS or split not in ("dev", "test"):
+            return super().tasks(split)
+        ids = list(self._ids)
+        random.Random(233).shuffle(ids)  # Upstream's own split.
+        return ids[_TEST if split == "test" else _DEV]
+
+    def goal(self, task: str) -> Goal:
+        asin, entry = self._entries[task]
+        product = self.catalogue.get(asin)
+        assert product
+        make = human_goal if task.startswith("human") else synthetic_goal
+        return make(product, entry, random.Random(f"{self._seed} {task}"))
+
+    def begin(self, task: str) -> Observation:
+        self._goal, self._invalid = self.goal(task), 0
+        self._visit = Visit(self.catalogue, self._goal.instruction, self._page_size)
+        return chat(_SYSTEM, *_EXAMPLE, self._visit.text())
+
+    def act(self, action: Action) -> Result:
+        visit = self._visit
+        seen = visit.act(action.text)
+        self._invalid = 0 if seen else self._invalid + 1
+        if visit.has_bought and visit.product:
+            score = self.judge.reward(
+                self._goal, visit.product, visit.chosen.values(), visit.product.price
+            )
+            return Result(f"Your score (min 0.0, max 1.0): {score}", score)
+        return Result(
+            seen or "That action is not possible here.", done=self._invalid == _INVALID_IN_A_ROW
+        )
+
+    def notes(self) -> dict[str, Any]:
+        visit = self._visit
+        return {"outcome": visit.product.asin} if visit.has_bought and visit.product else {}
+
+    def close(self) -> None:
+        self.catalogue.close()

@@ -1,0 +1,212 @@
+"""The runner, its statistics, and the commands."""
+
+import json
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import numpy as np
+import pytest
+from conftest import SMOL
+from mock_provider import Say, refunds
+from shop import ASK
+from test_cli import agentguard
+
+from agentguard import Action, InputError, ScriptedModel, ToolCall
+from agentguard_envs import TextEnv, benchmark, make
+from agentguard_envs.base import Result, chat
+from agentguard_envs.bench import report, tune
+from agentguard_envs.downloads import FILES, download
+
+
+class Parity(TextEnv):
+    def task_ids(self):
+        return [str(n) for n in range(40)]
+
+    def begin(self, task):
+        self.number = int(task)
+        return chat("Even or odd?", task)
+
+    def act(self, action):
+        return Result(reward=float(action.text == ("odd" if self.number % 2 else "even")))
+
+
+def model():
+    """Sure and right on even numbers. On odd ones greedy decoding is led astray."""
+    unsure = {"odd": 0.4, "e ven": 0.2, "e ver": 0.2, "e vens": 0.2}
+    return ScriptedModel(lambda p: unsure if int(p.messages[-1]["content"]) % 2 else "even")
+
+
+def test_policies_and_agents_are_compared_on_the_same_tasks():
+    agents = {"always-odd": lambda observation: "odd"}
+    found = benchmark(
+        Parity(), model(), ["greedy", "soft-sc-min"], k=[1, 30], split="all", agents=agents
+    )
+    greedy, soft, agent = found.results.values()
+    assert (greedy.success, greedy.n, greedy.samples, greedy.auroc) == (0.5, 40, 1, 1)
+    assert greedy.interval == pytest.approx((0.352, 0.648), abs=1e-3)
+    assert greedy.ece == pytest.approx(0.1)
+    assert (soft.success, soft.difference, soft.auroc) == (1, 0.5, None)
+    assert soft.difference_interval[0] > 0.25
+    assert soft.by_k[1] < soft.by_k[30]
+    assert (agent.success, agent.difference) == (0.5, 0)
+
+
+def test_one_stored_pool_serves_later_policies_without_the_model(tmp_path):
+    first, second = model(), model()
+    before = benchmark(Parity(), first, ["sc"], limit=10, save_to=tmp_path)
+    after = benchmark(
+        Parity(), second, ["sc", "auto", "adaptive-sc:0.95"], limit=10, save_to=tmp_path
+    )
+    assert (first.calls, second.calls) == (10, 0)
+    assert after.results["sc"] == before.results["sc"]
+    topped_up = benchmark(Parity(), second, ["sc"], k=[10, 20], limit=10, save_to=tmp_path)
+    assert (second.calls, topped_up.results["sc"].by_k[10]) == (10, before.results["sc"].success)
+    benchmark(Parity(), second, ["sc"], limit=10, save_to=tmp_path, temperature=1)
+    assert second.calls == 20
+
+
+def test_black_box_mode_lets_a_scorer_choose():
+    options = {"k": 30, "split": "all", "black_box": True}
+    misled = ScriptedModel({"e ver": 0.9, "even": 0.1})
+    assert (
+        benchmark(Parity(), model(), ["soft-sc"], scorer=misled, **options)
+        .results["soft-sc"]
+        .success
+        == 0.5
+    )
+
+
+def test_tuning_uses_the_dev_split():
+    best, found = tune(Parity(), model())
+    assert (found.split, found.results["soft-sc"].n) == ("dev", 10)
+    assert found.results[best["soft-sc"]].success == max(
+        found.results[f"soft-sc{a}"].success for a in ("", "-min", "-product")
+    )
+
+
+def test_statistics_on_known_values():
+    confidences, wins = np.array([0.9, 0.5, 0.5, 0.1]), np.array([1.0, 1, 0, 0])
+    assert report.auroc(confidences, wins) == 0.875
+    assert report.ece(confidences, wins) == pytest.approx(0.05)
+    low, high = report.paired_interval(np.zeros(30))
+    assert low == -high < 0
+
+
+def test_environments_follow_gymnasiums_interface():
+    env = make("dyval", count=2)
+    with pytest.raises(InputError, match="reset"):
+        env.step("1")
+    observation, info = env.reset(seed=3)
+    assert (observation, info) == env.reset(seed=3)
+    assert observation in env.observation_space
+    assert info["source"].startswith("generated")
+    assert env.step("no")[1:] == (0, True, False, {"success": False})
+    with pytest.raises(InputError, match="no option 'size'"):
+        make("dyval", size=3)
+
+
+def test_bench_on_a_real_model(tmp_path):
+    arguments = [
+        "bench",
+        "dyval",
+        "--model",
+        f"hf:{SMOL}",
+        "--policy",
+        "greedy",
+        "--policy",
+        "soft-sc",
+    ]
+    arguments += [
+        "-k",
+        3,
+        "--limit",
+        2,
+        "--max-tokens",
+        8,
+        "--option",
+        "task=boolean",
+        "--out",
+        tmp_path,
+    ]
+    printed = json.loads(agentguard(*arguments, "--json", "--plot", tmp_path / "k.png").stdout)
+    assert {name: score["n"] for name, score in printed["results"].items()} == {
+        "greedy": 2,
+        "soft-sc": 2,
+    }
+    assert list(printed["results"]["soft-sc"]["by_k"]) == ["1", "2", "3"]
+    assert (tmp_path / "k.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_on_a_server(provider, tmp_path):
+    provider.says = [Say("<<<True>>>", probability=0.9)]
+    arguments = [
+        "bench",
+        "dyval",
+        "--model",
+        "openai:m",
+        "--base-url",
+        provider.url,
+        "--out",
+        tmp_path,
+    ]
+    printed = agentguard(
+        *arguments, "--option", "task=boolean", "--option", "count=8", "--split", "all"
+    ).stdout
+    assert printed.count("50.0 (21.5 to 78.5)") == 5
+    assert len(provider.requests) == 16
+
+
+def test_dyval_writes_problems_and_fine_tuning_data():
+    arguments = ["dyval", "--task", "reachability", "--level", "D2", "-n", 3, "--seed", 1]
+    problems, chats = (
+        list(map(json.loads, agentguard(*arguments, *more).stdout.splitlines()))
+        for more in ([], ["--fine-tuning"])
+    )
+    assert [problem.keys() for problem in problems] == [{"prompt", "answer"}] * 3
+    assert chats[0]["messages"][1]["content"].endswith(f"<<<{problems[0]['answer']}>>>")
+
+
+def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_path):
+    def logged(amount):
+        call = ToolCall(name="refund", arguments={"order": "A", "amount": amount})
+        return json.dumps({"messages": [*ASK, Action(tool_calls=[call]).to_message()]})
+
+    (tmp_path / "log.jsonl").write_text(f"\ufeff{logged(5.0)}\r\n\r\n{logged(9)}\r\n")
+    provider.says = refunds(5, 5, 5, 1, 2, 3)
+    arguments = [
+        "replay",
+        tmp_path / "log.jsonl",
+        "--model",
+        "openai:m",
+        "--base-url",
+        provider.url,
+        "-k",
+        3,
+    ]
+    done = agentguard(*arguments, "--json")
+    assert done.stderr.startswith("2 decisions will read about")
+    result = json.loads(done.stdout)["results"]["auto"]
+    assert (result["changed"], result["escalated_by_tool"], result["tokens"]) == (
+        1,
+        {"refund": 1},
+        provider.billed,
+    )
+    (tmp_path / "log.jsonl").write_text(f"{logged(5)}\n[]")
+    assert "line 2" in agentguard(*arguments).stderr
+
+
+def test_data_is_downloaded_once_and_a_failure_says_what_to_do(tmp_path):
+    for address in FILES["bfcl"].values():
+        (tmp_path / "site" / address).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "site" / address).write_text(address)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        host = f"http://127.0.0.1:{server.server_port}"
+        assert [len(list(download("bfcl", tmp_path / "got", host))) for _ in range(2)] == [8, 1]
+        with pytest.raises(InputError, match="save it by hand"):
+            list(download("bash", tmp_path / "got", host))
+        server.shutdown()
+    assert "possible_answer" in (tmp_path / "got/possible_answer/BFCL_v4_multiple.json").read_text()
+    assert "alfworld-download" in next(download("alfworld", tmp_path))
