@@ -17,7 +17,7 @@ def ask(
     base_url: options.BaseUrl = None,
     system: Annotated[str | None, Option(help="A system message.")] = None,
     tools: Annotated[Path | None, Option(help="A JSON file with a list of OpenAI tools.")] = None,
-    extract: Annotated[str | None, Option(help="Pick the action out: code or action.")] = None,
+    extract: options.Extract = None,
     policy: options.Policy = "auto",
     k: options.K = 10,
     alpha: Annotated[float, Option(help="The least probability of a branch.")] = 0.01,

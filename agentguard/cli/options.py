@@ -15,6 +15,7 @@ ScorerUrl = Annotated[str | None, Option(help="The address of a vllm: scorer's s
 Prose = Annotated[
     list[str] | None, Option(help="TOOL.ARGUMENT whose wording does not matter. Repeatable.")
 ]
+Extract = Annotated[str | None, Option(help="Pick the action out of a text: code or action.")]
 ReadOnly = Annotated[list[str] | None, Option(help="A tool that changes nothing. Repeatable.")]
 EscalateBelow = Annotated[float, Option(help="The least confidence that goes ahead.")]
 Seed = Annotated[int | None, Option(help="Repeats a run.")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import random
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,6 +51,9 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
     guard_settings: dict[str, Any] = {}
     """What a guard needs to read this environment's actions."""
     selects_trajectories = False
+    paper_policies: Sequence[str] = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc")
+    history_characters = 12_000
+    """The oldest turns beyond this are dropped. The opening messages always stay."""
 
     observation_space = _InstancesOf(dict)
     action_space = _InstancesOf(Action | str)
@@ -72,7 +76,12 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
 
     def tasks(self, split: str = "all") -> list[str]:
         """In a seeded order, so that any beginning is a fair sample. A quarter is "dev"."""
-        return split_of(self.task_ids(), split)
+        ids = self.task_ids()
+        if not self.source.startswith("generated") or split not in ("dev", "test"):
+            return split_of(ids, split)
+        # By each task's own number, so that asking for more or fewer moves none between splits.
+        is_dev = {id for id in ids if int(re.findall(r"\d+", id)[-1]) % 4 == 0}
+        return split_of([id for id in ids if (id in is_dev) == (split == "dev")], "all")
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -84,6 +93,7 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
         if task not in ids:
             raise InputError(f"{self.name} has no task {task!r}: take one from tasks().")
         self._observation, self._steps_left = self.begin(task), self.max_steps
+        self._opening = len(self._observation["messages"])
         return self._observation, {"task": task, "source": self.source, **self.notes()}
 
     def step(self, action: Action | str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
@@ -92,11 +102,12 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
         action = Action(text=action) if isinstance(action, str) else action
         text, reward, done = self.act(action)
         self._steps_left = 0 if done else self._steps_left - 1
-        turns = [action.to_message(), {"role": "user", "content": text}]
-        self._observation = {
-            **self._observation,
-            "messages": [*self._observation["messages"], *turns],
-        }
+        messages = self._observation["messages"]
+        opening, turns = messages[: self._opening], messages[self._opening :]
+        turns += [action.to_message(), {"role": "user", "content": text}]
+        while len(turns) > 2 and sum(len(m["content"]) for m in turns) > self.history_characters:
+            del turns[:2]
+        self._observation = {**self._observation, "messages": opening + turns}
         truncated = not done and not self._steps_left
         return self._observation, reward, done, truncated, {"success": reward >= 1}
 

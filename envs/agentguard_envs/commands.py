@@ -63,67 +63,44 @@ def bench(
     scorer: options.Scorer = None,
     scorer_url: options.ScorerUrl = None,
     black_box: Annotated[bool, Option("--black-box", help="Hide log-probabilities.")] = False,
+    temperature: float | None = None,
     max_tokens: int | None = None,
     seed: int = 0,
+    tune: Annotated[
+        bool, Option("--tune", help="Choose aggregates and thresholds on the dev split.")
+    ] = False,
     out: Out = Path("agentguard-runs"),
     plot: Annotated[Path | None, Option(help="Draw success against k to this image.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare policies on an environment."""
     with needs_extra("envs", "Benchmarking"):
-        from agentguard_envs.bench.runner import PAPER_POLICIES, benchmark
+        from agentguard_envs import bench
 
     with _environment(env, data, difficulty, option) as environment:
         sizes = k or [10]
         if plot and len(sizes) == 1 and environment.max_steps == 1:
             sizes = [*sizes, *range(1, sizes[0])]  # The pool serves these at no cost.
-        report = benchmark(
-            environment,
-            model,
-            policy or PAPER_POLICIES,
-            k=sizes,
-            split=split,
-            limit=limit,
-            save_to=out,
-            black_box=black_box,
-            progress=_progress,
-            base_url=base_url,
-            scorer=scorer,
-            scorer_url=scorer_url,
-            seed=seed,
-            **environment.guard_settings | ({"max_tokens": max_tokens} if max_tokens else {}),
-        )
+        settings: dict[str, Any] = {
+            "k": sizes,
+            "limit": limit,
+            "save_to": out,
+            "black_box": black_box,
+            "progress": _progress,
+            "base_url": base_url,
+            "scorer": scorer,
+            "scorer_url": scorer_url,
+            "temperature": temperature,
+            "seed": seed,
+            **({} if max_tokens is None else {"max_tokens": max_tokens}),
+        }
+        if tune:
+            report = bench.tune(environment, model, **settings)
+        else:
+            report = bench.benchmark(environment, model, policy or (), split=split, **settings)
     print(report.model_dump_json() if as_json else report)
     if plot:
         report.plot(plot)
-
-
-def tune(
-    env: Env,
-    model: options.Model,
-    base_url: options.BaseUrl = None,
-    k: options.K = 10,
-    data: Data = None,
-    difficulty: Difficulty = None,
-    option: Extra = None,
-    limit: Limit = None,
-    out: Out = Path("agentguard-runs"),
-    as_json: options.Json = False,
-) -> None:
-    """Choose the policies' aggregates and thresholds on the dev split."""
-    with needs_extra("envs", "Tuning"):
-        from agentguard_envs import bench
-
-    with _environment(env, data, difficulty, option) as environment:
-        best, report = bench.tune(
-            environment, model, k=k, limit=limit, save_to=out, progress=_progress, base_url=base_url
-        )
-    flags = " ".join(f"--policy {variant}" for variant in best.values())
-    print(
-        json.dumps({"best": best, **report.model_dump()})
-        if as_json
-        else f"{report}\n\nUse: {flags}"
-    )
 
 
 def replay(
@@ -133,6 +110,7 @@ def replay(
     policy: Policies = None,
     k: options.K = 10,
     tools: Annotated[Path | None, Option(help="A JSON list, for lines with no tools.")] = None,
+    extract: options.Extract = None,
     read_only: options.ReadOnly = None,
     prose: options.Prose = None,
     escalate_below: options.EscalateBelow = 0.5,
@@ -156,6 +134,7 @@ def replay(
         model,
         base_url=base_url,
         k=k,
+        extract=extract,
         read_only=read_only or (),
         prose=options.prose_arguments(prose),
         escalate_below=escalate_below,

@@ -2,7 +2,9 @@
 
 import inspect
 from importlib import import_module
-from typing import Any
+from typing import Any, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
 
 from agentguard import InputError
 from agentguard.errors import needs_extra
@@ -26,4 +28,12 @@ def make(name: str, **options: Any) -> TextEnv:
     known = inspect.signature(kind).parameters
     if unknown := sorted(options.keys() - known.keys()):
         raise InputError(f"{name} has no option {unknown[0]!r}: use one of {', '.join(known)}.")
+    hints = get_type_hints(kind.__init__)
+    for option, value in options.items():
+        if hints[option] in (int, float, str):
+            try:
+                options[option] = TypeAdapter(hints[option]).validate_python(value)
+            except ValidationError:
+                wanted = "text" if hints[option] is str else "a number"
+                raise InputError(f"{option} is {value!r}: use {wanted}.") from None
     return kind(**options)

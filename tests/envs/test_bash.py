@@ -117,3 +117,11 @@ def test_the_original_tasks_load_and_score_as_recorded(shared_data):
         env.reset(options={"task": f"3:{recorded['index']}"})
         agreed += env.step(recorded["actions"][0])[4]["success"] == (recorded["rewards"][0] == 1)
     assert agreed >= 17
+
+
+@needs_sandbox
+def test_odd_commands_lose_neither_files_nor_output():
+    for command in ("chmod -R 0 /data", "truncate -s 10G /data/0big"):
+        assert run(command).files["data/a.txt"].content == b"one\n"
+    assert run("echo first; echo second >/dev/stderr").output == "first\nsecond\n"
+    assert run("setsid sleep 60 & echo left").output == "left\n"

@@ -12,11 +12,12 @@ from mock_provider import Say, refunds
 from shop import ASK
 from test_cli import agentguard
 
-from agentguard import Action, InputError, ScriptedModel, ToolCall
+from agentguard import Action, InputError, ModelError, ScriptedModel, ToolCall
 from agentguard_envs import TextEnv, benchmark, make
 from agentguard_envs.base import Result, chat
 from agentguard_envs.bench import report, tune
 from agentguard_envs.downloads import FILES, download
+from agentguard_envs.dyval import generate
 
 
 class Parity(TextEnv):
@@ -78,9 +79,9 @@ def test_black_box_mode_lets_a_scorer_choose():
 
 
 def test_tuning_uses_the_dev_split():
-    best, found = tune(Parity(), model())
+    found = tune(Parity(), model())
     assert (found.split, found.results["soft-sc"].n) == ("dev", 10)
-    assert found.results[best["soft-sc"]].success == max(
+    assert found.results[found.best["soft-sc"]].success == max(
         found.results[f"soft-sc{a}"].success for a in ("", "-min", "-product")
     )
 
@@ -210,3 +211,64 @@ def test_data_is_downloaded_once_and_a_failure_says_what_to_do(tmp_path):
         server.shutdown()
     assert "possible_answer" in (tmp_path / "got/possible_answer/BFCL_v4_multiple.json").read_text()
     assert "alfworld-download" in next(download("alfworld", tmp_path))
+
+
+def test_a_call_and_words_that_look_like_it_earn_their_own_rewards():
+    env = make("bfcl", difficulty=1, count=1)
+    env.reset()
+    ((name, accepted),) = env._task["ground_truth"][0].items()
+    arguments = {key: values[0] for key, values in accepted.items()}
+    step = {
+        str(ToolCall(name=name, arguments=arguments)): 0.55,
+        ScriptedModel.call(name, **arguments): 0.45,
+    }
+    found = benchmark(env, ScriptedModel(step), ["greedy", "soft-sc"], split="all")
+    assert [score.success for score in found.results.values()] == [0, 1]
+
+
+def test_saved_work_is_not_served_to_changed_answers_or_another_environment(tmp_path):
+    class Never(Parity):
+        def act(self, action):
+            return Result()
+
+    for steps in (1, 2):
+        envs = [Parity(), Never()]
+        for env in envs:
+            env.max_steps = steps
+        found = [benchmark(env, model(), ["greedy"], split="all", save_to=tmp_path) for env in envs]
+        assert [report.results["greedy"].success for report in found] == [0.5, 0]
+
+
+def test_calibration_is_not_judged_on_the_few_rows_that_have_a_confidence():
+    thinker = ScriptedModel(
+        lambda p: "<think>hm</think>odd" if int(p.messages[-1]["content"]) % 2 else "x"
+    )
+    score = benchmark(Parity(), thinker, ["greedy"]).results["greedy"]
+    assert (score.auroc, score.ece) == (None, None)
+
+
+def test_a_failing_scorer_is_not_reported_as_soft_sc():
+    with pytest.raises(ModelError, match="scorer failed"):
+        benchmark(Parity(), model(), ["soft-sc"], black_box=True, scorer=ScriptedModel())
+
+
+def test_test_tasks_are_in_no_dev_split_and_no_export():
+    env = make("dyval", task="arithmetic", count=34)
+    assert not set(env.tasks("test")) & set(make("dyval").tasks("dev"))
+    exported = {problem.text for problem in generate("arithmetic", n=100)}
+    assert not exported & {problem.text for problem in env._problems.values()}
+
+
+def test_a_long_episode_keeps_its_opening_and_its_latest_turns():
+    env = Parity()
+    env.max_steps, env.act = 50, lambda action: Result("x" * 1000, done=False)
+    opening = env.reset()[0]["messages"]
+    for number in range(40):
+        messages = env.step(str(number))[0]["messages"]
+    assert (messages[:2], messages[-2]["content"], len(messages)) == (opening, "39", 24)
+
+
+@pytest.mark.parametrize("options", [{"count": "ten"}, {"unsolvable": 50}, {"difficulty": 9}])
+def test_bad_options_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        make("dyval", **options)

@@ -63,6 +63,7 @@ _FOLDERS = {"dev": "valid_train", "test": "valid_unseen"}
 class AlfWorldEnv(TextEnv):
     name = "alfworld"
     max_steps = 29
+    paper_policies = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc:3.5")
     guard_settings = {"extract": _LINE, "max_tokens": 100}
 
     def __init__(

@@ -36,13 +36,24 @@ _EXCLUDED = " ".join(f"--exclude=./{name}" for name in _NOT_SAVED)
 # It is process 1, which nothing inside can kill. The output comes first, ended by a zero byte.
 _SUPERVISOR = f"""
 tar -xpf - --no-same-owner -C / 2>/dev/null
+exec 3> >(exec head -c {OUTPUT_BYTES} >/run/output)
+reader=$!
 (
-  ulimit -v {MEMORY_KIB} -u {PROCESSES} -n 256 -c 0
+  ulimit -v {MEMORY_KIB} -u {PROCESSES} -f {DISK_BYTES >> 10} -n 256 -c 0
   cd "$2" 2>/dev/null
   exec timeout -s KILL "$3" bash -c 'trap "pwd >/run/cwd" EXIT; eval "set --; $1"' bash "$1"
-) </dev/null >/run/output 2>&1
+) </dev/null >&3 2>&3 3>&-
 status=$?
-kill -KILL -1 2>/dev/null
+exec 3>&-
+kill -STOP -1
+for entry in /proc/[0-9]*; do
+  [ "${{entry#/proc/}}" = $reader ] || kill -KILL "${{entry#/proc/}}"
+done
+kill -CONT $reader
+wait $reader
+# A real root could still read what has no permissions.
+find / -xdev -type d ! -perm -500 -exec chmod u+rx {{}} \\; \\
+  -o -type f ! -perm -400 -exec chmod u+r {{}} \\;
 [ -f /run/cwd ] && read -r cwd </run/cwd
 printf '%s\\0%s\\0' "$status" "$cwd"
 [ -f /run/output ] && tr -d '\\0' </run/output
@@ -159,7 +170,7 @@ def _bubblewrap() -> list[str]:
         --unshare-all --unshare-user --disable-userns --uid 0 --gid 0 --cap-drop ALL
         --die-with-parent --new-session --as-pid-1 --hostname sandbox --clearenv
         --setenv PATH /usr/sbin:/usr/bin:/sbin:/bin --setenv HOME /root --setenv TZ UTC
-        --size {DISK_BYTES} --tmpfs / --size {OUTPUT_BYTES} --tmpfs /run
+        --size {DISK_BYTES} --tmpfs / --size {2 * OUTPUT_BYTES} --tmpfs /run
         --ro-bind /usr /usr --ro-bind-try /etc/alternatives /etc/alternatives
         --proc /proc --dev /dev --remount-ro /dev --dir /tmp --dir /root --dir /home --dir /var/log
     """.split()

@@ -19,6 +19,7 @@ class Row(TypedDict):
     tokens: float
     seconds: float
     notes: dict[str, Any]
+    basis: str | None
 
 
 def play(env: TextEnv, task: str, agent: Agent) -> Row:
@@ -34,12 +35,14 @@ def play(env: TextEnv, task: str, agent: Agent) -> Row:
             answer = answer.action
         observation, reward, terminated, truncated, _ = env.step(answer)
         over = terminated or truncated
+    known = [decision.confidence for decision in decisions if decision.confidence is not None]
     return Row(
         task=task,
         reward=reward,
-        confidence=min((d.confidence for d in decisions if d.confidence is not None), default=None),
+        confidence=min(known) if known and len(known) == len(decisions) else None,
         samples=sum(c.count for d in decisions for c in d.candidates) / (len(decisions) or 1),
         tokens=sum(decision.usage.tokens for decision in decisions),
         seconds=seconds,
         notes=notes,
+        basis=decisions[-1].basis if decisions else None,
     )

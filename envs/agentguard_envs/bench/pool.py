@@ -78,7 +78,10 @@ def draw_pool(
     draw = ask()
     samples = [*have, *map(encode, draw.samples)]
     if stored:
-        return stored | {"samples": samples}
+        return stored | {
+            "samples": samples,
+            "seconds": stored["seconds"] + time.monotonic() - started,
+        }
     if guard.alpha and draw.paths is None and model.capabilities.trees:
         draw = ask(n=0, alpha=guard.alpha, known=draw.samples)
     # The tree usually holds the greedy path already.
@@ -92,7 +95,7 @@ def draw_pool(
         "greedy": encode(greedy),
         "paths": None if draw.paths is None else list(map(encode, draw.paths)),
         "cut": draw.cut,
-        "prompt_tokens": meter.prompt_tokens or spent.prompt_tokens // spent.requests,
+        "prompt_tokens": meter.prompt_tokens or spent.prompt_tokens // max(spent.requests, 1),
         "tokens_each": spent.completion_tokens / len(samples),
         "seconds": time.monotonic() - started,
     }
@@ -122,7 +125,7 @@ class PooledModel:
 
 
 class SavedScorer:
-    def __init__(self, scorer: Scorer, saved: Saved, task: str) -> None:
+    def __init__(self, scorer: Scorer, saved: Saved, task: object) -> None:
         self._scorer, self._saved, self._task = scorer, saved, task
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:

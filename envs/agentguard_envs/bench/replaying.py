@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import gzip
 import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-from agentguard import Guard, InputError, ToolCall
-from agentguard.actions import Record, Toolbox
-from agentguard.models import Prompt
+from agentguard import Action, Guard, InputError, ToolCall
+from agentguard.actions import Extractor, Record, Toolbox
+from agentguard.models import Prompt, Sample
+from agentguard.models.tool_prompt import text_of
+from agentguard.selection import Reader
 from agentguard.uncertainty.tree import printable
 from agentguard_envs.bench.report import aligned
+
+logger = logging.getLogger("agentguard")
 
 
 class Step(NamedTuple):
@@ -26,8 +31,10 @@ class Step(NamedTuple):
 
 class Replayed(Record):
     steps: int
+    skipped: int
+    """Steps that the model cannot read, such as those longer than its context."""
     changed: int
-    """Steps with other calls than the logged ones. A reply in other words is no change."""
+    """Steps with another action than the logged one. A reply in other words is no change."""
     escalated: int
     escalated_by_tool: dict[str, int]
     tokens: int
@@ -39,11 +46,20 @@ class Replay(Record):
 
     def __str__(self) -> str:
         rows = [
-            ["", "steps", "changed", "escalated", "tokens", "median seconds", "escalated by tool"]
+            [
+                "",
+                "steps",
+                "skipped",
+                "changed",
+                "escalated",
+                "tokens",
+                "median seconds",
+                "escalated by tool",
+            ]
         ]
         for name, r in self.results.items():
             tools = ", ".join(f"{tool} {count}" for tool, count in r.escalated_by_tool.items())
-            counts = map(str, (r.steps, r.changed, r.escalated, r.tokens))
+            counts = map(str, (r.steps, r.skipped, r.changed, r.escalated, r.tokens))
             rows.append([name, *counts, f"{r.median_seconds:.2f}", tools])
         return "\n".join(map(printable, aligned(rows)))
 
@@ -115,41 +131,53 @@ def replay(
 ) -> Replay:
     guards = {policy.name: guard.replace(policy=policy) for policy in policies}
     results = {name: _Tally() for name in guards}
+    extractor = Extractor.of(guard.extract) if guard.extract else None
     for step in progress(steps):
-        toolbox = Toolbox(step.tools)
-
-        def meaning(calls: list[ToolCall], toolbox: Toolbox = toolbox) -> Counter[Any]:
-            return Counter(toolbox.meaning(call, guard.prose.get(call.name, ())) for call in calls)
-
+        reader, logged = (
+            Reader(Toolbox(step.tools), extractor, guard.prose),
+            step.messages[step.position],
+        )
+        before = _meaning(reader, Action(text=text_of(logged), tool_calls=_calls(logged)))
         for name, deciding in guards.items():
-            decision, tally = (
-                deciding.decide(step.messages[: step.position], step.tools),
-                results[name],
-            )
+            tally = results[name]
+            try:
+                decision = deciding.decide(step.messages[: step.position], step.tools)
+            except InputError as error:
+                logger.warning("A step was skipped: %s", error)
+                tally.skipped += 1
+                continue
             calls = decision.action.tool_calls
-            tally.changed += meaning(calls) != meaning(_calls(step.messages[step.position]))
+            tally.changed += _meaning(reader, decision.action) != before
             tally.tokens += decision.usage.tokens
             tally.seconds.append(decision.usage.seconds)
             if decision.escalate:
                 tally.escalated += 1
                 tally.by_tool.update(
-                    {calls[i].name for i in decision.calls_to_review} or {"(reply)"}
+                    {calls[i].name for i in decision.calls_to_review} or {"(text)"}
                 )
     return Replay(results={name: tally.result() for name, tally in results.items()})
 
 
+def _meaning(reader: Reader, action: Action) -> object:
+    """All replies mean the same here."""
+    given = Action(text=action.content, tool_calls=action.tool_calls)
+    proposal = reader.read(Sample(action.content, action=given))
+    return None if proposal.is_reply else proposal.key
+
+
 class _Tally:
     def __init__(self) -> None:
-        self.changed = self.escalated = self.tokens = 0
+        self.skipped = self.changed = self.escalated = self.tokens = 0
         self.seconds: list[float] = []
         self.by_tool: Counter[str] = Counter()
 
     def result(self) -> Replayed:
         return Replayed(
             steps=len(self.seconds),
+            skipped=self.skipped,
             changed=self.changed,
             escalated=self.escalated,
             escalated_by_tool=dict(self.by_tool.most_common()),
             tokens=self.tokens,
-            median_seconds=median(self.seconds),
+            median_seconds=median(self.seconds or [0]),
         )

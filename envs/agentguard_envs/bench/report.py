@@ -31,6 +31,7 @@ class Score(Record):
     seconds: float
     auroc: float | None
     ece: float | None
+    bases: list[str]
     by_k: dict[int, float]
     by_group: dict[str, float]
     success_without_trivial: float | None
@@ -42,11 +43,15 @@ class Report(Record):
     split: str
     model: str | None
     k: int
+    scorer: str | None
+    black_box: bool
     pooled: bool
     """Whether one pool served every policy, so that `seconds` is the time to draw that pool."""
     trivial_tasks: list[str]
     """Tasks that doing nothing passes."""
     results: dict[str, Score]
+    best: dict[str, str] = {}
+    """After tuning, each policy's best variant."""
 
     def __str__(self) -> str:
         def maybe(value: float | None) -> str:
@@ -85,8 +90,14 @@ class Report(Record):
         lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows])]
         if self.pooled and self.model:
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
+        if self.scorer:
+            lines.append(f"The scorer is {self.scorer}.")
+        if any("votes" in score.bases for score in self.results.values()):
+            lines.append("Where there were no log-probabilities, the soft policies voted.")
         if self.trivial_tasks:
             lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
+        if self.best:
+            lines.append("Best: " + " ".join(f"--policy {name}" for name in self.best.values()))
         return "\n".join(map(printable, lines))
 
     def plot(self, path: Path | str) -> None:
@@ -127,7 +138,8 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             if "group" in row["notes"]:
                 groups.setdefault(row["notes"]["group"], []).append(row)
         earned = [row for row in found if not row["notes"].get("trivial")]
-        judged = [row for row in found if row["confidence"] is not None]
+        # All or nothing: the rows that lack a confidence are no random part.
+        judged = [] if any(row["confidence"] is None for row in found) else found
         confidences = np.array([row["confidence"] for row in judged], dtype=float)
         results[name] = Score(
             success=wins.mean(),
@@ -141,6 +153,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             seconds=fmean(row["seconds"] for row in found),
             auroc=auroc(confidences, _wins(judged)),
             ece=ece(confidences, _wins(judged)),
+            bases=sorted({row["basis"] for row in found if row["basis"]}),
             by_k={size: _wins(r).mean() for (other, size), r in rows.items() if other == name},
             by_group={group: _wins(groups[group]).mean() for group in sorted(groups)},
             success_without_trivial=_wins(earned).mean() if earned else None,

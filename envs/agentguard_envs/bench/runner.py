@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from agentguard import Action, Guard, InputError, Policy
+from agentguard import Action, Decision, Guard, InputError, ModelError, Policy
 from agentguard.models import Prompt
 from agentguard.models.protocol import stable_hash
 from agentguard.selection import adaptive_sc, adaptive_soft_sc
@@ -19,8 +21,7 @@ from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
 from agentguard_envs.bench.saving import Saved
 
-PAPER_POLICIES = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc")
-
+_SHAPE_THE_WORK = ("temperature", "max_tokens", "seed", "alpha", "max_nodes", "budget", "prose")
 _TUNABLE: dict[str | None, Callable[[float], Policy]] = {
     "adaptive-sc": adaptive_sc,
     "adaptive-soft-sc": adaptive_soft_sc,
@@ -32,16 +33,17 @@ def policy_of(spec: Any) -> Policy:
     name, _, threshold = spec.partition(":") if isinstance(spec, str) else (None, "", "")
     if name not in _TUNABLE or not threshold:
         return Policy.of(spec)
-    try:
-        return replace(_TUNABLE[name](float(threshold)), name=spec)
-    except ValueError:
-        raise InputError(f"{spec!r} needs a number after its colon.") from None
+    highest = 1 if name == "adaptive-sc" else math.inf
+    with suppress(ValueError):
+        if 0 < float(threshold) < highest:
+            return replace(_TUNABLE[name](float(threshold)), name=spec)
+    raise InputError(f"{spec!r} needs a number between 0 and {highest} after its colon.")
 
 
 def benchmark(
     env: TextEnv,
     model: Any = None,
-    policies: Sequence[Any] = PAPER_POLICIES,
+    policies: Sequence[Any] = (),
     *,
     k: int | Sequence[int] = 10,
     split: str = "test",
@@ -56,7 +58,7 @@ def benchmark(
 
     `settings` go to the guard. `black_box` hides the model's log-probabilities from the policies.
     """
-    chosen = [] if model is None else list(map(policy_of, policies))
+    chosen = [] if model is None else list(map(policy_of, policies or env.paper_policies))
     names = [*(policy.name for policy in chosen), *(agents or ())]
     if not names or len(set(names)) < len(names):
         raise InputError("Give a model or agents, and each policy and agent a name of its own.")
@@ -64,19 +66,24 @@ def benchmark(
         raise InputError(f"limit is {limit}: use 1 or more.")
     if black_box and env.max_steps > 1:
         raise InputError("black_box works on stored pools, which only single-turn tasks have.")
+    if settings.get("scorer") and env.selects_trajectories:
+        raise InputError(
+            "Trajectories are scored by the model's own log-probabilities: drop the scorer."
+        )
     tasks = env.tasks(split)[:limit]
     if not tasks:
-        raise InputError(f"The {split} split of these {env.name} tasks is empty: use another.")
+        raise InputError(
+            f"The {split} split of these {env.name} tasks is empty: check the split and options."
+        )
     ks = sorted({k} if isinstance(k, int) else set(k))
     guard = Guard(model, **{"seed": 0, **env.guard_settings, **settings, "k": ks[0]}).replace(
         k=ks[-1]
     )
     model_name = guard.backend.name if guard.backend else None
-    depends_on = {
-        name: getattr(guard, name) for name in ("temperature", "max_tokens", "seed", "alpha")
-    }
+    depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
     depends_on |= {"source": env.source, "model": model_name, "extract": guard.extract}
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
+    depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
     saved = Saved(Path(save_to) if save_to else None, env.name, depends_on)
     run = _Run(env, guard, chosen, ks, saved, black_box)
     rows: dict[tuple[str, int], list[Row]] = {}
@@ -87,7 +94,16 @@ def benchmark(
         for name, agent in (agents or {}).items():
             rows.setdefault((name, ks[-1]), []).append(play(env, task, agent))
     about = {"environment": env.name, "source": env.source, "split": split, "model": model_name}
-    return summarise(rows, ks[-1], **about, pooled=env.max_steps == 1)
+    mode = {"pooled": env.max_steps == 1, "black_box": black_box}
+    return summarise(rows, ks[-1], **about, **mode, scorer=_name_of(guard.scoring_backend))
+
+
+def _name_of(model: object) -> str | None:
+    return None if model is None else getattr(model, "name", type(model).__name__)
+
+
+def _could_be_scored(decision: Decision) -> bool:
+    return sum(candidate.count for candidate in decision.candidates) > 1
 
 
 @dataclass
@@ -98,6 +114,7 @@ class _Run:
     ks: list[int]
     saved: Saved
     black_box: bool
+    _identified: list[Any] = field(default_factory=list)
 
     def rows(self, task: str) -> Iterator[tuple[str, int, Row]]:
         if not self.policies:
@@ -112,29 +129,40 @@ class _Run:
             for k in self.ks:
                 yield policy.name, k, row_of(policy, 1 if policy.greedy else k)
 
+    def _identity(self, task: str) -> list[Any]:
+        """With the opening prompt, so that an edited task is not served old work."""
+        if self._identified[:1] != [task]:
+            self._identified = [task, stable_hash(self.env.reset(options={"task": task})[0])]
+        return self._identified
+
     def _from_pool(self, task: str) -> Callable[[Policy, int], Row]:
         env, guard, saved = self.env, self.guard, self.saved
         observation, notes = env.reset(options={"task": task})
         prompt = Prompt.checked(observation["messages"], observation["tools"])
-        # Keyed by the prompt too, so that an edited task is not served an old pool.
-        key = ["pool", task, stable_hash(prompt.messages, prompt.tools.definitions)]
+        key = ["pool", *self._identity(task)]
         pool = saved.get(key)
         if pool is None or len(pool["samples"]) < guard.k:
             saved.put(key, pool := draw_pool(guard, prompt, task, guard.k, pool))
         assert guard.backend
         model = PooledModel(guard.backend, pool, self.black_box)
-        scorer = guard.scoring_backend and SavedScorer(guard.scoring_backend, saved, task)
-        rewards = saved.get([*key, "rewards"]) or {}
+        scorer = guard.scoring_backend and SavedScorer(guard.scoring_backend, saved, key)
+        rewards: dict[str, float] = {}
 
         def reward_of(action: Action) -> float:
-            if str(action) not in rewards:
-                rewards[str(action)] = play(env, task, lambda _: action)["reward"]
+            # Earned anew on every run, since the answers or the machine's tools may have changed.
+            spelled = action.model_dump_json(
+                exclude={"source": True, "tool_calls": {"__all__": {"id"}}}
+            )
+            if spelled not in rewards:
+                rewards[spelled] = play(env, task, lambda _: action)["reward"]
                 saved.put([*key, "rewards"], rewards)
-            return float(rewards[str(action)])
+            return rewards[spelled]
 
         def row_of(policy: Policy, k: int) -> Row:
             deciding = guard.replace(model=model, scorer=scorer, policy=policy, k=k)
             decision = deciding.decide(prompt.messages, observation["tools"])
+            if scorer and decision.basis == "votes" and _could_be_scored(decision):
+                raise ModelError(f"The scorer failed on task {task}: see the warning above.")
             scores = [reward_of(candidate.action) for candidate in decision.candidates]
             count = sum(candidate.count for candidate in decision.candidates)
             used = [model.greedy] if policy.greedy else model.samples[:count]
@@ -147,24 +175,27 @@ class _Run:
                 + sum(len(s.tokens) or pool["tokens_each"] for s in used),
                 seconds=pool["seconds"],
                 notes=notes,
+                basis=decision.basis,
             )
 
         return row_of
 
     def _played(self, task: str, policy: Policy, k: int) -> Row:
         guard = self.guard.replace(policy=policy, k=k, seed=stable_hash(self.guard.seed, task))
-        key = ["episode", task, policy.name, k, getattr(guard.scoring_backend, "name", None)]
+        key = ["episode", *self._identity(task), policy.name, k, _name_of(guard.scoring_backend)]
         row: Row = self.saved.once(key, lambda: play(self.env, task, self.env.agent_of(guard)))
         return row
 
     def _from_rollouts(self, task: str, policy: Policy, k: int) -> Row:
+        identity = self._identity(task)
+
         def rollout(index: int | str) -> dict[str, Any]:
             seed = stable_hash(self.guard.seed, task, index)
             guard = self.guard.replace(
                 policy="greedy" if policy.greedy else "soft-sc", k=1, alpha=None, seed=seed
             )
             stored: dict[str, Any] = self.saved.once(
-                ["rollout", task, index], lambda: trajectories.roll_out(self.env, task, guard)
+                ["rollout", *identity, index], lambda: trajectories.roll_out(self.env, task, guard)
             )
             return stored
 

@@ -15,12 +15,13 @@ _GRID = {
 }
 
 
-def tune(env: TextEnv, model: Any, **options: Any) -> tuple[dict[str, str], Report]:
-    """For each family, the variant that succeeds most, or among equals draws least."""
+def tune(env: TextEnv, model: Any, **options: Any) -> Report:
+    """Sets `best`: for each family the variant that succeeds most, or among equals draws least."""
     variants = [variant for family in _GRID.values() for variant in family]
     report = benchmark(env, model, variants, split="dev", **options)
 
     def merit(variant: str) -> tuple[float, float]:
         return report.results[variant].success, -report.results[variant].samples
 
-    return {name: max(family, key=merit) for name, family in _GRID.items()}, report
+    report.best = {name: max(family, key=merit) for name, family in _GRID.items()}
+    return report

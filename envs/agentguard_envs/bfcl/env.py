@@ -51,6 +51,8 @@ class BfclEnv(TextEnv):
 
     def tasks(self, split: str = "all") -> list[str]:
         """Each category is split alone, so that choosing categories moves no task."""
+        if self.source.startswith("generated"):
+            return super().tasks(split)
         by_kind: dict[str, list[str]] = {}
         for id in self._ids:
             by_kind.setdefault(self._tasks[id][0], []).append(id)

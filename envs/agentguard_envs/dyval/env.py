@@ -28,7 +28,8 @@ class DyValEnv(TextEnv):
     ) -> None:
         """`count` problems of one task, or of each of the seven. `difficulty` 1 is D1."""
         options: dict[str, Any] = {
-            "seed": seed,
+            # Apart from the exports' seeds, so that fine-tuning data holds no test problem.
+            "seed": f"bench-{seed}",
             "order": order,
             "prompt": prompt,
             "extra_links": extra_links,

@@ -71,7 +71,7 @@ def generate(
     level: str = "D1",
     n: int = 1,
     *,
-    seed: int = 0,
+    seed: int | str = 0,
     order: str = "topological",
     prompt: str = "zero-shot",
     extra_links: int = 0,
@@ -91,6 +91,8 @@ def generate(
     ]:
         if value not in known:
             raise InputError(f"Unknown {what} {value!r}: use one of {', '.join(known)}.")
+    if not 0 <= unsolvable <= 1:
+        raise InputError(f"unsolvable is {unsolvable}: use a share from 0 to 1.")
     task = TASKS[task] if isinstance(task, str) else task
     offered = [*task.options, *(["distractors"] if task.distractor else [])]
     for option, wanted in {
@@ -187,6 +189,8 @@ def is_right(reply: str, answer: str) -> bool:
     if len(truths) == 1 and re.fullmatch(r"-?\d{1,3}(,\d{3})+(\.\d+)?", given):
         given = given.replace(",", "")
     parts = re.sub(r"[xy]\s*=", "", given).replace(",", " ").split()
+    if re.match(r"y\s*=", given):
+        parts.reverse()
     if len(parts) != len(truths) or not all(_NUMBER.fullmatch(part) for part in parts):
         return False
     tolerance = 1e-4 if len(truths) == 1 else 1e-3

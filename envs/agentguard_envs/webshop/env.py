@@ -41,6 +41,8 @@ class WebShopEnv(TextEnv):
     max_steps = 15
     guard_settings = {"extract": _ACTION, "max_tokens": 64}
     selects_trajectories = True
+    paper_policies = ("greedy", "sc", "soft-sc-min", "adaptive-sc:0.85", "adaptive-soft-sc:3")
+    history_characters = 6400
 
     def __init__(
         self,
