@@ -41,10 +41,11 @@ class Log:
 def alone():
     """Benchmarks take turns, and start only when nothing else is using the cores."""
     RESULTS.mkdir(exist_ok=True)
-    while psutil.cpu_percent(0.3) > 25:
-        pass
+    time.sleep(0.2)  # Lets another that is waiting take its turn.
     with (RESULTS / "turn.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        while psutil.cpu_percent(0.3) > 25:
+            pass
         yield
 
 

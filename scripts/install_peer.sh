@@ -21,7 +21,8 @@ vllm)
 uqlm)
   python3 -m venv "$home"
   pip install torch==2.13.0
-  pip install 'uqlm==0.6.*' langchain-openai
+  # It holds NumPy at 1.x, which newer pyarrow refuses.
+  pip install 'uqlm==0.6.*' 'pyarrow<21' langchain-openai
   ;;
 llamacpp)
   micromamba create --quiet --yes --prefix "$PWD/$home" --channel conda-forge 'llama.cpp=*=cpu*'
