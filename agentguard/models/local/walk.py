@@ -76,7 +76,7 @@ class Walk:
             width = self.runner.width([branch.node for branch in frontier])
             frontier = frontier[width:] + self._advance(frontier[:width], max_depth)
             if request.on_paths and frontier:
-                growing = [self._sample(branch, False) for branch in frontier if branch.in_tree]
+                growing = [self._sample(branch, False) for branch in frontier]
                 request.on_paths(self._paths + growing)
         for branch in frontier:
             self._cut |= branch.in_tree
