@@ -226,3 +226,9 @@ def test_errors_name_the_cause(smol, tmp_path):
         Guard(tmp_path)
     with pytest.raises(InputError, match="Unknown dtype"):
         LocalModel(SMOL, dtype="int3")
+
+
+def test_an_assistants_content_blocks_are_read_as_its_words_and_calls():
+    blocks = [{"type": "reasoning", "reasoning": "hm"}, {"type": "tool_call", "name": "lookup"}]
+    with_blocks = [HISTORY[0], {**HISTORY[1], "content": blocks}, HISTORY[2]]
+    assert rendered(chat_format(), with_blocks) == rendered(chat_format(), HISTORY)

@@ -39,7 +39,8 @@ def for_template(message: Message) -> dict[str, Any]:
     """Templates want plain text, and arguments as objects."""
     role = {"developer": "system", "function": "tool"}.get(message["role"], message["role"])
     plain = {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
-    plain |= {"role": role, "content": text_of(message, strict=True)}
+    # An assistant's other blocks are its reasoning, or copies of its calls.
+    plain |= {"role": role, "content": text_of(message, strict=role != "assistant")}
     for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
         if "name" not in function:
