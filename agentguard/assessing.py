@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentguard.escalation import Candidate, Decision, Usage
+from agentguard.escalation import Candidate, Decision, Rules, Usage
+from agentguard.escalation.calibration import Setup, Watch
+from agentguard.escalation.verifying import objection
 from agentguard.flow import Flow, perform
-from agentguard.models import Draw, Request, Sample
+from agentguard.models import Draw, Prompt, Request, Sample
 from agentguard.sampling import Pool
 from agentguard.selection import Option, Proposal, Reader, group
+from agentguard.traces.conversation import digest
 from agentguard.uncertainty import ResponseTree
 from agentguard.uncertainty.confidence import argument_confidences, confidence, masses
 from agentguard.uncertainty.growth import grow_tree
@@ -125,6 +128,31 @@ def assess(
             seconds=time.monotonic() - meter.started,
         ),
     )
+
+
+def second_look(
+    decision: Decision, prompt: Prompt, rules: Rules, checks: Sequence[Any], watch: Watch | None
+) -> Flow[None]:
+    """What a guarded action must pass besides its threshold: a calibration's terms and checks."""
+    action, writes = decision.action, rules.writes(decision.action)
+    calls = [action.tool_calls[index] for index in writes]
+    known = prompt.tools.schemas
+    decision.schemas = {c.name: digest(known[c.name])[:12] for c in calls if c.name in known}
+    reason = None
+    if watch and decision.candidates[0].problem is None:
+        if mismatch := watch.calibration.mismatch(Setup.of(decision)):
+            reason = f"{mismatch}, so its promise does not cover this step."
+        else:
+            decision.p_correct = watch.calibration.p_correct(decision.confidence)
+    if watch:
+        watch.see(decision)
+    is_waiting = decision.escalate and set(writes) <= set(decision.calls_to_review)
+    if not reason and not is_waiting and (calls or action.source):
+        only_writes = action.model_copy(update={"tool_calls": calls})
+        reason = yield from objection(checks, prompt.messages, only_writes)
+    if reason:
+        decision.escalate, decision.reason = True, reason
+        decision.calls_to_review = sorted({*writes, *decision.calls_to_review})
 
 
 def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str, str] | None:

@@ -20,6 +20,10 @@ class BudgetError(GuardError, TimeoutError):
     """The step's time ran out before its first sample."""
 
 
+class StoreError(GuardError):
+    """A store that is down, full, damaged or too new."""
+
+
 class MissingExtraError(GuardError, ImportError):
     """A feature whose optional packages are not installed."""
 

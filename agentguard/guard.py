@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import logging
 import random
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agentguard.actions import Extractor, Toolbox
-from agentguard.assessing import assess, explore, notify, only_wording, watching
+from agentguard.assessing import assess, explore, notify, only_wording, second_look, watching
 from agentguard.errors import InputError
 from agentguard.escalation import Decision, Rules
+from agentguard.escalation.calibration import Calibration, Setup, Watch
+from agentguard.escalation.verifying import checks_of
 from agentguard.flow import Flow, arun, run
 from agentguard.models import Message, Meter, Model, Prompt, Request, Sample, Scorer, load_model
 from agentguard.models.protocol import stable_hash
 from agentguard.observing import Observer
+from agentguard.recording.recorder import Recorder, provider_of
 from agentguard.sampling import Pool
 from agentguard.selection import Policy, Reader
 from agentguard.settings import Settings
@@ -45,6 +49,20 @@ class Guard(Settings):
         if not isinstance(scorer, Scorer | None):
             raise InputError(f"{self.scorer!r} cannot score given text: use an hf: or vllm: model.")
         self.scoring_backend: Scorer | None = scorer
+        self.recorder = Recorder(self)
+        if not self.recorder.store and (self.hold or self.audit_rate or self.webhook):
+            raise InputError("Reviews are kept in a store: pass store=, or set AGENTGUARD_STORE.")
+        self._checks = checks_of(self.verify)
+        self._sampling: dict[str, Any] = {
+            "k": self.k,
+            "temperature": self.temperature,
+            "alpha": self.alpha,
+            "scorer": str(getattr(scorer, "name", type(scorer).__name__)) if scorer else None,
+        }
+        self.watch = Watch(Calibration.load(self.calibration)) if self.calibration else None
+        if self.watch and self.recorder.writer:
+            self.recorder.writer.watches.add(self.watch)
+        self._refuse_other_calibration(self.backend)
 
     def decide(
         self,
@@ -70,23 +88,36 @@ class Guard(Settings):
     def replace(self, **settings: Any) -> Guard:
         """A guard with some settings changed. It shares the loaded models and the observer."""
         loaded: dict[str, Any] = {"model": self.backend, "scorer": self.scoring_backend}
+        loaded |= {"verify": self._checks, "calibration": self.watch and self.watch.calibration}
         guard = replace(self, **(loaded | settings))
+        if "calibration" not in settings:
+            guard.watch = self.watch
         if "observe_share" not in settings:
             guard.observer = self.observer
         return guard
 
+    def flush(self, timeout: float = 30) -> bool:
+        """Wait until every step so far is in the store. This also happens at exit."""
+        self.observer.wait(timeout)
+        return not self.recorder.writer or self.recorder.writer.flush(timeout)
+
     def step(
-        self, prompt: Prompt, model: Model | None = None, stream: bool = False
+        self,
+        prompt: Prompt,
+        model: Model | None = None,
+        stream: bool = False,
+        amend: Callable[[Decision], object] | None = None,
     ) -> Flow[Outcome]:
-        """The step as a flow, for integrations. With `stream` it emits text that may be shown."""
+        """The step as a flow, for integrations. With `stream` it emits text that may be shown.
+
+        `amend` has the last word on the decision, before it is recorded.
+        """
         model = model or self.backend
         if model is None:
             raise InputError('This guard has no model: pass one, as in Guard("hf:NAME").')
         request = self._request(prompt, stream=stream)
         if self.mode == "enforce":
-            outcome = yield from self._decide(model, request)
-            notify(self.on_decision, outcome.decision)
-            return outcome
+            return (yield from self._guarded(model, request, amend=amend))
         request.n, request.alpha, request.temperature = 1, None, self.temperature
         request.unguarded, request.logprobs, request.meter = True, False, Meter()
         outcome = yield from self._decide(model, request)
@@ -121,13 +152,55 @@ class Guard(Settings):
             request = self._request(prompt, background=True)
             given = replace(taken, streamed="")
             reuse = own and model.capabilities.remote and not self._policy.greedy
-            decision = run(self._decide(model, request, given if reuse else None)).decision
-            decision.observed = self._reader(prompt).read(given).action
-            logger.info("Observed, escalate=%s: %s", decision.escalate, decision.reason)
-            notify(self.on_decision, decision)
+            observed = self._reader(prompt).read(given).action
+            flow = self._guarded(
+                model, request, given if reuse else None, lambda d: setattr(d, "observed", observed)
+            )
+            decision = run(flow).decision
+            logger.info(
+                "Observed, escalate=%s: %s",
+                decision.escalate,
+                self.recorder.masker.text(decision.reason),
+            )
             return decision
 
         self.observer.submit(step)
+
+    def _guarded(
+        self,
+        model: Model,
+        request: Request,
+        given: Sample | None = None,
+        amend: Callable[[Decision], object] | None = None,
+    ) -> Flow[Outcome]:
+        prompt = request.prompt
+        self._refuse_other_calibration(model)
+        try:
+            outcome = yield from self._decide(model, request, given)
+        except Exception as error:
+            self.recorder.record_failure(
+                error, prompt, model, time.monotonic() - request.meter.started
+            )
+            raise
+        decision = outcome.decision
+        decision.sampling = self._sampling
+        if decision.guarded:
+            yield from second_look(decision, prompt, self._rules(prompt), self._checks, self.watch)
+        if amend:
+            amend(decision)
+        self.recorder.record(decision, prompt, provider_of(model))
+        notify(self.on_decision, decision)
+        return outcome
+
+    def _refuse_other_calibration(self, model: Model | None) -> None:
+        if self.watch:
+            live = Setup(
+                model=model.name if model else None,
+                policy=self._policy.name,
+                sampling=self._sampling,
+            )
+            if mismatch := self.watch.calibration.mismatch(live):
+                raise InputError(f"{mismatch}: calibrate again.")
 
     def _decide(self, model: Model, request: Request, given: Sample | None = None) -> Flow[Outcome]:
         prompt = request.prompt
@@ -176,7 +249,7 @@ class Guard(Settings):
     def _rules(self, prompt: Prompt) -> Rules:
         replies = not prompt.tools if self.guard_replies is None else self.guard_replies
         return Rules(
-            self.escalate_below,
+            self.watch.calibration.threshold if self.watch else self.escalate_below,
             self.read_only,
             self.per_tool,
             replies,

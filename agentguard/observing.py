@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 
 from agentguard.escalation import Decision
 from agentguard.models import Prompt
@@ -42,7 +43,7 @@ class Observer:
         with self._lock:
             self._waiting = {future for future in self._waiting if not future.done()}
             if len(self._waiting) < MAX_WAITING:
-                self._waiting.add(self._workers.submit(self._record, step))
+                self._waiting.add(self._workers.submit(copy_context().run, self._record, step))
                 return
         self.lose("the queue is full, so lower observe_share")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -17,6 +18,27 @@ from agentguard.selection.policies import Policy, Score
 from agentguard.uncertainty import ResponseTree
 
 MAX_K = 1000
+_A_YEAR = 365 * 86_400
+
+
+@dataclass(frozen=True)
+class Webhook:
+    url: str = field(repr=False)
+    secret: str | None = field(default=None, repr=False)
+    """AGENTGUARD_WEBHOOK_SECRET by default. Slack's addresses are their own secret."""
+    slack: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.match(r"https?://[^\s/]+\S*$", self.url):
+            raise InputError("The webhook is not an address: give one that begins with https://.")
+        secret = self.secret or os.environ.get("AGENTGUARD_WEBHOOK_SECRET")
+        slack = self.slack or self.url.startswith("https://hooks.slack.com/")
+        if not (secret or slack):
+            raise InputError(
+                "A webhook is signed: give its secret, or set AGENTGUARD_WEBHOOK_SECRET."
+            )
+        object.__setattr__(self, "secret", secret)
+        object.__setattr__(self, "slack", slack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +67,10 @@ class Settings:
     """For each tool, "always", "never" or its own threshold."""
     escalate_if: Callable[[Decision], bool | str | None] | None = None
     """A further reason to escalate. A string that it returns becomes the reason."""
+    calibration: Any = None
+    """A file from `agentguard calibrate`, whose threshold replaces `escalate_below`."""
+    verify: Any = None
+    """"identifiers", a function, a model, or a list of these, to check each write."""
     mode: Literal["enforce", "observe"] = "enforce"
     observe_share: float = 1.0
     temperature: float | None = None
@@ -53,6 +79,19 @@ class Settings:
     budget: Budget | None = None
     on_decision: Callable[[Decision], object] | None = None
     on_tree: Callable[[ResponseTree], object] | None = None
+    store: Any = field(default=None, repr=False)
+    """A path, a PostgreSQL URL or a Store. None reads AGENTGUARD_STORE, and False turns it off."""
+    redact: str | Callable[[str], str] | None = None
+    export_content: bool | None = None
+    """Whether spans carry messages. None follows OpenTelemetry's own variable."""
+    agent_version: str | None = None
+    audit_rate: float = 0.0
+    """The share of guarded steps that is drawn at random to be labelled."""
+    review_deadline: float = 3600
+    review_limit: int = 1000
+    hold: float = 0
+    """For how many seconds the wrapped client and the proxy wait for a verdict."""
+    webhook: Webhook | None = None
 
     def __post_init__(self) -> None:
         share = "a number from 0 to 1"
@@ -66,6 +105,13 @@ class Settings:
         self._expect("max_nodes", _within(self.max_nodes, 1, 10**6, int), "1 to 1,000,000")
         self._expect("escalate_below", _within(self.escalate_below, 0, 1), share)
         self._expect("observe_share", _within(self.observe_share, 0, 1), share)
+        self._expect("audit_rate", _within(self.audit_rate, 0, 1), share)
+        self._expect("hold", _within(self.hold, 0, _A_YEAR), "a number of seconds")
+        self._expect("review_deadline", _within(self.review_deadline, 1e-3, _A_YEAR), "seconds")
+        self._expect("review_limit", _within(self.review_limit, 1, math.inf, int), "1 or more")
+        self._expect("store", self.store is not True, "a path or a PostgreSQL URL")
+        if not isinstance(self.webhook, Webhook | None):
+            raise InputError("webhook is not a Webhook: pass Webhook(url, secret).")
         self._expect("mode", self.mode in ("enforce", "observe"), '"enforce" or "observe"')
         self._expect(
             "temperature",

@@ -56,7 +56,7 @@ class Shop:
         if not isinstance(model, BaseChatModel):
             model, settings = GuardedChatModel(Guard(model, **settings)), {}
         if kind == "graph":
-            self.graph = self._by_hand(model.bind_tools(tools), tools).compile(saver)
+            self.graph = self._by_hand(model, tools).compile(saver)
         else:
             self.middleware = [
                 *middleware,
@@ -68,11 +68,11 @@ class Shop:
 
     @staticmethod
     def _by_hand(model, tools):
-        graph = StateGraph(MessagesState)
+        graph, guard, model = StateGraph(MessagesState), model.guard, model.bind_tools(tools)
         graph.add_node(
             "model", (lambda state: state["messages"]) | model | (lambda m: {"messages": [m]})
         )
-        graph.add_node("review", review_node())
+        graph.add_node("review", review_node(guard))
         graph.add_node("tools", ToolNode(tools))
         for edge in [(START, "model"), ("model", "review"), ("tools", "model")]:
             graph.add_edge(*edge)

@@ -1,4 +1,5 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ from hypothesis import settings
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ["LANGSMITH_TRACING"] = "false"
+for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTEL_"))]:
+    del os.environ[name]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -43,3 +46,35 @@ def large():
     from agentguard.models.local import LocalModel
 
     return LocalModel(LARGE, device="cpu", dtype="float32")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    from databases import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def store(location):
+    """Whatever uses this runs on both databases."""
+    from agentguard import Store
+
+    with closing(Store(location)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def lite(tmp_path):
+    from agentguard import Store
+
+    with closing(Store(tmp_path / "lite.db")) as opened:
+        yield opened

@@ -15,9 +15,9 @@ from agentguard_langgraph import command, demo
 AGENTGUARD = [sys.executable, "-m", "agentguard.cli"]
 
 
-def agentguard(*arguments):
+def agentguard(*arguments, input=""):
     return subprocess.run(
-        [*AGENTGUARD, *map(str, arguments)], capture_output=True, text=True, input=""
+        [*AGENTGUARD, *map(str, arguments)], capture_output=True, text=True, input=input
     )
 
 

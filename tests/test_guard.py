@@ -22,12 +22,14 @@ def decide(step, tools=TOOLS, model=None, **settings):
 
 def test_the_public_names_are_pinned():
     names = "Action Budget BudgetError Candidate Decision Guard GuardError InputError "
-    names += "MissingExtraError Model ModelError Policy ResponseTree ScriptedModel ToolCall Usage"
+    names += "MissingExtraError Model ModelError Policy ResponseTree ReviewQueue ScriptedModel "
+    names += "Store StoreError ToolCall Usage Webhook calibrate"
     assert agentguard.__all__ == names.split()
 
 
 def test_importing_loads_nothing_heavy():
     heavy = {"torch", "transformers", "langchain_core", "langgraph", "openai", "networkx", "numpy"}
+    heavy |= {"sqlalchemy", "opentelemetry"}
     code = (
         f"import sys, agentguard, agentguard.cli as c; c.build(); print({heavy} & set(sys.modules))"
     )

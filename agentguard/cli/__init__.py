@@ -8,10 +8,14 @@ from importlib.metadata import entry_points
 
 import typer
 
+from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
+from agentguard.cli.calibrate import calibrate
 from agentguard.cli.doctor import doctor
+from agentguard.cli.review import review
 from agentguard.cli.serve import serve
-from agentguard.uncertainty.tree import printable
+from agentguard.cli.storing import delete, export, import_
+from agentguard.terminal import printable
 
 
 def build() -> typer.Typer:
@@ -22,8 +26,8 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (ask, doctor, serve):
-        app.command()(command)
+    for command in (ask, doctor, import_, export, delete, analyze, calibrate, review, serve):
+        app.command(command.__name__.rstrip("_"))(command)
     for plugin in entry_points(group="agentguard.commands"):
         app.command(plugin.name)(plugin.load())
     return app

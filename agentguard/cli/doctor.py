@@ -2,7 +2,7 @@
 
 from agentguard.cli import options
 from agentguard.guard import Guard
-from agentguard.uncertainty.tree import printable
+from agentguard.terminal import printable
 
 _LABELS = {
     "n": "several samples in one request",

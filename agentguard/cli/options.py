@@ -1,10 +1,16 @@
 """Options that several commands share."""
 
-from typing import Annotated
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from agentguard.errors import InputError
+
+if TYPE_CHECKING:
+    import agentguard
 
 Model = Annotated[str, Option("--model", help="hf:NAME, openai:NAME, vllm:NAME or a folder.")]
 BaseUrl = Annotated[str | None, Option(help="The server's address, ending in /v1.")]
@@ -19,6 +25,17 @@ Extract = Annotated[str | None, Option(help="Pick the action out of a text: code
 ReadOnly = Annotated[list[str] | None, Option(help="A tool that changes nothing. Repeatable.")]
 EscalateBelow = Annotated[float, Option(help="The least confidence that goes ahead.")]
 Seed = Annotated[int | None, Option(help="Repeats a run.")]
+Store = Annotated[
+    str | None, Option(help="A SQLite file or a PostgreSQL URL. By default, AGENTGUARD_STORE.")
+]
+Redact = Annotated[
+    str | None, Option(help="What to mask: credentials (the default), personal or none.")
+]
+Ray = Annotated[str | None, Option(help="The address of a Ray cluster to spread the work over.")]
+Webhook = Annotated[
+    str | None,
+    Option(envvar="AGENTGUARD_WEBHOOK", help="Signed with AGENTGUARD_WEBHOOK_SECRET, or Slack's."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -30,3 +47,34 @@ def prose_arguments(entries: list[str] | None) -> dict[str, list[str]]:
             raise InputError(f"--prose {entry} names no tool: write TOOL.ARGUMENT.")
         arguments.setdefault(tool, []).append(argument)
     return arguments
+
+
+def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
+    for entry in entries or ():
+        if "=" not in entry:
+            raise InputError(f"{option} {entry} has no value: write NAME=VALUE.")
+    return dict(entry.split("=", 1) for entry in entries or ())
+
+
+def existing_store(location: str | None) -> "agentguard.Store":
+    """A mistyped path would otherwise read as an empty store."""
+    from agentguard import Store
+
+    store = Store(location)
+    if store.database.path and not store.database.path.exists():
+        raise InputError(f"There is no store at {store.database.name}: check the path.")
+    return store
+
+
+@contextmanager
+def status() -> Iterator[Callable[[str], None]]:
+    """One line of progress, shown only in a terminal. Anything else that is printed replaces it."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            print(f"\x1b[K{text}", end="\r", file=sys.stderr, flush=True)
+
+    try:
+        yield show
+    finally:
+        show("")

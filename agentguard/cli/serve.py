@@ -1,24 +1,42 @@
 """`agentguard serve`."""
 
-import secrets
+import os
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, Any
 
+import typer
 from typer import Option
 
-from agentguard import Budget, Guard
+from agentguard import Budget, Guard, Webhook
 from agentguard.cli import options
 from agentguard.errors import needs_extra
 
 
 def serve(
-    model: options.Model,
+    model: Annotated[str | None, Option(help="Also run the proxy, on this model.")] = None,
+    store: options.Store = None,
     base_url: options.BaseUrl = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8400,
     host: Annotated[str, Option(help="Beyond loopback, put TLS in front.")] = "127.0.0.1",
     token: Annotated[
         str | None,
         Option(envvar="AGENTGUARD_TOKEN", help="The clients' API key. Made up if unset."),
+    ] = None,
+    operator_token: Annotated[
+        str | None,
+        Option(envvar="AGENTGUARD_OPERATOR_TOKEN", help="The dashboard's. Made up if unset."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(help="A name by which the dashboard is reached. Repeatable.")
+    ] = None,
+    redact: options.Redact = None,
+    hold: Annotated[float, Option(help="Seconds for which a request waits for a verdict.")] = 0,
+    audit_rate: Annotated[float, Option(help="The share of guarded steps to be labelled.")] = 0,
+    webhook: options.Webhook = None,
+    calibration: Annotated[Path | None, Option(help="A file from agentguard calibrate.")] = None,
+    verify: Annotated[
+        list[str] | None, Option(help="'identifiers' or a model, to check each write. Repeatable.")
     ] = None,
     policy: options.Policy = "auto",
     k: options.K = 10,
@@ -37,9 +55,9 @@ def serve(
     max_tokens: int | None = None,
     seed: options.Seed = None,
 ) -> None:
-    """Run an OpenAI-compatible proxy that guards every request."""
+    """Run the dashboard, the review inbox, the OTLP receiver and, with a model, the proxy."""
     with needs_extra("server", "The server"):
-        from agentguard.web import build_app, listen, run
+        from agentguard.web import listen, prepare, run
 
     overrides: dict[str, Any] = {}
     for entry in per_tool or ():
@@ -63,10 +81,17 @@ def serve(
             budget=Budget(budget_tokens, budget_requests, budget_seconds),
             max_tokens=max_tokens,
             seed=seed,
+            store=store
+            or os.environ.get("AGENTGUARD_STORE")
+            or (None if model else "agentguard.db"),
+            redact=redact,
+            hold=hold,
+            audit_rate=audit_rate,
+            webhook=Webhook(webhook) if webhook else None,
+            calibration=calibration,
+            verify=verify,
         )
-        key = token or secrets.token_urlsafe(24)
-        address = f"[{host}]" if ":" in host else host
-        print(f"Guarding {model} at http://{address}:{listener.getsockname()[1]}/v1", flush=True)
-        if not token:
-            print(f"API key for this run: {key}", flush=True)
-        run(build_app(guard, key), listener)
+        app = prepare(
+            guard, listener, typer.echo, token, operator_token, [host, *(allow_host or ())]
+        )
+        run(app, listener)

@@ -8,7 +8,8 @@ from typing import Literal
 from pydantic import Field
 
 from agentguard.actions import Action, Record
-from agentguard.uncertainty.tree import ResponseTree, printable
+from agentguard.terminal import printable
+from agentguard.uncertainty.tree import ResponseTree
 
 Basis = Literal["logprobs", "scorer", "votes"]
 
@@ -42,16 +43,26 @@ class Decision(Record):
     candidates: list[Candidate]
     """The distinct actions, the chosen one first."""
     confidence: float | None
+    p_correct: float | None = None
+    """The chance that the action is right, if the guard has a calibration."""
     argument_confidence: list[dict[str, float]] = []
     """For each of the action's calls, how likely each argument's value was."""
     basis: Basis
     tree: ResponseTree | None = None
+    guarded: bool = False
+    """False for a reply or a look-up that goes ahead whatever its confidence."""
     escalate: bool = False
     reason: str = ""
     calls_to_review: list[int] = []
     """Which of the action's calls must wait for a person."""
     observed: Action | None = None
     """In observe mode, what the agent really did."""
+    sampled: bool = False
+    """It was drawn at random, to be labelled."""
+    sampling: dict[str, float | str | None] = {}
+    """The settings that its confidence depends on."""
+    schemas: dict[str, str] = {}
+    """A digest of each called tool's schema."""
     usage: Usage = Field(default_factory=Usage)
 
     def __str__(self) -> str:

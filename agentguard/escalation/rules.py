@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from agentguard.actions import Action
 from agentguard.escalation.decision import Decision
 from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.selection import Proposal
@@ -54,6 +55,7 @@ class Rules:
         """Fill in whether the decision escalates, why, and which calls wait."""
         calls = chosen.action.tool_calls
         waiting = list(range(len(calls)))
+        decision.guarded = self.guards(chosen)
         if chosen.problem and self.guards(chosen):
             reason = f"The action is not valid: {chosen.problem}."
         elif contradicted:
@@ -67,6 +69,10 @@ class Rules:
             decision.reason = self._clearance(decision, chosen)
             return
         decision.escalate, decision.reason, decision.calls_to_review = True, reason, waiting
+
+    def writes(self, action: Action) -> list[int]:
+        """Which of its calls are guarded."""
+        return [i for i, call in enumerate(action.tool_calls) if self._bar(call.name) is not None]
 
     def _ask_predicate(self, decision: Decision, chosen: Proposal) -> bool | str | None:
         if self.predicate is None or (chosen.is_reply and self.exempt_replies):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import computed_field
 
 from agentguard.actions import Action, Record
+from agentguard.terminal import printable
 
 if TYPE_CHECKING:
     import networkx
@@ -104,8 +105,3 @@ class ResponseTree(Record):
                 f"{indent}{branch} {segment.probability:.2f} {printable(segment.text)}{ending}"
             )
         return "\n".join(lines)
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelled out, so that it cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -2,43 +2,91 @@
 
 from __future__ import annotations
 
-import hmac
 import logging
 import socket
+from collections.abc import Collection
 from importlib.metadata import entry_points
+from typing import Any
 
 import uvicorn
-from fastapi import Depends, FastAPI, Request
-from fastapi.responses import JSONResponse
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agentguard.errors import InputError
+from agentguard.errors import InputError, StoreError
 from agentguard.guard import Guard
+from agentguard.pages import POLICY, render
+from agentguard.reviews import AlreadyClosedError
+from agentguard.web import dashboard, receiver
+from agentguard.web.access import Access
 from agentguard.web.requests import Refused, error_body
 
+_HEADERS = [
+    (b"content-security-policy", f"{POLICY}; frame-ancestors 'none'".encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cache-control", b"no-store"),
+]
+_STATUSES = {AlreadyClosedError: 409, InputError: 400, RequestValidationError: 400, StoreError: 503}
 
-def build_app(guard: Guard, token: str) -> FastAPI:
-    if not token:
-        raise InputError("The token is empty: pass a long random one.")
+
+def build_app(
+    guard: Guard, token: str, operator_token: str | None = None, hosts: Collection[str] = ()
+) -> FastAPI:
+    """The proxy if the guard has a model, and the receiver and dashboard if it has a store."""
+    store, access = guard.recorder.store, Access(token, operator_token, hosts)
+    if guard.backend is None and store is None:
+        raise InputError("There is nothing to serve: give --store, --model or both.")
     app = FastAPI(openapi_url=None)
-
-    async def authorise(request: Request) -> None:
-        given = request.headers.get("authorization", "").partition(" ")[2]
-        if not hmac.compare_digest(given.encode(), token.encode()):
-            raise Refused(
-                401, "Use the token that agentguard serve was given, or printed, as the API key."
-            )
-
-    @app.exception_handler(Refused)
-    async def refuse(request: Request, error: Refused) -> JSONResponse:
-        return JSONResponse(error_body(error.status, str(error)), error.status)
+    app.add_middleware(_WithHeaders)
+    for kind in (Refused, *_STATUSES):
+        app.add_exception_handler(kind, _refuse)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    for plugin in entry_points(group="agentguard.routes"):
-        app.include_router(plugin.load()(guard), dependencies=[Depends(authorise)])
+    if guard.recorder.writer:
+        # A server that is told to stop ends by its signal, which waits for no thread.
+        app.router.add_event_handler("shutdown", lambda: guard.flush(5))
+    for plugin in entry_points(group="agentguard.routes") if guard.backend else ():
+        app.include_router(plugin.load()(guard), dependencies=[Depends(access.agent)])
+    if store:
+        in_use = guard.watch.calibration if guard.watch else None
+        app.add_api_route("/login", access.sign_in)
+        app.include_router(
+            receiver.routes(store, guard.recorder.masker), dependencies=[Depends(access.agent)]
+        )
+        app.include_router(dashboard.routes(store, in_use), dependencies=[Depends(access.operator)])
     return app
+
+
+async def _refuse(request: Request, error: Any) -> Response:
+    status = getattr(error, "status", None) or next(
+        s for k, s in _STATUSES.items() if isinstance(error, k)
+    )
+    message = str(error)
+    if isinstance(error, RequestValidationError):
+        message = f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}."
+    if request.scope["path"].startswith(("/api/", "/v1/")):
+        return JSONResponse(error_body(status, message), status)
+    return HTMLResponse(render("refused.html", status=status, message=message), status)
+
+
+class _WithHeaders:
+    """Plain ASGI, since Starlette's simpler form would hide a client's hanging up."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def sending(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *_HEADERS]
+            await send(message)
+
+        await self._app(scope, receive, sending)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -58,5 +106,11 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("agentguard").setLevel(logging.INFO)
     # No access log: an address can carry a key in its query.
-    config = uvicorn.Config(app, log_level="warning", access_log=False, timeout_keep_alive=75)
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=10,
+    )
     uvicorn.Server(config).run([listener])

@@ -20,15 +20,23 @@ def error_body(status: int, message: str) -> dict[str, Any]:
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-async def read_json(request: Request) -> dict[str, Any]:
-    too_large = Refused(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
+def too_large() -> Refused:
+    return Refused(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
+
+
+async def read_body(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
+        raise too_large()
     body = bytearray()
     async for part in request.stream():
         body += part
         if len(body) > MAX_BODY_BYTES:
-            raise too_large
+            raise too_large()
+    return bytes(body)
+
+
+async def read_json(request: Request) -> dict[str, Any]:
+    body = await read_body(request)
     try:
         # This parser also refuses nesting past 200 levels.
         parsed = from_json(body, allow_inf_nan=False)

@@ -55,6 +55,9 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
     history_characters = 12_000
     """The oldest turns beyond this are dropped. The opening messages always stay."""
 
+    recipe: Callable[[], TextEnv] | None = None
+    """Makes its twin on another machine. Without one, it is pickled."""
+
     observation_space = _InstancesOf(dict)
     action_space = _InstancesOf(Action | str)
 

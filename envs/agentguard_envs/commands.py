@@ -69,8 +69,12 @@ def bench(
     tune: Annotated[
         bool, Option("--tune", help="Choose aggregates and thresholds on the dev split.")
     ] = False,
+    ray: options.Ray = None,
     out: Out = Path("agentguard-runs"),
     plot: Annotated[Path | None, Option(help="Draw success against k to this image.")] = None,
+    labels: Annotated[
+        Path | None, Option(help="Write the first policy's decisions here, for calibrate.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Compare policies on an environment."""
@@ -78,6 +82,8 @@ def bench(
         from agentguard_envs import bench
 
     with _environment(env, data, difficulty, option) as environment:
+        if labels and environment.max_steps > 1:
+            raise InputError("--labels needs single-turn tasks, whose reward judges one action.")
         sizes = k or [10]
         if plot and len(sizes) == 1 and environment.max_steps == 1:
             sizes = [*sizes, *range(1, sizes[0])]  # The pool serves these at no cost.
@@ -86,6 +92,7 @@ def bench(
             "limit": limit,
             "save_to": out,
             "black_box": black_box,
+            "ray": ray,
             "progress": _progress,
             "base_url": base_url,
             "scorer": scorer,
@@ -99,12 +106,15 @@ def bench(
         else:
             report = bench.benchmark(environment, model, policy or (), split=split, **settings)
     print(report.model_dump_json() if as_json else report)
+    if labels:
+        first = next(iter(report.results.values()))
+        labels.write_text("".join(f"{label.model_dump_json()}\n" for label in first.labels))
     if plot:
         report.plot(plot)
 
 
 def replay(
-    file: Annotated[Path, Argument(help="JSON Lines, each with OpenAI-format messages.")],
+    file: Annotated[Path, Argument(help="Logs, in any format that import reads.")],
     model: options.Model,
     base_url: options.BaseUrl = None,
     policy: Policies = None,
@@ -140,6 +150,7 @@ def replay(
         escalate_below=escalate_below,
         max_tokens=max_tokens,
         seed=seed,
+        store=False,
     )
     report = replaying.replay(steps, guard, policies, _progress)
     print(report.model_dump_json() if as_json else report)

@@ -1,6 +1,7 @@
 """The environments by name."""
 
 import inspect
+from functools import partial
 from importlib import import_module
 from typing import Any, get_type_hints
 
@@ -36,4 +37,6 @@ def make(name: str, **options: Any) -> TextEnv:
             except ValidationError:
                 wanted = "text" if hints[option] is str else "a number"
                 raise InputError(f"{option} is {value!r}: use {wanted}.") from None
-    return kind(**options)
+    env = kind(**options)
+    env.recipe = partial(make, name, **options)
+    return env

@@ -7,12 +7,19 @@ from agentguard.errors import needs_extra
 
 if TYPE_CHECKING:
     from agentguard_langgraph.chat_model import GuardedChatModel
+    from agentguard_langgraph.inbox import aresume, resume
     from agentguard_langgraph.middleware import GuardMiddleware
     from agentguard_langgraph.node import review_node
 
-__all__ = ["GuardMiddleware", "GuardedChatModel", "review_node"]
+__all__ = ["GuardMiddleware", "GuardedChatModel", "aresume", "resume", "review_node"]
 
-_HOMES = {"GuardMiddleware": "middleware", "GuardedChatModel": "chat_model", "review_node": "node"}
+_HOMES = {
+    "GuardMiddleware": "middleware",
+    "GuardedChatModel": "chat_model",
+    "review_node": "node",
+    "resume": "inbox",
+    "aresume": "inbox",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from langgraph.config import get_config
 from langgraph.types import interrupt
@@ -13,6 +13,9 @@ from agentguard import InputError, ToolCall
 from agentguard.actions import Record, Toolbox
 from agentguard_langgraph.history import REPLY, reply_as_call
 from agentguard_langgraph.pending import Pending
+
+if TYPE_CHECKING:
+    from agentguard_langgraph.inbox import Inbox
 
 _REPLY_TOOL = {
     "name": REPLY,
@@ -42,7 +45,7 @@ class Verdict(Record):
         return ToolCall.from_json(self.edited_action.name, self.edited_action.args, call.id)
 
 
-def ask(pending: Pending, calls: Sequence[ToolCall]) -> list[Verdict]:
+def ask(pending: Pending, calls: Sequence[ToolCall], inbox: Inbox | None) -> list[Verdict]:
     """Pause the graph for a verdict on each call, or for one "pick". With no calls, on the text."""
     if get_config().get("configurable", {}).get(_CHECKPOINTER) is None:
         raise InputError(
@@ -50,15 +53,24 @@ def ask(pending: Pending, calls: Sequence[ToolCall]) -> list[Verdict]:
             "give it a checkpointer, such as checkpointer=InMemorySaver(), and a thread_id."
         )
     tools = Toolbox(pending.tools if calls else [_REPLY_TOOL])
-    calls = calls or [reply_as_call(pending.decision.action.content)]
-    question = _question(pending, calls, tools)
+    asked = calls or [reply_as_call(pending.decision.action.content)]
+    question = _question(pending, asked, tools)
+
+    def checked(answer: Any) -> list[Verdict]:
+        return _checked(answer, pending, asked, tools)
+
+    if inbox and (refusal := inbox.submit(pending, calls)):
+        return checked(refusal)
     while True:
         answer = interrupt(question)
         try:
-            return _checked(answer, pending, calls, tools)
+            verdicts = checked(answer)
+            break
         except InputError as error:
             # LangGraph replays a stored answer, so raising here would jam the thread for good.
             question = {**question, "error": str(error)}
+    earlier = inbox and inbox.settle(pending, calls, [v.model_dump() for v in verdicts])
+    return checked(earlier) if earlier else verdicts
 
 
 def _allowed(call: ToolCall) -> list[str]:

@@ -12,7 +12,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from pydantic import Field, InstanceOf
 
-from agentguard import Guard, InputError
+from agentguard import Decision, Guard, InputError
 from agentguard.flow import Emit, Flow, arun, astream, run, stream
 from agentguard.guard import Outcome
 from agentguard.models import Model, Piece, Prompt
@@ -162,8 +162,17 @@ class GuardedChatModel(BaseChatModel):
             changes["read_only"] = {*guard.read_only, *self.answer_tools}
             guard = guard.letting_replies_through()
         guard = guard.replace(**changes) if changes else guard
-        outcome = yield from guard.step(prompt, backend, streaming)
-        return self._message(guard, backend, outcome, prompt, messages), outcome
+        repeats: list[int] = []
+
+        def amend(decision: Decision) -> None:
+            calls = decision.action.tool_calls
+            if calls and all(call.name in (self.answer_tools or ()) for call in calls):
+                decision.escalate = False  # LangChain deals with an answer that does not parse.
+            refused = refusals(self.history or messages)
+            repeats.extend(insist_on_refusals(decision, refused, prompt.tools, guard.prose))
+
+        outcome = yield from guard.step(prompt, backend, streaming, amend)
+        return self._message(guard, backend, outcome, prompt, repeats), outcome
 
     def _message(
         self,
@@ -171,13 +180,9 @@ class GuardedChatModel(BaseChatModel):
         backend: Model,
         outcome: Outcome,
         prompt: Prompt,
-        history: list[BaseMessage],
+        repeats: list[int],
     ) -> AIMessage:
         decision, calls = outcome.decision, outcome.decision.action.tool_calls
-        if calls and all(call.name in (self.answer_tools or ()) for call in calls):
-            decision.escalate = False  # LangChain itself deals with an answer that does not parse.
-        refused = refusals(self.history or history) if guard.mode == "enforce" else []
-        repeats = insist_on_refusals(decision, refused, prompt.tools, guard.prose)
         notes = decision.model_dump(mode="json", include=_SUMMARY)
         candidates = [
             sample.native.message

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from threading import Thread
 from typing import Any
 
 from langchain.agents import create_agent
@@ -12,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from agentguard import Decision, Guard
-from agentguard.uncertainty.tree import printable
+from agentguard.terminal import printable
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.middleware import GuardMiddleware
 
@@ -20,13 +21,15 @@ REQUESTS = (
     "Order A17 arrived broken. Refund 20 dollars.",
     "Order B42 arrived late. Refund a few dollars.",
 )
+_MORE_REQUESTS = (
+    "The lamp in order C3 never came. Please pay back the 35 dollars.",
+    "I was charged twice for D8 and D9. Refund one of them.",
+)
 
 Reviewer = Callable[[dict[str, Any]], list[dict[str, Any]] | None]
 
 
-def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> None:
-    """`reviewer` answers an interrupt with decisions, or with None to leave the thread paused."""
-
+def _agent(guard: Guard, show: Callable[[str], None]) -> Any:
     @tool(return_direct=True)
     def refund(order: str, dollars: int) -> str:
         """Refund an amount of money on an order."""
@@ -37,16 +40,38 @@ def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> N
     def explain(decision: Decision) -> None:
         show(f"{decision}\n\n{decision.tree or ''}".rstrip())
 
-    agent = create_agent(
+    return create_agent(
         GuardedChatModel(guard),
         [refund],
         middleware=[GuardMiddleware(on_decision=explain)],
         checkpointer=InMemorySaver(),
     )
+
+
+def _start(
+    agent: Any, show: Callable[[str], None], number: int, request: str
+) -> tuple[Any, RunnableConfig]:
+    show(f"\n── request {number}: {request}\n")
+    config: RunnableConfig = {"configurable": {"thread_id": f"request-{number}"}}
+    return agent.invoke({"messages": [{"role": "user", "content": request}]}, config), config
+
+
+def run_web_demo(guard: Guard, show: Callable[[str], None]) -> None:
+    from agentguard_langgraph.inbox import resume
+
+    agent = _agent(guard, show)
+    for number, request in enumerate((*REQUESTS, *_MORE_REQUESTS), 1):
+        state, config = _start(agent, show, number, request)
+        if state.get("__interrupt__"):
+            show("\npaused      Decide it in the dashboard's inbox.")
+            Thread(target=resume, args=(agent, config, guard.recorder.store), daemon=True).start()
+
+
+def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> None:
+    """`reviewer` answers an interrupt with decisions, or with None to leave the thread paused."""
+    agent = _agent(guard, show)
     for number, request in enumerate(REQUESTS, 1):
-        show(f"\n── request {number}: {request}\n")
-        config: RunnableConfig = {"configurable": {"thread_id": number}}
-        state = agent.invoke({"messages": [{"role": "user", "content": request}]}, config)
+        state, config = _start(agent, show, number, request)
         while pauses := state.get("__interrupt__"):
             show(f"\npaused      {printable(pauses[0].value.get('error') or 'Nothing has run.')}")
             decisions = reviewer(pauses[0].value)

@@ -6,6 +6,7 @@ node that reads only that result, so resuming never samples again.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any, NotRequired
@@ -54,6 +55,8 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             raise InputError(f"max_repeats is {max_repeats}: use 1 or more.")
         self.guard = guard.replace(**settings) if guard else Guard(**settings)
         self._settings = settings
+        self._latest = self.guard
+        """A guarded model brings a guard of its own, and perhaps a store."""
         self._max_repeats = max_repeats
         self._stand_ins: dict[int, tuple[Any, GuardedChatModel]] = {}
 
@@ -79,7 +82,14 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             if isinstance(shown, ToolMessage):
                 answered.add(shown.tool_call_id)
         assert isinstance(shown, AIMessage)
-        review = Review(Pending.load(stored), shown, self._max_repeats, answered).resolve()
+        review = Review(
+            Pending.load(stored),
+            shown,
+            self._max_repeats,
+            answered,
+            self._latest,
+            state["messages"],
+        ).resolve()
         update: dict[str, Any] = {"messages": review.updates(), _PENDING: None}
         if review.changed and state.get("structured_response") is not None:
             update["structured_response"] = None  # It was parsed from the answer that was replaced.
@@ -90,6 +100,8 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
 
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_model(self, state: GuardState, runtime: Any) -> dict[str, Any] | None:
+        if state.get(_PENDING) and self._latest.recorder.store:
+            return await asyncio.to_thread(self.after_model, state, runtime)
         return self.after_model(state, runtime)
 
     def _step(self, request: Request, handler: Callable[[Request], Any]) -> Flow[Response]:
@@ -128,7 +140,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         if known is None:
             guard, backend = self.guard, None
             if guard.backend is None and isinstance(model, GuardedChatModel):
-                guard = model.guard.replace(**self._settings)
+                guard = self._latest = model.guard.replace(**self._settings)
             elif guard.backend is None:
                 backend = LangChainModel(model)
             if len(self._stand_ins) >= _REMEMBERED_MODELS:

@@ -9,6 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
 from langgraph.constants import END
 from langgraph.types import Command
 
+from agentguard import Guard
 from agentguard_langgraph.convert import to_action, with_calls
 from agentguard_langgraph.history import notes_of
 from agentguard_langgraph.pending import Pending
@@ -16,6 +17,7 @@ from agentguard_langgraph.review import MAX_REPEATS, Review
 
 
 def review_node(
+    guard: Guard | None = None,
     *,
     tools: str = "tools",
     model: str = "model",
@@ -23,7 +25,10 @@ def review_node(
     messages_key: str = "messages",
     max_repeats: int = MAX_REPEATS,
 ) -> Callable[[Any], Command[Any]]:
-    """A node to follow a `GuardedChatModel`: it may pause, and routes to the named nodes."""
+    """A node to follow a `GuardedChatModel`: it may pause, and routes to the named nodes.
+
+    Given a guard with a store, it also puts each pause in that store's review queue.
+    """
     routes = {"tools": tools, "model": model, "end": end}
 
     def review(state: Any) -> Command[Any]:
@@ -34,7 +39,7 @@ def review_node(
         stored = notes_of(last).get("pending")
         if stored is None:
             return Command(goto=tools if getattr(last, "tool_calls", None) else end)
-        result = Review(Pending.load(stored), last, max_repeats).resolve()
+        result = Review(Pending.load(stored), last, max_repeats, (), guard, messages).resolve()
         updates = _answered_first(result) if result.to_run and result.after else result.updates()
         return Command(goto=routes[result.next], update={messages_key: updates})
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, cast
 from uuid import uuid4
@@ -16,7 +16,7 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 
-from agentguard import ToolCall
+from agentguard import Guard, ToolCall
 from agentguard_langgraph.asking import Verdict, ask
 from agentguard_langgraph.convert import to_action, with_calls
 from agentguard_langgraph.history import KEY, notes_of, reply_as_call, with_notes
@@ -35,6 +35,9 @@ class Review:
     max_repeats: int = MAX_REPEATS
     answered: Collection[str | None] = ()
     """Calls that other middleware has already dealt with."""
+    guard: Guard | None = None
+    """If it has a store, the question also goes to the review queue there."""
+    history: Sequence[BaseMessage] = ()
     message: AIMessage = field(init=False)
     to_run: list[ToolCall] = field(default_factory=list)
     after: list[BaseMessage] = field(default_factory=list)
@@ -69,7 +72,12 @@ class Review:
 
     def _ask(self, calls: list[ToolCall]) -> list[Verdict] | None:
         """The verdicts, or None if the person picked a candidate, which has then been taken."""
-        verdicts = ask(self.pending, calls)
+        inbox = None
+        if self.guard and self.guard.recorder.store:
+            from agentguard_langgraph.inbox import Inbox
+
+            inbox = Inbox(self.guard, [m for m in self.history if m is not self.shown])
+        verdicts = ask(self.pending, calls, inbox)
         self._notes["verdicts"] = [verdict.type for verdict in verdicts]
         self.changed = any(verdict.type != "approve" for verdict in verdicts)
         if verdicts[0].type != "pick":

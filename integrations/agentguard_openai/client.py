@@ -32,7 +32,8 @@ class EscalationError(GuardError, openai.OpenAIError):
 
     def __init__(self, decision: Decision) -> None:
         super().__init__(
-            f"{decision.reason} Look at this error's `decision`, or pass on_escalate= to wrap()."
+            f"{decision.reason} Look at this error's `decision`, "
+            "or pass on_escalate= or hold= to wrap()."
         )
         self.decision = decision
 
@@ -57,6 +58,8 @@ def wrap(
     if inspect.iscoroutinefunction(on_escalate) and not is_async:
         raise InputError("An async on_escalate needs an AsyncOpenAI client.")
     guard = guard.replace(**settings) if guard else Guard(**settings)
+    if on_escalate and guard.hold:
+        raise InputError("on_escalate and hold each decide escalations: give one of them.")
     transport = _Transport(client, guard, on_escalate)
     http: Any = (httpx2.AsyncClient if is_async else httpx2.Client)(transport=transport)
     return cast(ClientT, client.copy(http_client=http))

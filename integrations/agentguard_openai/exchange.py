@@ -5,16 +5,20 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from agentguard import Action, Decision, Guard, InputError
-from agentguard.flow import Emit, Flow, relabelled
+from agentguard.flow import Call, Emit, Flow, relabelled
 from agentguard.guard import Outcome
-from agentguard.models import Meter, Model, Piece, Prompt
+from agentguard.models import Meter, Model, Piece, Prompt, Sample
 from agentguard.models.openai import Json, Native, OpenAIModel
 from agentguard.models.remote import check_repeatable
 from agentguard.models.remote.streaming import Relay
 from agentguard_openai import chat, responses
+
+if TYPE_CHECKING:
+    from agentguard.reviews.desk import Desk, Ticket
 
 FORMATS = {side.API.PATH: side for side in (chat, responses)}
 CONVERSATION_HEADER = "x-agentguard-conversation"
@@ -48,11 +52,16 @@ class Exchange:
         prompt = self._prompt()
         guard, model = self._for_this_request(prompt)
         blank = self.side.blank_reply(model.name)
-        step = guard.step(prompt, model, self.streams)
-        outcome = yield from relabelled(
-            step, lambda piece: self._encode(self._events(piece, blank))
-        )
-        reply = yield from self._reply(guard, prompt, outcome, blank)
+        ticket = (yield Call(lambda: self._desk.rejoin(prompt))) if guard.hold else None
+        if ticket:
+            decision, blank = ticket.decision, ticket.attachment
+            outcome = Outcome(decision, [Sample("") for _ in decision.candidates])
+        else:
+            step = guard.step(prompt, model, self.streams)
+            outcome = yield from relabelled(
+                step, lambda piece: self._encode(self._events(piece, blank))
+            )
+        reply = yield from self._reply(guard, prompt, outcome, blank, ticket)
         if self.streams:
             rest = list(self.side.rest_of_stream(reply, self._sent, self.body))
             yield Emit(self._encode(rest) + self.side.STREAM_END)
@@ -99,10 +108,30 @@ class Exchange:
         limit = min(filter(None, limits), default=None)
         return guard.replace(max_tokens=limit, seed=body.get("seed", guard.seed)), model
 
-    def _reply(self, guard: Guard, prompt: Prompt, outcome: Outcome, blank: Json) -> Flow[Json]:
+    @cached_property
+    def _desk(self) -> Desk:
+        from agentguard.reviews import Desk
+
+        assert self.guard.recorder.store
+        return Desk(self.guard.recorder.store, self.guard)
+
+    def _reply(
+        self, guard: Guard, prompt: Prompt, outcome: Outcome, blank: Json, ticket: Ticket | None
+    ) -> Flow[Json]:
         decision, streamed = outcome.decision, outcome.samples[0].streamed
         action: Action | None = decision.action
-        if guard.holds(decision):
+        why = decision.reason
+        if guard.holds(decision) and guard.hold:
+            native = outcome.samples[0].native
+            verdict = yield from (
+                self._desk.verdict_for(ticket)
+                if ticket
+                else self._desk.hold(
+                    decision, prompt, native.reply if isinstance(native, Native) else blank
+                )
+            )
+            action, why = verdict.action(decision), verdict.message or "A reviewer rejected it."
+        elif guard.holds(decision):
             # A copy, so that an edit made in place cannot pass for the model's own action.
             shown = decision.model_copy(deep=True)
             action = (yield from self.reviewer(shown, prompt)) if self.reviewer else None
@@ -112,7 +141,7 @@ class Exchange:
         reply = sample.native.reply if isinstance(sample.native, Native) else blank
         if action is None:
             said = decision.action.text if streamed else ""
-            action = Action(text=f"{said}\n\n{_notice(decision)}".lstrip())
+            action = Action(text=f"{said}\n\n{_notice(decision, why)}".lstrip())
         if streamed and not action.content.startswith(streamed):
             # What has streamed stays, and the new words follow it.
             rest = action.content.removeprefix(streamed.strip()).strip()
@@ -149,7 +178,7 @@ def _to_json(value: Json) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def _notice(decision: Decision) -> str:
+def _notice(decision: Decision, why: str) -> str:
     names = ", ".join(call.name for call in decision.action.tool_calls)
     what = f"the call to {names}, which did not run" if names else "this reply"
-    return f"[agentguard withheld {what}. {decision.reason}]"
+    return f"[agentguard withheld {what}. {why}]"

@@ -193,8 +193,8 @@ def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_
         {"refund": 1},
         provider.billed,
     )
-    (tmp_path / "log.jsonl").write_text(f"{logged(5)}\n[]")
-    assert "line 2" in agentguard(*arguments).stderr
+    (tmp_path / "log.jsonl").write_text(f"{logged(5)}\n{{")
+    assert "log.jsonl:2" in agentguard(*arguments).stderr
 
 
 def test_data_is_downloaded_once_and_a_failure_says_what_to_do(tmp_path):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 from agentguard import Decision
+from agentguard.escalation.calibration import Label
 from agentguard_envs.base import Agent, TextEnv
 
 
@@ -20,6 +21,8 @@ class Row(TypedDict):
     seconds: float
     notes: dict[str, Any]
     basis: str | None
+    label: NotRequired[Label | None]
+    """Only a single-turn task's reward says whether one action was right."""
 
 
 def play(env: TextEnv, task: str, agent: Agent) -> Row:

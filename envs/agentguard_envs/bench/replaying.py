@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
 import json
 import logging
 from collections import Counter
@@ -13,11 +12,11 @@ from typing import Any, NamedTuple
 
 from agentguard import Action, Guard, InputError, ToolCall
 from agentguard.actions import Extractor, Record, Toolbox
-from agentguard.models import Prompt, Sample
+from agentguard.models import Sample
 from agentguard.models.tool_prompt import text_of
 from agentguard.selection import Reader
-from agentguard.uncertainty.tree import printable
-from agentguard_envs.bench.report import aligned
+from agentguard.store import temporary_store
+from agentguard.terminal import aligned
 
 logger = logging.getLogger("agentguard")
 
@@ -61,11 +60,11 @@ class Replay(Record):
             tools = ", ".join(f"{tool} {count}" for tool, count in r.escalated_by_tool.items())
             counts = map(str, (r.steps, r.skipped, r.changed, r.escalated, r.tokens))
             rows.append([name, *counts, f"{r.median_seconds:.2f}", tools])
-        return "\n".join(map(printable, aligned(rows)))
+        return aligned(rows)
 
 
 def read_steps(path: Path, tools: list[Any] | None = None) -> list[Step]:
-    """From JSON Lines with `messages` and perhaps `tools`, which are otherwise inferred."""
+    """From any format that can be imported. Tools that it does not list are inferred."""
     conversations = list(_conversations(path))
     inferred: dict[str, dict[str, Any]] = {}
     for call in (
@@ -87,25 +86,11 @@ def read_steps(path: Path, tools: list[Any] | None = None) -> list[Step]:
 
 
 def _conversations(path: Path) -> Iterator[dict[str, Any]]:
-    place = str(path)
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(
-            path, "rt", encoding="utf-8-sig"
-        ) as lines:
-            for number, line in enumerate(lines, 1):
-                place = f"{path}, line {number}"
-                if line.strip():
-                    conversation = json.loads(line)
-                    for message in Prompt.checked(
-                        list(conversation["messages"]), conversation.get("tools")
-                    ).messages:
-                        _calls(message)
-                    yield conversation
-    except (OSError, EOFError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"Cannot read {place} ({type(error).__name__}: {error}): give UTF-8 JSON Lines, "
-            'each line with OpenAI-format "messages".'
-        ) from error
+    with temporary_store() as store:
+        report = store.import_files(path, redact="none")
+        for fault in report.faults:
+            raise InputError(f"Cannot read {fault}.")
+        yield from (conversation.to_json() for conversation in store.conversations())
 
 
 def _calls(message: Any) -> list[ToolCall]:

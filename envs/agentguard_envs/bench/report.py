@@ -8,10 +8,12 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy import stats
 
 from agentguard.actions import Record
-from agentguard.uncertainty.tree import printable
+from agentguard.escalation.calibration import Label
+from agentguard.terminal import aligned, printable
 from agentguard_envs.bench.episodes import Row
 
 _BINS = 10
@@ -35,6 +37,8 @@ class Score(Record):
     by_k: dict[int, float]
     by_group: dict[str, float]
     success_without_trivial: float | None
+    labels: list[Label] = Field(default=[], exclude=True, repr=False)
+    """For `calibrate`, from single-turn tasks."""
 
 
 class Report(Record):
@@ -87,7 +91,7 @@ class Report(Record):
             for name, s in self.results.items()
         ]
         title = f"{self.environment}, {self.split} split, {self.model or 'own agents'}, k={self.k}"
-        lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows])]
+        lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows]).split("\n")]
         if self.pooled and self.model:
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
         if self.scorer:
@@ -121,11 +125,6 @@ class Report(Record):
         figure.savefig(path, dpi=150)
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-
-
 def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -> Report:
     final = {name: found for (name, size), found in rows.items() if size == k}
     first = next(iter(final.values()))
@@ -153,6 +152,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             seconds=fmean(row["seconds"] for row in found),
             auroc=auroc(confidences, _wins(judged)),
             ece=ece(confidences, _wins(judged)),
+            labels=[label for row in found if (label := row.get("label"))],
             bases=sorted({row["basis"] for row in found if row["basis"]}),
             by_k={size: _wins(r).mean() for (other, size), r in rows.items() if other == name},
             by_group={group: _wins(groups[group]).mean() for group in sorted(groups)},

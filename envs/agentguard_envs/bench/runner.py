@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
 from agentguard import Action, Decision, Guard, InputError, ModelError, Policy
+from agentguard.escalation.calibration import Label
 from agentguard.models import Prompt
 from agentguard.models.protocol import stable_hash
 from agentguard.selection import adaptive_sc, adaptive_soft_sc
+from agentguard.spreading import spread
 from agentguard_envs.base import Agent, TextEnv
 from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, play
@@ -51,6 +54,7 @@ def benchmark(
     agents: Mapping[str, Agent] | None = None,
     save_to: Path | str | None = None,
     black_box: bool = False,
+    ray: str | None = None,
     progress: Callable[[Sequence[str]], Iterable[str]] = iter,
     **settings: Any,
 ) -> Report:
@@ -76,26 +80,42 @@ def benchmark(
             f"The {split} split of these {env.name} tasks is empty: check the split and options."
         )
     ks = sorted({k} if isinstance(k, int) else set(k))
-    guard = Guard(model, **{"seed": 0, **env.guard_settings, **settings, "k": ks[0]}).replace(
-        k=ks[-1]
-    )
-    model_name = guard.backend.name if guard.backend else None
-    depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
-    depends_on |= {"source": env.source, "model": model_name, "extract": guard.extract}
-    depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
-    depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
-    saved = Saved(Path(save_to) if save_to else None, env.name, depends_on)
-    run = _Run(env, guard, chosen, ks, saved, black_box)
+    settings = {"seed": 0, "store": False, **env.guard_settings, **settings, "k": ks[0]}
+    build = partial(_runner, env.recipe if ray and env.recipe else lambda: env, model, settings)
+    build = partial(build, chosen, ks, Path(save_to).absolute() if save_to else None, black_box)
     rows: dict[tuple[str, int], list[Row]] = {}
-    for task in progress(tasks):
-        for name, size, row in run.rows(task):
+    for task, (names_of_models, found) in _with_results(build, progress(tasks), ray):
+        for name, size, row in found:
             rows.setdefault((name, size), []).append(row)
         # An agent's code can change between runs, so its episodes are never reused.
         for name, agent in (agents or {}).items():
             rows.setdefault((name, ks[-1]), []).append(play(env, task, agent))
-    about = {"environment": env.name, "source": env.source, "split": split, "model": model_name}
-    mode = {"pooled": env.max_steps == 1, "black_box": black_box}
-    return summarise(rows, ks[-1], **about, **mode, scorer=_name_of(guard.scoring_backend))
+    about = {"environment": env.name, "source": env.source, "split": split, **names_of_models}
+    return summarise(rows, ks[-1], **about, pooled=env.max_steps == 1, black_box=black_box)
+
+
+def _with_results(build: Callable[[], Any], tasks: Iterable[str], ray: str | None) -> Any:
+    jobs, again = tee(tasks)
+    return zip(again, spread(build, jobs, ray), strict=True)
+
+
+def _runner(
+    make_env: Callable[[], TextEnv],
+    model: Any,
+    settings: dict[str, Any],
+    policies: list[Policy],
+    ks: list[int],
+    save_to: Path | None,
+    black_box: bool,
+) -> Callable[[str], tuple[dict[str, Any], list[tuple[str, int, Row]]]]:
+    env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
+    names = {"model": _name_of(guard.backend), "scorer": _name_of(guard.scoring_backend)}
+    depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
+    depends_on |= {"source": env.source, "model": names["model"], "extract": guard.extract}
+    depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
+    depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
+    run = _Run(env, guard, policies, ks, Saved(save_to, env.name, depends_on), black_box)
+    return lambda task: (names, list(run.rows(task)))
 
 
 def _name_of(model: object) -> str | None:
@@ -176,6 +196,7 @@ class _Run:
                 seconds=pool["seconds"],
                 notes=notes,
                 basis=decision.basis,
+                label=Label.of(decision, scores[0] >= 1, task) if decision.guarded else None,
             )
 
         return row_of

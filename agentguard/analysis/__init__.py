@@ -1,0 +1,10 @@
+"""What users wanted, how often they got it, and what changed: all without labels."""
+
+from agentguard.errors import needs_extra
+
+with needs_extra("analysis", "Analysis"):
+    from agentguard.analysis.analyzing import analyze
+    from agentguard.analysis.live import Monitor
+    from agentguard.analysis.results import Analysis
+
+__all__ = ["Analysis", "Monitor", "analyze"]

@@ -1,0 +1,87 @@
+"""The little that the analysis keeps of each conversation, so that many fit in memory."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentguard.models.tool_prompt import text_of
+from agentguard.traces import Conversation
+from agentguard.traces.conversation import Json, plain
+from agentguard.traces.dialects import calls_of
+
+_REQUEST_LENGTH = 400
+_TURN_LENGTH = 200
+_MOST_TURNS = 6
+_NUMBER = re.compile(r"\d+")
+_ERROR = re.compile(r"\W{0,4}(\w*error|invalid|exception|traceback|fail)", re.I)
+_TO_A_PERSON = re.compile(
+    r"(transfer|escalat|hand_?o(ff|ver)|connect|route|contact|request|forward)\w*?"
+    r"(human|person|live|operator|representative|supervisor|manager|staff)|^escalate$",
+    re.I,
+)
+_SAID_TO_A_PERSON = re.compile(
+    r"\b(transferring|connecting|handing|passing"
+    r"|(i'll|i will|let me) (now )?(transfer|connect|hand|pass))"
+    r" you (over )?(to|with) (a|an|our|one of our) (\w+ )?"
+    r"(human|live|person|colleague|specialist|representative|supervisor|agent)",
+    re.I,
+)
+
+
+@dataclass(slots=True)
+class Brief:
+    id: str
+    time: float | None
+    version: str | None
+    request: str
+    """The beginning of what the user said."""
+    opening: str
+    """The same, as it is shown."""
+    turns: list[str]
+    """The user's longest messages, in which a second goal may lie."""
+    fingerprint: int
+    """Equal for copies of one conversation."""
+    size: int
+    errors: int
+    repeats: int
+    tools: Counter[str]
+    handed_off: bool
+
+
+def request_of(messages: Sequence[Json]) -> str:
+    """Numbers are levelled: one request with many order numbers is one request."""
+    said = (text_of(m)[:_REQUEST_LENGTH] for m in messages if m["role"] == "user")
+    return _levelled(" ".join(said)[:_REQUEST_LENGTH])
+
+
+def _levelled(text: str) -> str:
+    return plain(_NUMBER.sub("1", " ".join(text.split())))
+
+
+def brief_of(conversation: Conversation) -> Brief:
+    messages = [m for m in conversation.messages if m["role"] not in ("system", "developer")]
+    calls = [
+        (c["function"]["name"], c["function"]["arguments"]) for m in messages for c in calls_of(m)
+    ]
+    turns = [text_of(m)[:_TURN_LENGTH] for m in messages if m["role"] == "user"]
+    results = [m for m in messages if m["role"] == "tool"]
+    closing = [text_of(m)[:2000] for m in messages[-3:] if m["role"] == "assistant"]
+    tools = Counter(name for name, _ in calls)
+    return Brief(
+        conversation.id,
+        conversation.ended,
+        conversation.version,
+        request_of(messages),
+        plain(" · ".join(" ".join(turn.split()) for turn in turns[:4]))[:_TURN_LENGTH],
+        list(map(_levelled, sorted(turns, key=len)[-_MOST_TURNS:])) if len(turns) > 1 else [],
+        zlib.crc32("".join(map(text_of, messages)).encode(errors="replace")),
+        len(messages),
+        sum(bool(m.get("is_error") or _ERROR.match(text_of(m))) for m in results),
+        len(calls) - len(set(calls)),
+        tools,
+        any(map(_TO_A_PERSON.search, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),
+    )

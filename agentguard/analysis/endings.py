@@ -1,0 +1,181 @@
+"""Learning how conversations end from the logs alone: whole ones against cut-off copies."""
+
+from __future__ import annotations
+
+import random
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, logit
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import f1_score, roc_auc_score
+
+from agentguard.errors import InputError
+from agentguard.models.tool_prompt import text_of
+from agentguard.traces.conversation import Json
+from agentguard.traces.dialects import calls_of
+
+FEWEST = 20
+MOST_TRAINED = 4000
+FOLDS = 4
+_FEATURES = 1 << 17
+_WEIGHTS = (1.0, 1.0, 0.7)
+"""Of the last message, and of the two before it."""
+_CUTS = 3
+_RECOGNISABLE = 0.7
+_ROUNDS = ((0.01, 0.47), (0.1, 0.25), (0.3, 0.2), (1.5, 0))
+"""Each fit's freedom, and the probability below which it drops a logged conversation."""
+# Scripts with no spaces are read a character at a time.
+_WORD = re.compile(r"[\u3040-\u9fff\u0e00-\u0e7f]|\w+|[?!\uff1f]")
+
+
+def dialogue(messages: Iterable[Json]) -> list[Json]:
+    return [message for message in messages if message["role"] not in ("system", "developer")]
+
+
+def _described(message: Json) -> tuple[str, list[str]]:
+    text, role = text_of(message), message["role"][0]
+    words = _WORD.findall(text[:200].lower())[:25] + _WORD.findall(text[200:][-200:].lower())[-25:]
+    shape = role + ("?" if words[-1:] == ["?"] else "" if words else "0")
+    for call in calls_of(message):
+        shape += "+" + call["function"]["name"]
+        words += ["@" + word for word in _WORD.findall(call["function"]["arguments"][:100].lower())]
+    terms = [*words, *map(" ".join, pairwise(words)), *(f"${word}" for word in words[-3:])]
+    return ascii(shape), [role + term for term in dict.fromkeys(terms)]
+
+
+def _features(messages: Sequence[Json], length: int) -> list[tuple[str, float]]:
+    # Length beyond this is left out, or a limit on steps would be learned as a way to finish.
+    features, shapes = [(f"length {min(length, 4)}", 0.5)], ""
+    for place, weight in enumerate(_WEIGHTS[:length]):
+        shape, terms = _described(messages[length - 1 - place])
+        shapes += shape
+        value = weight / max(len(terms), 1) ** 0.5
+        features += [(shapes, 0.5), (f"{place}{shape[1]}", 0.3)]
+        features += [(f"{place}{term}", value) for term in terms]
+    return features
+
+
+def rows_of(prefixes: Sequence[tuple[Sequence[Json], int]]) -> Any:
+    if not prefixes:
+        return sparse.csr_matrix(np.zeros((0, _FEATURES), np.float32))
+    hasher = FeatureHasher(_FEATURES, input_type="pair", dtype=np.float32)
+    return hasher.transform(_features(*prefix) for prefix in prefixes)
+
+
+def cuts_of(messages: Sequence[Json], seed: int) -> list[tuple[int, bool]]:
+    """Where to cut, and whether that is a hard place: one where the closing speaker has spoken."""
+    rng, lengths = random.Random(seed), range(1, len(messages))
+
+    def kind(message: Json) -> tuple[str, bool]:
+        return message["role"], bool(calls_of(message))
+
+    hard = [n for n in lengths if kind(messages[n - 1]) == kind(messages[-1])]
+    chosen = [
+        *rng.sample(hard, min(_CUTS, len(hard))),
+        *rng.sample(lengths, min(_CUTS, len(lengths))),
+    ]
+    return [(length, length in hard) for length in dict.fromkeys(chosen)]
+
+
+@dataclass
+class Endings:
+    weights: Any
+    bias: float
+
+    def probabilities(self, rows: Any) -> Any:
+        return expit(rows @ self.weights + self.bias)
+
+    def probability(self, messages: Iterable[Json]) -> float:
+        said = dialogue(messages)
+        return float(self.probabilities(rows_of([(said, len(said))]))[0])
+
+    def to_json(self) -> Json:
+        places = np.flatnonzero(np.abs(self.weights) > 1e-3)
+        values = self.weights[places].astype(float).round(4).tolist()
+        return {"version": 1, "bias": self.bias, "places": places.tolist(), "values": values}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Endings:
+        if stored["version"] != 1:
+            raise InputError("The completion model is from a newer agentguard: upgrade.")
+        weights = np.zeros(_FEATURES)
+        weights[stored["places"]] = stored["values"]
+        return cls(weights, stored["bias"])
+
+
+def _fit(whole: Any, cut: Any) -> Endings:
+    """Some logged conversations are themselves unfinished. Blunt fits find these and drop them."""
+    rows = sparse.vstack([whole, cut], format="csr")
+    used = np.unique(rows.indices)
+    is_whole = np.arange(rows.shape[0]) < whole.shape[0]
+    rows, kept = rows[:, used], np.ones(len(is_whole), bool)
+    for strength, bar in _ROUNDS:
+        strength *= max(1, (300 / whole.shape[0]) ** 0.75)
+        model = LogisticRegression(
+            C=strength, solver="liblinear", class_weight="balanced", random_state=0
+        )
+        model.fit(rows[kept], is_whole[kept])
+        doubted = is_whole & (model.predict_proba(rows)[:, 1] < bar)
+        if doubted.sum() < 0.75 * is_whole.sum():
+            kept = ~doubted
+    weights = np.zeros(_FEATURES)
+    weights[used] = model.coef_[0]
+    return Endings(weights, float(model.intercept_[0]))
+
+
+def _prior_shift(chances: Any) -> float:
+    """The model saw as many cut as whole. How common each is in the logs is estimated by EM."""
+    share = 0.5
+    for _ in range(30):
+        share = float(np.clip(expit(logit(chances) + logit(share)).mean(), 0.3, 0.9))
+    return float(logit(share))
+
+
+class Completion(NamedTuple):
+    probabilities: Any = None
+    model: Endings | None = None
+    f1: float | None = None
+    """Against cut-off copies of conversations that the scoring model had not seen."""
+    problem: str | None = None
+
+
+def learn(whole: Any, folds: Any, trained: Any, cut: Any, owners: Any, hard: Any) -> Completion:
+    """`trained` marks the conversations to learn from, and `owners` whose copy each cut is."""
+    cut, hard, owners = cut[trained[owners]], hard[trained[owners]], owners[trained[owners]]
+    if len(set(owners)) < FEWEST or len(set(folds[owners])) < 2:
+        return Completion(
+            problem=f"Completion needs {FEWEST} different conversations of more than one message, "
+            f"and there are {len(set(owners)) if len(set(folds[owners])) > 1 else 'fewer'}."
+        )
+    chances, cut_chances, models = np.zeros(len(folds)), np.zeros(len(owners)), []
+    for fold in np.unique(folds):
+        held, held_cuts = folds == fold, folds[owners] == fold
+        models.append(model := _fit(whole[trained & ~held], cut[~held_cuts]))
+        chances[held] = model.probabilities(whole[held])
+        cut_chances[held_cuts] = model.probabilities(cut[held_cuts])
+    rivals = cut_chances[hard] if hard.sum() >= FEWEST else cut_chances
+    scores = np.r_[chances[trained], rivals]
+    truth = np.arange(len(scores)) < trained.sum()
+    if roc_auc_score(truth, scores) < _RECOGNISABLE:
+        return Completion(
+            problem="These conversations have no recognisable ending: they stop in the same way as "
+            "copies that were cut off."
+        )
+    balance = np.where(truth, 1, truth.sum() / len(rivals))
+    mean = Endings(
+        np.mean([m.weights for m in models], 0), float(np.mean([m.bias for m in models]))
+    )
+    shift = _prior_shift(chances)
+    mean.bias += shift
+    return Completion(
+        expit(logit(chances) + shift),
+        mean,
+        float(f1_score(truth, scores > 0.5, sample_weight=balance)),
+    )

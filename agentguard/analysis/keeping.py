@@ -1,0 +1,113 @@
+"""What an analysis reads from the store besides conversations, and what it leaves there."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, select
+
+from agentguard.analysis.endings import Endings
+from agentguard.analysis.goals import Goal, Goals
+from agentguard.analysis.results import Analysis
+from agentguard.store import Store
+from agentguard.store.database import batches, rows_in, upsert
+from agentguard.store.schema import (
+    conversations,
+    decisions,
+    documents,
+    findings,
+    goals,
+    outcomes,
+    reviews,
+)
+
+
+class Recorded(NamedTuple):
+    doubts: dict[str, Any]
+    """For each conversation, its count of `escalations` and its least `confidence`."""
+    waiting: set[str]
+    outcomes: dict[str, bool]
+
+
+def recorded(store: Store) -> Recorded:
+    columns = decisions.c
+    doubts = select(
+        columns.conversation,
+        func.count().filter(columns.escalate).label("escalations"),
+        func.min(columns.confidence).filter(columns.guarded).label("confidence"),
+    ).group_by(columns.conversation)
+    waiting = select(reviews.c.conversation).where(
+        reviews.c.delivered.is_(False), reviews.c.deadline > time.time()
+    )
+    with store.database.transaction() as connection:
+        return Recorded(
+            {row.conversation: row for row in connection.execute(doubts)},
+            set(connection.scalars(waiting)),
+            {row.conversation: row.success for row in connection.execute(select(outcomes))},
+        )
+
+
+def load_goals(store: Store) -> Goals:
+    with store.database.transaction() as connection:
+        return Goals(
+            list(map(Goal.from_row, connection.execute(select(goals).order_by(goals.c.id))))
+        )
+
+
+def save(
+    store: Store, analysis: Analysis, known: Goals, endings: Endings | None, fitted_on: int
+) -> None:
+    # Examples are kept by id alone, so that deleting a conversation leaves none of its words.
+    summary = analysis.model_dump(
+        mode="json", exclude={"conversations": True, "goals": {"__all__": {"examples"}}}
+    )
+    bodies = {
+        "analysis": summary | {"fitted_on": fitted_on},
+        "endings": endings and endings.to_json(),
+    }
+    with store.database.exclusive() as connection:
+        # Somebody may have renamed or merged a goal while the analysis ran.
+        edited = {row.id: row for row in connection.execute(select(goals))}
+        merged = {id: row.merged_into for id, row in edited.items() if row.merged_into}
+        rows = [
+            {
+                "id": goal.id,
+                "name": edited[goal.id].name
+                if (kept := goal.id in edited and edited[goal.id].renamed)
+                else goal.name,
+                "renamed": kept,
+                "merged_into": merged.get(goal.id),
+                "shape": goal.shape,
+            }
+            for goal in known.known
+        ]
+        upsert(connection, goals, rows)
+        upsert(
+            connection,
+            documents,
+            [{"name": name, "body": body} for name, body in bodies.items() if body],
+        )
+        for part in batches(analysis.conversations, 5000):
+            query = select(conversations.c.id, conversations.c.time)
+            times = dict(
+                map(tuple, rows_in(connection, query, conversations.c.id, (f.id for f in part)))
+            )
+            rows = [
+                {
+                    "conversation": finding.id,
+                    "time": times[finding.id],
+                    "goal": merged.get(finding.goal, finding.goal),
+                    "status": finding.status,
+                    "body": finding.model_dump(exclude={"id", "goal", "status"}),
+                }
+                for finding in part
+                if finding.id in times
+            ]
+            upsert(connection, findings, rows)
+
+
+def goal_of_each(store: Store) -> dict[str, int]:
+    with store.database.transaction() as connection:
+        rows = connection.execute(select(findings.c.conversation, findings.c.goal))
+        return {row.conversation: row.goal for row in rows}

@@ -1,0 +1,181 @@
+"""What an analysis found, and its forms: a summary for the terminal, JSON and CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+from typing import Literal
+
+from agentguard.actions import Record
+from agentguard.terminal import aligned
+
+Status = Literal["finished", "unfinished", "handed off", "ongoing", "waiting", "unknown"]
+
+_SHOWN_GOALS = 20
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+class Finding(Record):
+    id: str
+    goal: int
+    second_goal: int | None = None
+    fit: float
+    poor_fit: bool
+    status: Status
+    complete: bool | None
+    """Whether it reached an end, which a hand-off is too. None where that cannot be told yet."""
+    p_complete: float | None
+    failure_risk: float
+    signs: list[str]
+    success: bool | None = None
+    """The real outcome, if one was given."""
+    escalations: int = 0
+    confidence: float | None = None
+    """Of its least sure guarded step."""
+    tree: dict[str, float | None] | None = None
+    work_left: str | None = None
+
+
+class Rate(Record):
+    value: float
+    low: float
+    high: float
+    """Wilson's 95% interval."""
+    n: int
+
+    def __str__(self) -> str:
+        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+
+
+class GoalSummary(Record):
+    id: int
+    name: str
+    is_new: bool
+    conversations: int
+    unfinished: int
+    handed_off: int
+    poor_fits: int
+    likely_failures: int
+    completion: Rate | None
+    """The finished, among those that finished, were handed off or did not finish."""
+    success: Rate | None
+    escalations: int
+    confidence: float | None
+    leaf_count: float | None
+    best_logprob: float | None
+    examples: list[str]
+    example_ids: list[str]
+    x: float
+    y: float
+    """Its place on a map where like goals lie close."""
+
+
+class Difference(Record):
+    goal: int | None
+    """None for all conversations together."""
+    name: str
+    before: Rate | None
+    after: Rate | None
+    counts: tuple[int, int]
+    change: tuple[float, float, float] | None
+    """In completion, with Newcombe's 95% interval."""
+    dropped: bool
+    appeared: bool
+
+
+class Comparison(Record):
+    before: str
+    after: str
+    differences: list[Difference]
+
+
+class Analysis(Record):
+    version: Literal[1] = 1
+    created: float
+    embedder: str
+    goal_method: str
+    completion_method: str
+    completion: Rate | None
+    completion_f1: float | None
+    """Of the default model, against hard cut-off copies that it had not seen."""
+    stability: float | None = None
+    """The mean adjusted Rand index between these goals and those of other seeds."""
+    notes: list[str]
+    alerts: list[str]
+    comparison: Comparison | None = None
+    goals: list[GoalSummary]
+    """Those with the most unfinished conversations first."""
+    conversations: list[Finding]
+
+    def __str__(self) -> str:
+        rows = [
+            [
+                "goal",
+                "",
+                "conversations",
+                "finished (95%)",
+                "unfinished",
+                "handed off",
+                "likely failed",
+                "escalations",
+            ]
+        ]
+        for goal in self.goals[:_SHOWN_GOALS]:
+            counts = (goal.unfinished, goal.handed_off, goal.likely_failures, goal.escalations)
+            name = goal.name + " (new)" * goal.is_new
+            rows.append(
+                [
+                    str(goal.id),
+                    name,
+                    f"{goal.conversations:,}",
+                    str(goal.completion or "-"),
+                    *map(str, counts),
+                ]
+            )
+        finished = f", {self.completion} finished" if self.completion else ""
+        lines = [
+            f"{len(self.conversations):,} conversations, {len(self.goals)} goals{finished}",
+            "",
+            aligned(rows),
+        ]
+        if len(self.goals) > _SHOWN_GOALS:
+            lines.append(f"and {len(self.goals) - _SHOWN_GOALS} more: see --json or --html.")
+        if self.comparison:
+            rows = [["finished", self.comparison.before, self.comparison.after, "points (95%)"]]
+            for d in self.comparison.differences[:_SHOWN_GOALS]:
+                change = (
+                    "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * x for x in d.change))
+                    if d.change
+                    else "-"
+                )
+                rows.append([d.name, str(d.before or "-"), str(d.after or "-"), change])
+            lines += ["", aligned(rows)]
+        stability = (
+            [] if self.stability is None else [f"Stability across seeds: {self.stability:.2f}."]
+        )
+        remarks = [[remark] for remark in (*stability, *self.notes, *self.alerts)]
+        return "\n".join([*lines, "", aligned(remarks)]).rstrip()
+
+    def to_csv(self) -> str:
+        """A row for each conversation."""
+        names, text = {goal.id: goal.name for goal in self.goals}, io.StringIO()
+        columns = [name for name in Finding.model_fields if name != "tree"]
+        writer = csv.writer(text)
+        writer.writerow([*columns, "goal_name"])
+        for finding in self.conversations:
+            cells = [*(getattr(finding, name) for name in columns), names[finding.goal]]
+            writer.writerow(
+                _inert("; ".join(cell) if isinstance(cell, list) else cell) for cell in cells
+            )
+        return text.getvalue()
+
+    def to_html(self) -> str:
+        """One page that loads nothing."""
+        from agentguard.pages import render
+
+        return render("report.html", analysis=self)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA) else cell

@@ -1,0 +1,113 @@
+"""`agentguard analyze`."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from agentguard import InputError, Webhook
+from agentguard.cli import options, storing
+
+_ALERT_STATUS = 3
+
+
+def analyze(
+    files: Annotated[
+        list[Path] | None, Argument(help="Whatever import reads. Without any, the whole store.")
+    ] = None,
+    store: options.Store = None,
+    model: Annotated[
+        str | None, Option(help="A language model, for the methods that need one.")
+    ] = None,
+    base_url: options.BaseUrl = None,
+    goals: Annotated[
+        str | None, Option(help="local, guided (the default with a model) or named (cheaper).")
+    ] = None,
+    completion: Annotated[str, Option(help="learned, lora, prompted or judge.")] = "learned",
+    trees: Annotated[
+        int, Option(min=0, help="Measure this many response trees for each goal.")
+    ] = 0,
+    context: Annotated[str | None, Option(help="What the application is, for the model.")] = None,
+    embedder: Annotated[str | None, Option(help="A Hugging Face name or a folder.")] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Find all goals afresh, keeping their ids.")
+    ] = False,
+    stability: Annotated[int, Option(min=0, help="Find the goals with this many more seeds.")] = 0,
+    outcomes: Annotated[Path | None, Option(help="A file of conversation ids and success.")] = None,
+    compare: Annotated[str | None, Option(help="A date to split at, or versions OLD,NEW.")] = None,
+    idle_minutes: Annotated[float, Option(min=0, help="Until then it may still be going on.")] = 30,
+    fail_on_alert: Annotated[
+        bool, Option("--fail-on-alert", help="Exit with 3 on a drop in completion or a new goal.")
+    ] = False,
+    webhook: options.Webhook = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    ray: options.Ray = None,
+    redact: options.Redact = None,
+    column: storing.Columns = None,
+    role: storing.Roles = None,
+    day_first: storing.DayFirst = None,
+    encoding: storing.Encoding = None,
+    yes: Annotated[bool, Option("--yes", help="Accept the model calls without asking.")] = False,
+    html: Annotated[Path | None, Option(help="Write a report that needs nothing else.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a row for each conversation.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find users' goals, and how often each is finished."""
+    from agentguard.analysis.analyzing import Options, Run
+    from agentguard.reviews.webhook import send
+    from agentguard.store import Store, temporary_store
+    from agentguard.store.cache import Cache
+    from agentguard.traces.formats.labels import read_outcomes
+
+    def announce(cost: str) -> None:
+        typer.echo(cost, err=True)
+        if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
+            raise InputError("Nothing was asked of the model: --goals named is cheaper.")
+
+    hook, bad_records = Webhook(webhook) if webhook else None, 0
+    chosen: dict[str, Any] = {"goals": goals, "completion": completion}
+    settings = Options(
+        model=model,
+        base_url=base_url,
+        trees=trees,
+        context=context,
+        embedder=embedder,
+        refit=refit,
+        stability=stability,
+        outcomes=read_outcomes(outcomes) if outcomes else {},
+        compare=compare,
+        idle_minutes=idle_minutes,
+        seed=seed,
+        ray=ray,
+        announce=announce,
+        **chosen,
+    )
+    is_kept = bool(store or os.environ.get("AGENTGUARD_STORE") or not files)
+    with ExitStack() as stack:
+        if files:
+            source = Store(store) if is_kept else stack.enter_context(temporary_store())
+            report = storing.read_into(
+                source, files, redact, column, role, day_first=day_first, encoding=encoding
+            )
+            ids, bad_records = list(report.ids), report.bad_records
+        else:
+            source = options.existing_store(store)
+            ids = list(source.ids())
+        settings.progress = stack.enter_context(options.status())
+        analysis = Run(source, ids, Cache(source if is_kept else None), settings).analysis(is_kept)
+    print(analysis.model_dump_json() if as_json else analysis)
+    if html:
+        html.write_text(analysis.to_html(), "utf-8")
+    if csv:
+        csv.write_text(analysis.to_csv(), "utf-8-sig", newline="")
+    if (
+        hook
+        and analysis.alerts
+        and not send(hook, "analysis.alert", " ".join(analysis.alerts), analysis.alerts)
+    ):
+        raise InputError("The alerts did not reach the webhook: check its address.")
+    raise typer.Exit(_ALERT_STATUS if fail_on_alert and analysis.alerts else int(bad_records > 0))

@@ -1,0 +1,56 @@
+"""`agentguard calibrate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from agentguard.cli import options
+from agentguard.errors import needs_extra
+from agentguard.escalation.calibration import Calibration
+
+
+def calibrate(
+    risk: Annotated[float, Option(help="The most that may be wrong of what runs unasked: 0.05.")],
+    files: Annotated[
+        list[Path] | None, Argument(help="Labelled decisions. Without any, the store's audits.")
+    ] = None,
+    store: options.Store = None,
+    certainty: Annotated[float, Option(help="How likely the promise is to hold.")] = 0.9,
+    out: Annotated[Path, Option(help="The file for Guard(calibration=...).")] = Path(
+        "calibration.json"
+    ),
+    plot: Annotated[Path | None, Option(help="Draw risk against coverage to this image.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the escalation threshold for a chosen error rate."""
+    from agentguard import calibrating
+
+    source = files or options.existing_store(store)
+    calibration = calibrating.calibrate(source, risk, certainty)
+    calibration.save(out)
+    if not isinstance(source, list):
+        source.put_document("calibration", calibration.model_dump(mode="json"))
+    print(calibration.model_dump_json() if as_json else f"{calibration}\n\nSaved to {out}.")
+    if plot:
+        _draw(calibration, plot)
+
+
+def _draw(calibration: Calibration, path: Path) -> None:
+    with needs_extra("analysis", "A plot"):
+        from matplotlib.figure import Figure
+
+    points = [
+        (100 * p.coverage, 100 * p.error_rate)
+        for p in calibration.curve
+        if p.error_rate is not None
+    ]
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.plot(*zip(*points, strict=True), label="observed")
+    axes.axhline(100 * calibration.risk, color="grey", linestyle="--", label="promised")
+    chosen = calibration.chosen
+    axes.plot(100 * chosen.coverage, 100 * (chosen.error_rate or 0), "o", label="chosen")
+    axes.set(xlabel="writes that run unasked, %", ylabel="wrong among them, %")
+    axes.legend()
+    figure.savefig(path, dpi=150)

@@ -1,0 +1,79 @@
+"""HTML for the dashboard and the report. Every value is escaped, and nothing is loaded."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import time
+from datetime import UTC, datetime
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from agentguard.models.tool_prompt import text_of
+from agentguard.pages.drawing import tree_layout
+from agentguard.traces.dialects import decoded, one_line
+
+_STYLE, _SCRIPT = (
+    files(__name__).joinpath(name).read_text("utf-8") for name in ("style.css", "script.js")
+)
+# These reorder or hide what a reviewer reads, without changing what would run.
+_INVISIBLE = {
+    code: f"\\u{code:04x}"
+    for code in (
+        *range(0x202A, 0x202F),
+        *range(0x2066, 0x206A),
+        0x200B,
+        0x2060,
+        *range(0xD800, 0xE000),
+    )
+}
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+POLICY = (
+    f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'"
+)
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+_environment = Environment(
+    loader=PackageLoader(__name__), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+_environment.globals.update(
+    style=Markup(_STYLE),
+    script=Markup(_SCRIPT),
+    policy=POLICY,
+    now=time.time,
+    tree_layout=tree_layout,
+)
+_environment.filters.update(
+    text=text_of,
+    one_line=one_line,
+    decoded=decoded,
+    duration=_duration,
+    json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
+    percent=lambda share, digits=0: "\u2013" if share is None else f"{share:.{digits}%}",
+    number=lambda value, digits=0: "\u2013" if value is None else f"{value:,.{digits}f}",
+    moment=lambda seconds: (
+        datetime.fromtimestamp(seconds, UTC).strftime("%d %b %Y %H:%M UTC").lstrip("0")
+    ),
+)
+
+
+def render(template: str, **data: Any) -> str:
+    page = _environment.get_template(template).render(template=template, **data)
+    return page if page.isascii() else page.translate(_INVISIBLE)

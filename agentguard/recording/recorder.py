@@ -1,0 +1,84 @@
+"""The part of recording that runs on the agent's path."""
+
+from __future__ import annotations
+
+import logging
+import os
+import random
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+
+from agentguard.escalation import Decision
+from agentguard.models import Prompt
+from agentguard.settings import Settings
+from agentguard.traces import Masker
+from agentguard.traces.joining import Heads
+
+if TYPE_CHECKING:
+    from agentguard.recording.writer import Writer
+    from agentguard.store import Store
+
+logger = logging.getLogger("agentguard")
+
+_heads = Heads()
+_dice = random.SystemRandom()
+
+
+class Recorder:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.masker = Masker.of(settings.redact)
+        self.writer: Writer | None = None
+        location = os.environ.get("AGENTGUARD_STORE") if settings.store is None else settings.store
+        if location:
+            from agentguard.recording.writer import writer_for  # SQLAlchemy is slow to import.
+
+            self.writer = writer_for(location)
+
+    @property
+    def store(self) -> Store | None:
+        return self.writer.store if self.writer else None
+
+    def record(self, decision: Decision, prompt: Prompt, provider: str) -> None:
+        try:
+            self._record(decision, prompt, provider)
+        except Exception:
+            logger.exception("A step was not recorded, and the agent went on")
+
+    def record_failure(self, error: Exception, prompt: Prompt, model: Any, seconds: float) -> None:
+        try:
+            if telemetry := _telemetry():
+                telemetry.failed(error, prompt, model.name, provider_of(model), seconds)
+        except Exception:
+            logger.exception("A failed step was not recorded")
+
+    def _record(self, decision: Decision, prompt: Prompt, provider: str) -> None:
+        telemetry = _telemetry()
+        if not (self.writer or telemetry):
+            return
+        taken = decision.observed or decision.action
+        if prompt.conversation_id is None:
+            decision.conversation_id = _heads.join(
+                prompt.messages, taken.to_message(), decision.escalate
+            )
+        decision.sampled = decision.guarded and _dice.random() < self._settings.audit_rate
+        if self.writer:
+            self.writer.put(
+                decision, prompt, self.masker, self._settings.agent_version, time.time()
+            )
+        if telemetry:
+            telemetry.decided(decision, prompt, provider, self._settings, self.masker)
+
+
+def provider_of(model: Any) -> str:
+    return str(getattr(model, "provider", type(model).__name__.removesuffix("Model").lower()))
+
+
+def _telemetry() -> Any:
+    """An application that never imported OpenTelemetry's SDK has nowhere to send a span."""
+    if "opentelemetry.trace" not in sys.modules:
+        return None
+    from agentguard.recording import telemetry
+
+    return telemetry if telemetry.is_wanted() else None

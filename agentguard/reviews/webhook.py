@@ -1,0 +1,76 @@
+"""Announcing an event to the operator's address, signed as Standard Webhooks describes."""
+
+from __future__ import annotations
+
+import base64
+import hmac
+import html
+import json
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+
+from agentguard.escalation import Decision
+from agentguard.settings import Settings, Webhook
+from agentguard.traces.conversation import iso
+
+logger = logging.getLogger("agentguard")
+
+_ATTEMPTS = 3
+_senders = ThreadPoolExecutor(2, "agentguard-webhook")
+
+
+def announce(settings: Settings, masked: Decision, deadline: float) -> None:
+    """It names the tools, and holds no message or argument."""
+    if settings.webhook is None:
+        return
+    tools = [call.name for call in masked.action.tool_calls]
+    data = {
+        "id": masked.id,
+        "conversation_id": masked.conversation_id,
+        "tools": tools,
+        "confidence": masked.confidence,
+        "deadline": iso(deadline),
+    }
+    text = (
+        f"{', '.join(tools)[:200] or 'A reply'} is waiting for review until {iso(int(deadline))}."
+    )
+    with suppress(RuntimeError):  # The interpreter is shutting down.
+        _senders.submit(send, settings.webhook, "review.created", text, data)
+
+
+def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
+    payload: dict[str, Any] = {
+        "type": event,
+        "timestamp": iso(time.time()),
+        "text": text,
+        "data": data,
+    }
+    if hook.slack:
+        block = {"type": "section", "text": {"type": "plain_text", "text": text[:3000]}}
+        payload = {"text": html.escape(text, quote=False), "mrkdwn": False, "blocks": [block]}
+    id, body = f"msg_{os.urandom(12).hex()}", json.dumps(payload)
+    for attempt in range(_ATTEMPTS):
+        time.sleep(attempt)
+        now = str(int(time.time()))
+        headers = {"content-type": "application/json", "webhook-id": id, "webhook-timestamp": now}
+        if hook.secret:
+            signature = hmac.digest(_key(hook.secret), f"{id}.{now}.{body}".encode(), "sha256")
+            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
+        try:
+            if (answer := httpx2.post(hook.url, content=body, headers=headers)).is_success:
+                return True
+            cause = f"status {answer.status_code}"
+        except httpx2.HTTPError as error:
+            cause = type(error).__name__  # Its message would hold the address, which is a secret.
+    logger.warning("The webhook was not delivered (%s)", cause)
+    return False
+
+
+def _key(secret: str) -> bytes:
+    return base64.b64decode(secret[6:]) if secret.startswith("whsec_") else secret.encode()

@@ -1,0 +1,5 @@
+"""The store: conversations, decisions and reviews, in SQLite or PostgreSQL."""
+
+from agentguard.store.store import ImportReport, Store, temporary_store
+
+__all__ = ["ImportReport", "Store", "temporary_store"]

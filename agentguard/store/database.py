@@ -1,0 +1,160 @@
+"""Opening the database, migrating it, and the few statements that differ between its kinds."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import sqlalchemy as sql
+from sqlalchemy import Connection, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+from agentguard.errors import InputError, StoreError, needs_extra
+from agentguard.store import schema
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 60
+_CONNECT_SECONDS = 3
+_MIGRATION_LOCK = 0x6167_6175
+_migrating = threading.Lock()  # Alembic keeps its state in globals.
+
+
+def batches(items: Iterable[T], size: int = 900) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch
+
+
+def rows_in(connection: Connection, query: Any, column: Any, values: Iterable[Any]) -> list[Any]:
+    """The query's rows whose column holds one of any number of values."""
+    return [
+        r for part in batches(values) for r in connection.execute(query.where(column.in_(part)))
+    ]
+
+
+def upsert(
+    connection: Connection,
+    table: Table,
+    rows: Sequence[dict[str, Any]],
+    *,
+    keep: bool = False,
+    add: bool = False,
+) -> None:
+    """Where a row exists it is overwritten, or with `keep` kept, or with `add` added to."""
+    if not rows:
+        return
+    dialect: Any = postgresql if connection.dialect.name == "postgresql" else sqlite
+    statement, keys = dialect.insert(table), table.primary_key.columns.keys()
+    changes = {
+        name: statement.excluded[name] + table.c[name] if add else statement.excluded[name]
+        for name in rows[0].keys() - keys
+    }
+    if keep or not changes:
+        connection.execute(statement.on_conflict_do_nothing(), rows)
+    else:
+        connection.execute(statement.on_conflict_do_update(index_elements=keys, set_=changes), rows)
+
+
+class Database:
+    """It connects on first use, so that one that is down stops nobody from starting."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        text = os.fspath(location).removeprefix("sqlite:///")
+        scheme, is_url, _ = text.partition("://")
+        self.path = None if is_url else Path(text).expanduser().absolute()
+        if self.path:
+            url = sql.URL.create("sqlite", database=str(self.path))
+            options: dict[str, Any] = {"connect_args": {"timeout": _PATIENCE_SECONDS}}
+        elif scheme.partition("+")[0] in ("postgresql", "postgres"):
+            url = sql.make_url(text).set(drivername="postgresql+psycopg")
+            options = {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
+        else:
+            raise InputError(f"A store cannot be {scheme}://: use a file's path or postgresql://.")
+        self.name = str(self.path or url.set(drivername="postgresql", query={}))
+        with needs_extra("postgres", "A PostgreSQL store"):
+            self._engine = sql.create_engine(url, hide_parameters=True, **options)
+        if self.path:
+            sql.event.listen(self._engine, "connect", _prepare_sqlite)
+        self._ready = False
+        self._process = os.getpid()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """For reading, and for changes that one statement makes."""
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self._engine.dispose(close=False)
+        try:
+            if not self._ready:
+                self._migrate()
+            with self._engine.begin() as connection:
+                yield connection
+        except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+            raise StoreError(f"Cannot use the store {self.name}: {cause}.") from error
+
+    @contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        """For changes that rest on what they read. No other such change runs meanwhile."""
+        with self.transaction() as connection:
+            connection.execute(schema.turn.update().values(id=1))
+            yield connection
+
+    def forget_deleted(self) -> None:
+        if self.path:
+            with self.transaction() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _migrate(self) -> None:
+        if self.path:
+            try:
+                self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                with suppress(FileExistsError):
+                    self.path.touch(mode=0o600, exist_ok=False)
+            except OSError as error:
+                raise StoreError(
+                    f"Cannot create the store {self.name}: {error.strerror}."
+                ) from error
+        with self._engine.begin() as connection:
+            if _revision(connection) != schema.REVISION:
+                with _migrating:
+                    self._upgrade(connection)
+        self._ready = True
+
+    def _upgrade(self, connection: Connection) -> None:
+        from alembic import command, config, util
+
+        lock = (
+            "BEGIN IMMEDIATE" if self.path else f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+        )
+        connection.exec_driver_sql(lock)
+        settings = config.Config(attributes={"connection": connection})
+        settings.set_main_option("script_location", "agentguard.store:migrations")
+        try:
+            command.upgrade(settings, "head")
+        except util.CommandError as error:
+            raise StoreError(
+                f"The store {self.name} is from a newer agentguard: upgrade."
+            ) from error
+
+
+def _revision(connection: Connection) -> str | None:
+    if not sql.inspect(connection).has_table("agentguard_version"):
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM agentguard_version").scalar()
+
+
+def _prepare_sqlite(connection: Any, record: Any) -> None:
+    # Changing the mode does not wait for other processes. Whichever of them succeeds, it stays.
+    with suppress(connection.OperationalError):
+        connection.execute("PRAGMA journal_mode = WAL")
+    connection.execute("PRAGMA secure_delete = ON")

@@ -1,0 +1,6 @@
+from alembic import context
+
+context.configure(
+    connection=context.config.attributes["connection"], version_table="agentguard_version"
+)
+context.run_migrations()

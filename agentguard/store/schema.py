@@ -1,0 +1,172 @@
+"""The tables. A change here needs a migration, and a test holds the two together."""
+
+import json
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+REVISION = "0001"
+
+
+class Document(TypeDecorator[Any]):
+    """JSON as bytes, since PostgreSQL's own types refuse the NUL that tool output can hold."""
+
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Any) -> bytes | None:
+        return (
+            None
+            if value is None
+            else json.dumps(value, separators=(",", ":"), default=str).encode()
+        )
+
+    def process_result_value(self, value: Any, dialect: Any) -> Any:
+        return None if value is None else json.loads(value)
+
+
+metadata = MetaData()
+
+turn = Table("turn", metadata, Column("id", Integer, primary_key=True, autoincrement=False))
+"""Writers take turns by updating its one row."""
+
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("time", Double, nullable=False),  # When it ended or, failing that, was stored.
+    Column("started", Double),
+    Column("ended", Double),
+    Column("named", Boolean, nullable=False),  # False while it goes by a trace's id.
+    Column("version", Text),
+    Column("size", Integer, nullable=False),
+    Column("opening", Text, nullable=False),
+    Index("conversations_by_time", "time", "id"),
+)
+
+transcripts = Table(
+    "transcripts",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("messages", Document, nullable=False),
+    Column("extras", Document, nullable=False),
+    Column("steps", Document),
+)
+
+links = Table(
+    "links",
+    metadata,
+    Column("key", Text, primary_key=True),  # A trace's id, or a digest of a history.
+    Column("conversation", Text, primary_key=True, index=True),
+    Column("time", Double, nullable=False),
+    Index("links_by_time", "key", "time"),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("conversation", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("guarded", Boolean, nullable=False),
+    Column("escalate", Boolean, nullable=False),
+    Column("confidence", Double),
+    Column("body", Document, nullable=False),
+    Index("decisions_by_conversation", "conversation", "guarded", "escalate", "confidence"),
+    Index("decisions_escalated", "escalate", "time", "conversation"),
+)
+
+hours = Table(
+    "hours",
+    metadata,
+    Column("hour", Integer, primary_key=True, autoincrement=False),
+    *(
+        Column(name, BigInteger, nullable=False)
+        for name in ("decisions", "guarded", "escalations", "measured", "samples", "tokens")
+    ),
+    *(Column(name, Double, nullable=False) for name in ("confidence", "seconds")),
+)
+"""Running totals, which hold nothing personal and outlive their conversations."""
+
+reviews = Table(
+    "reviews",
+    metadata,
+    Column("id", Text, primary_key=True),  # The decision's.
+    Column("conversation", Text, index=True),
+    Column("created", Double, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("deadline", Double),
+    Column("source", Text),
+    Column("request", Text, index=True),
+    Column("history", Text, index=True),
+    Column("user_turns", Integer),
+    Column("holder", Text),
+    Column("delivered", Boolean, nullable=False),
+    Column("sampled", Boolean, nullable=False),
+    Column("correct", Boolean),
+    Column("reviewer", Text),
+    Column("decided", Double),
+    Column("verdict", Document),
+    Column("decision", Document, nullable=False),
+    Column("waiting", Document),  # What may yet run, unmasked, until it is delivered or closed.
+    Column("context", Document),
+    Index("reviews_by_status", "status", "created"),
+    Index("reviews_undelivered", "delivered", "deadline"),
+    Index("reviews_sampled", "sampled", "correct", "created"),
+)
+
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("success", Boolean, nullable=False),
+)
+
+goals = Table(
+    "goals",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("name", Text, nullable=False),
+    Column("renamed", Boolean, nullable=False),
+    Column("merged_into", Integer),
+    Column("shape", Document, nullable=False),
+)
+
+findings = Table(
+    "findings",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("goal", Integer, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("body", Document, nullable=False),
+    Index("findings_by_goal", "goal", "status", "time", "conversation"),
+    Index("findings_by_status", "status", "time", "conversation"),
+)
+
+documents = Table(
+    "documents",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("body", Document, nullable=False),
+)
+
+cache = Table(
+    "cache",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("conversation", Text, index=True),
+    Column("value", LargeBinary, nullable=False),
+)

@@ -1,0 +1,223 @@
+"""What users do with a store: put conversations in, take them out, and delete them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sqlalchemy import func, select
+
+from agentguard.errors import InputError
+from agentguard.escalation import Decision
+from agentguard.store import filing, schema
+from agentguard.store.database import Database, batches, rows_in, upsert
+from agentguard.store.filing import WHOLE, Filing, conversation_of
+from agentguard.store.schema import conversations, documents
+from agentguard.traces import Conversation, Masker, Redactor, Step
+from agentguard.traces.conversation import as_id
+from agentguard.traces.formats import Fault, Options, read_paths
+from agentguard.traces.formats.records import MALFORMED
+
+DAY = 86_400
+MAX_FAULTS_KEPT = 100
+_BATCH_MESSAGES = 10_000
+_BATCH_SECONDS = 1
+_TIDY_SECONDS = 600
+
+
+@dataclass
+class ImportReport:
+    ids: set[str] = field(default_factory=set, repr=False)
+    """Every conversation in the files, new or not."""
+    new_conversations: int = 0
+    new_messages: int = 0
+    without_content: int = 0
+    """Model calls whose messages the exporter had left out."""
+    bad_records: int = 0
+    faults: list[Fault] = field(default_factory=list)
+    """The first of the bad records."""
+
+
+class Store:
+    """A SQLite file's path or a PostgreSQL URL. Without one, AGENTGUARD_STORE."""
+
+    def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
+        location = location or os.environ.get("AGENTGUARD_STORE")
+        if not location:
+            raise InputError(
+                "There is no store: give --store PATH_OR_URL, or set AGENTGUARD_STORE."
+            )
+        self.database = Database(location)
+        self.location = str(self.database.path or location)
+        self._next_tidy = 0.0
+
+    def __repr__(self) -> str:
+        return f"Store({self.database.name!r})"
+
+    def add(
+        self, items: Iterable[Conversation | Step], redact: str | Redactor | Masker | None = None
+    ) -> Filing:
+        """Store all of these or, on an error, none."""
+        masker = redact if isinstance(redact, Masker) else Masker(redact)
+        return self._file(list(map(masker.item, items)))
+
+    def _file(self, masked: list[Conversation | Step]) -> Filing:
+        self.tidy()
+        with self.database.exclusive() as connection:
+            return Filing(connection).add(masked)
+
+    def import_files(
+        self,
+        paths: str | Path | Iterable[str | Path],
+        *,
+        redact: str | Redactor | None = None,
+        progress: Callable[[ImportReport], object] | None = None,
+        **options: Any,
+    ) -> ImportReport:
+        """Read files and folders. A bad record is reported, and the rest are kept."""
+        report, masker = ImportReport(), Masker(redact)
+        paths = [paths] if isinstance(paths, str | Path) else paths
+        for batch in _batched(_masked(read_paths(paths, Options(**options)), masker, report)):
+            filed = self._file(batch)
+            report.ids |= filed.seen
+            report.ids -= filed.merged
+            report.new_conversations += filed.new_conversations
+            report.new_messages += filed.new_messages
+            if progress:
+                progress(report)
+        return report
+
+    def get(self, id: str) -> Conversation | None:
+        return next(self.conversations([id]), None)
+
+    def conversations(
+        self, ids: Iterable[str] | None = None, *, since: float | None = None
+    ) -> Iterator[Conversation]:
+        """Oldest first, and a few at a time."""
+        for part in batches(self.ids(since) if ids is None else map(as_id, ids), 300):
+            with self.database.transaction() as connection:
+                found = {
+                    row.id: row for row in rows_in(connection, WHOLE, conversations.c.id, part)
+                }
+            yield from (conversation_of(found[id]) for id in part if id in found)
+
+    def ids(self, since: float | None = None) -> Sequence[str]:
+        query = select(conversations.c.id).order_by(conversations.c.time, conversations.c.id)
+        with self.database.transaction() as connection:
+            return connection.scalars(query.where(conversations.c.time >= (since or 0))).all()
+
+    def decisions(self, conversation: str) -> list[Decision]:
+        table = schema.decisions
+        query = (
+            select(table.c.body).filter_by(conversation=as_id(conversation)).order_by(table.c.time)
+        )
+        with self.database.transaction() as connection:
+            return list(map(Decision.model_validate, connection.scalars(query)))
+
+    def writes_each(self) -> float | None:
+        """How many guarded steps the average recorded conversation has."""
+        table = schema.decisions
+        query = select(
+            func.count().filter(table.c.guarded), func.count(table.c.conversation.distinct())
+        )
+        with self.database.transaction() as connection:
+            writes, count = connection.execute(query).one()
+        return writes / count if count else None
+
+    def set_outcomes(self, outcomes: Mapping[str, bool]) -> None:
+        """Record whether conversations really succeeded, from a rating or a reopened ticket."""
+        rows = [{"conversation": as_id(id), "success": bool(good)} for id, good in outcomes.items()]
+        with self.database.transaction() as connection:
+            upsert(connection, schema.outcomes, rows)
+
+    def delete(self, *ids: str, older_than_days: float | None = None) -> int:
+        """Delete conversations, with their decisions and reviews. Gives how many there were."""
+        count, doomed = 0, list(map(as_id, ids))
+        if older_than_days is not None:
+            cutoff = time.time() - _checked_days(older_than_days) * DAY
+            with self.database.exclusive() as connection:
+                doomed += connection.scalars(
+                    select(conversations.c.id).where(conversations.c.time < cutoff)
+                )
+                connection.execute(schema.links.delete().where(schema.links.c.time < cutoff))
+                connection.execute(schema.reviews.delete().where(schema.reviews.c.created < cutoff))
+        for part in batches(doomed):
+            with self.database.exclusive() as connection:
+                count += filing.delete(connection, part)
+        if count:
+            self.database.forget_deleted()
+        return count
+
+    def keep_for(self, days: float | None) -> int:
+        """From now on, whoever writes to this store deletes what is older. None keeps all."""
+        self.put_document("retention", {"days": days if days is None else _checked_days(days)})
+        return self.delete(older_than_days=days)
+
+    def tidy(self) -> None:
+        if time.monotonic() >= self._next_tidy:
+            self.delete(older_than_days=(self.document("retention") or {}).get("days"))
+            self._next_tidy = time.monotonic() + _TIDY_SECONDS
+
+    def document(self, name: str) -> Any:
+        with self.database.transaction() as connection:
+            return connection.scalar(select(documents.c.body).filter_by(name=name))
+
+    def put_document(self, name: str, body: Any) -> None:
+        with self.database.transaction() as connection:
+            upsert(connection, documents, [{"name": name, "body": body}])
+
+    def close(self) -> None:
+        self.database.close()
+
+
+@contextmanager
+def temporary_store() -> Iterator[Store]:
+    with TemporaryDirectory() as folder, closing(Store(Path(folder, "store.db"))) as store:
+        yield store
+
+
+def _checked_days(days: float) -> float:
+    if not days > 0:
+        raise InputError(f"The age is {days} days: use a number above 0.")
+    return days
+
+
+def _masked(
+    items: Iterable[Conversation | Step | Fault], masker: Masker, report: ImportReport
+) -> Iterator[Conversation | Step]:
+    for item in items:
+        if not isinstance(item, Fault):
+            try:
+                masked = masker.item(item)
+            except MALFORMED as error:
+                item = Fault(item.id, None, f"it could not be masked ({type(error).__name__})")
+            else:
+                is_call = isinstance(item, Step) and item.kind == "model"
+                report.without_content += is_call and not _size(item)
+                yield masked
+                continue
+        report.bad_records += 1
+        report.faults += [item][: MAX_FAULTS_KEPT - len(report.faults)]
+
+
+def _size(item: Conversation | Step) -> int:
+    return len(item.messages) if isinstance(item, Conversation) else len(item.inputs + item.outputs)
+
+
+def _batched(items: Iterable[Conversation | Step]) -> Iterator[list[Conversation | Step]]:
+    """Cut by time as well, which bounds the memory that very long messages take."""
+    batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
+    for item in items:
+        batch.append(item)
+        size += _size(item) or 1
+        if size >= _BATCH_MESSAGES or time.monotonic() > due:
+            yield batch
+            batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
+    if batch:
+        yield batch

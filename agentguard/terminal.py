@@ -1,0 +1,14 @@
+"""Text for a terminal, which the words of users and models must not be able to steer."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

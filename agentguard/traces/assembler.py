@@ -1,0 +1,250 @@
+"""From steps, in any order and each repeating the history, to one list of messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
+
+from agentguard.models.tool_prompt import text_of
+from agentguard.traces.conversation import Json, Step
+from agentguard.traces.dialects import call_answered_by, calls_of, decoded, with_calls_joined
+
+
+@dataclass(eq=False)
+class _Turn:
+    """A message, with the results of its calls."""
+
+    message: Json
+    provisional: bool = False
+    """An answer that no later history has confirmed."""
+    results: dict[int, Json] = field(default_factory=dict)
+    confirmed: set[int] = field(default_factory=set)
+    """The results that come from a history, and so are what the model saw."""
+    steps: list[str] = field(default_factory=list)
+
+    @cached_property
+    def key(self) -> object:
+        """Ids and spacing often differ between an answer and its copy in the next history."""
+        calls = [(call["function"]["name"], _arguments(call)) for call in calls_of(self.message)]
+        return self.message["role"], "".join(text_of(self.message).split()), calls
+
+    @property
+    def open_calls(self) -> dict[int, Json]:
+        calls = enumerate(calls_of(self.message))
+        return {index: call for index, call in calls if index not in self.results}
+
+    def answer(self, index: int, result: Json) -> None:
+        id = calls_of(self.message)[index].get("id")
+        self.results[index] = (
+            result if result.get("tool_call_id") == id else {**result, "tool_call_id": id}
+        )
+
+    def confirm(self, seen: _Turn) -> None:
+        self.provisional = False
+        for index in seen.results.keys() - self.confirmed:
+            self.answer(index, seen.results[index])
+            self.confirmed.add(index)
+
+
+def _arguments(call: Json) -> object:
+    return decoded(call["function"]["arguments"].strip()) or {}
+
+
+def shared_length(ours: list[Json], theirs: list[Json]) -> int:
+    if ours == theirs[: len(ours)]:
+        return len(ours)
+    return sum(
+        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
+    )
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    """By time. Steps with no time keep the order in which they came."""
+    return sorted(steps, key=lambda s: (s.start or 0, s.kind != "turn", -(s.end or 0)))
+
+
+def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
+    """The messages, and where among them each model step's answer stands."""
+    ordered, transcript = in_order(steps), _Transcript()
+    asked = {
+        step.trace
+        for step in ordered
+        if step.kind == "model" and any(message["role"] == "user" for message in step.inputs)
+    }
+    answered = {step.trace for step in ordered if step.kind == "model" and step.outputs}
+    seen: set[str] = set()
+    closing: Step | None = None
+    for step in ordered:
+        if closing and closing.trace != step.trace:
+            transcript.conclude(closing)
+            closing = None
+        if step.kind == "said":
+            transcript.extend(step.inputs)
+        elif step.kind == "model":
+            transcript.add_model(step)
+        elif step.kind == "tool":
+            transcript.add_tool(step)
+        elif step.trace not in seen:
+            # A run's own input and output count only where its model steps lack them.
+            seen.add(step.trace)
+            if step.trace not in asked:
+                transcript.add_model(Step("", "model", step.trace, inputs=step.inputs))
+            closing = None if step.trace in answered else step
+    if closing:
+        transcript.conclude(closing)
+    return transcript.flattened()
+
+
+class _Transcript:
+    def __init__(self) -> None:
+        self._system: list[Json] = []
+        self._turns: list[_Turn] = []
+        self._last = Step("", "model")
+        self._after_last = 0
+        """How many turns the last model step's history reached."""
+        self._tools: list[Step] = []
+
+    def flattened(self) -> tuple[list[Json], dict[str, int]]:
+        messages, places = list(self._system), {}
+        for turn in self._turns:
+            places.update(dict.fromkeys(turn.steps, len(messages)))
+            messages += [turn.message, *(turn.results[index] for index in sorted(turn.results))]
+        return messages, places
+
+    def extend(self, messages: list[Json]) -> None:
+        self._turns += map(_Turn, messages)
+
+    def conclude(self, run: Step) -> None:
+        whole = len(run.outputs) > 1 and run.outputs[0]["role"] != "assistant"
+        inputs, outputs = (run.outputs, []) if whole else ([], run.outputs)
+        self.add_model(Step("", "model", run.trace, inputs=inputs, outputs=outputs))
+
+    def add_model(self, step: Step) -> None:
+        last = self._last
+        is_copy = _within(step, last) and step.inputs == last.inputs and bool(last.outputs)
+        if is_copy or self._inside_a_tool(step):
+            return  # A second instrumentation of one call, or an agent that a tool ran.
+        if step.system and (
+            not self._system or (self._after_last == 1 and step.inputs == last.inputs)
+        ):
+            self._system = step.system
+        at = self._align(step) if step.inputs else len(self._turns)
+        if step.inputs:
+            self._last, self._after_last = step, at
+        answers = self._turns_of(step.outputs)
+        if not answers:
+            return
+        answers[0].steps.append(step.id)
+        rest = self._turns[at:]
+        if rest and rest[0].key == answers[0].key:
+            rest[0].steps.append(step.id)
+            return
+        if not step.inputs and self._turns and self._continues(answers[0]):
+            answers[0] = self._joined(self._turns.pop(), answers[0])
+        for answer in answers:
+            answer.provisional = True
+        self._replace_from(at, answers)
+
+    def add_tool(self, step: Step) -> None:
+        call, result = calls_of(step.inputs[0])[0], step.outputs[0]
+        nested = self._inside_a_tool(step)
+        answers = list(takewhile(lambda t: t.message["role"] != "user", self._turns[:-9:-1]))
+        calls = [(t, i, c) for t in answers for i, c in enumerate(calls_of(t.message))]
+        same_id = [entry for entry in calls if call["id"] and entry[2].get("id") == call["id"]]
+        same_name = [e for e in calls if e[2]["function"]["name"] == call["function"]["name"]]
+        same_call = [entry for entry in same_name if _arguments(entry[2]) == _arguments(call)]
+        for turn, index, _ in same_id or [*same_call, *([] if nested else same_name)]:
+            if index not in turn.results:
+                turn.answer(index, result)
+                break
+        else:
+            if same_id or nested or not self._turns:
+                return
+            id = call["id"] or f"call_{step.id[-12:]}"
+            self._turns.append(_Turn({**step.inputs[0], "tool_calls": [{**call, "id": id}]}))
+            self._turns[-1].answer(0, result)
+        self._tools = [*(tool for tool in self._tools if (tool.end or 0) > (step.start or 0)), step]
+
+    def _inside_a_tool(self, step: Step) -> bool:
+        return any(_within(step, tool) for tool in self._tools)
+
+    def _continues(self, answer: _Turn) -> bool:
+        previous = self._turns[-1]
+        is_open = previous.provisional and not previous.results
+        return is_open and bool(calls_of(answer.message)) and not text_of(answer.message)
+
+    @staticmethod
+    def _joined(earlier: _Turn, later: _Turn) -> _Turn:
+        (message,) = with_calls_joined([earlier.message, later.message])
+        return _Turn(message, steps=earlier.steps + later.steps)
+
+    def _turns_of(self, messages: list[Json]) -> list[_Turn]:
+        """Results at the very start answer the calls that the transcript ends with."""
+        turns: list[_Turn] = []
+        for message in with_calls_joined(messages):
+            earlier = turns or self._turns
+            owner = earlier[-1] if earlier and message["role"] == "tool" else None
+            calls = dict(enumerate(calls_of(owner.message))) if owner else {}
+            if owner and (waiting := [i for i in calls if i not in owner.confirmed]):
+                index = waiting[call_answered_by(message, [calls[i] for i in waiting])]
+                owner.answer(index, message)
+                owner.confirmed.add(index)
+            elif turns or not calls:
+                turns.append(_Turn(message))
+        return turns
+
+    def _align(self, step: Step) -> int:
+        """Add what is new in a step's history. Gives the place that follows it."""
+        known, inputs, last = self._turns, step.inputs, self._last
+        grows = last.inputs and len(inputs) > len(last.inputs) == shared_length(last.inputs, inputs)
+        if grows and inputs[len(last.inputs)]["role"] != "tool":
+            at, turns = self._after_last, self._turns_of(inputs[len(last.inputs) :])
+        else:
+            at, turns = self._anchored(self._turns_of(inputs), step)
+        for matched, turn in enumerate(turns):
+            if at == len(known) or known[at].key != turn.key:
+                self._replace_from(at, turns[matched:])
+                return len(known)
+            known[at].confirm(turn)
+            at += 1
+        return at
+
+    def _anchored(self, turns: list[_Turn], step: Step) -> tuple[int, list[_Turn]]:
+        """Where a history that may have been trimmed or rewritten meets the transcript."""
+        known = self._turns
+        answers = [i for i, turn in enumerate(turns) if turn.message["role"] == "assistant"]
+        if not answers:
+            # With no answer in it, this is either a retry or a new turn that carries no history.
+            before = [
+                turn.key for turn in known[max(0, self._after_last - len(turns)) : self._after_last]
+            ]
+            is_retry = step.trace == self._last.trace and before == [turn.key for turn in turns]
+            return (self._after_last, []) if turns and is_retry else (len(known), turns)
+        pairs = zip(known, turns, strict=False)
+        shared = sum(1 for _ in takewhile(lambda pair: pair[0].key == pair[1].key, pairs))
+        if shared in (len(known), len(turns)):
+            return 0, turns
+        # The latest message that both hold, preferring an answer: users repeat themselves more.
+        others = [i for i in range(answers[-1]) if turns[i].message["role"] == "user"]
+        for index in sorted(answers + others[-1:], reverse=True):
+            for at in reversed(range(len(known))):
+                if known[at].key == turns[index].key:
+                    return at, turns[index:]
+        return len(known), turns
+
+    def _replace_from(self, at: int, turns: list[_Turn]) -> None:
+        """Answers that were retried, or changed by a reviewer, give way. Nothing else does."""
+        rest = self._turns[at:]
+        is_answer = turns[0].message["role"] == "assistant"
+        if is_answer and rest and all(turn.provisional and not turn.results for turn in rest):
+            turns[0].steps[:0] = [id for turn in rest for id in turn.steps]
+            del self._turns[at:]
+        self._turns += turns
+
+
+def _within(step: Step, outer: Step) -> bool:
+    if not (step.start and step.end and outer.start and outer.end) or step.trace != outer.trace:
+        return False
+    return outer.start <= step.start < outer.end and step.end <= outer.end

@@ -1,0 +1,88 @@
+"""The one form that every trace becomes, and the steps that it is assembled from."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+MAX_ID_LENGTH = 200
+
+
+@dataclass(slots=True)
+class Conversation:
+    id: str
+    messages: list[Json]
+    """In OpenAI's chat format."""
+    extras: Json = field(default_factory=dict)
+    """Whatever else its record held, such as `tools`."""
+    started: float | None = None
+    ended: float | None = None
+    """The time of its latest message, in seconds since 1970."""
+    version: str | None = None
+    """Of the agent."""
+
+    def to_json(self) -> Json:
+        known = {
+            "started": self.started and iso(self.started),
+            "ended": self.ended and iso(self.ended),
+            "agent_version": self.version,
+        }
+        stated = {name: value for name, value in known.items() if value}
+        return {"id": self.id, "messages": self.messages, **self.extras, **stated}
+
+
+@dataclass(slots=True)
+class Step:
+    """One span, run, row or decision.
+
+    A `model` step has a history and an answer, a `tool` step a call and its result, and a `turn`
+    step what a whole run was asked and answered. `said` messages follow the others as they are.
+    A `mark` only tells which conversation its trace belongs to.
+    """
+
+    id: str
+    kind: Literal["model", "tool", "turn", "said", "mark"]
+    trace: str = ""
+    start: float | None = None
+    end: float | None = None
+    system: list[Json] = field(default_factory=list)
+    inputs: list[Json] = field(default_factory=list)
+    outputs: list[Json] = field(default_factory=list)
+    session: str | None = None
+    tools: list[Any] | None = None
+    version: str | None = None
+    provisional: bool = False
+    """A person may yet change its output."""
+
+    def __post_init__(self) -> None:
+        # Instructions often hold the time of day, so they take no part in matching histories.
+        count = 0
+        while count < len(self.inputs) and self.inputs[count]["role"] in ("system", "developer"):
+            count += 1
+        if count and self.kind == "model":
+            self.system, self.inputs = self.inputs[:count], self.inputs[count:]
+
+
+def iso(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
+
+
+def plain(text: str) -> str:
+    """Text that every database accepts: no NUL, and no half of a surrogate pair."""
+    return text.encode(errors="replace").decode().replace("\0", "?")
+
+
+def as_id(value: object) -> str:
+    name = str(value)
+    if len(name) <= MAX_ID_LENGTH and name == plain(name):
+        return name
+    return f"{plain(name)[: MAX_ID_LENGTH - 25]}~{digest(name)}"

@@ -1,0 +1,124 @@
+"""Finding and opening trace files, and saying where each fault lies."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from agentguard.errors import InputError
+from agentguard.traces.conversation import Conversation, Step
+from agentguard.traces.formats.json_text import json_records
+from agentguard.traces.formats.records import Item, Records
+from agentguard.traces.formats.tables import COLUMNS, Table
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+_HEAD = 1 << 16
+UNREADABLE = (OSError, EOFError, zlib.error, UnicodeError, LookupError, InputError)
+_OTHER_FORMATS = {b"PK\3\4": "a zip or Excel file", b"PAR1": "Parquet", b"SQLi": "a database"}
+
+
+class Fault(NamedTuple):
+    file: str
+    line: int | None
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """For CSV: which header holds the id, role, text, request, reply, time or version."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    day_first: bool | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.columns.keys() - COLUMNS.keys():
+            raise InputError(f"No column means {name!r}: use {', '.join(COLUMNS)}.")
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"the field {error} is missing"
+    if isinstance(error, TypeError | AttributeError | IndexError):
+        return f"a field has the wrong shape ({type(error).__name__}: {error!s:.100})"
+    return str(getattr(error, "strerror", None) or error)[:300]
+
+
+def read_paths(
+    paths: Iterable[str | Path], options: Options | None = None
+) -> Iterator[Conversation | Step | Fault]:
+    """Everything in these files and folders. "-" is standard input."""
+    for path in paths:
+        files = _files_in(Path(path).expanduser())
+        if not files:
+            yield Fault(str(path), None, f"the folder holds no {', '.join(_SUFFIXES)} files")
+        for file in files:
+            name = "standard input" if str(file) == "-" else str(file)
+            try:
+                with opened(file, (options or Options()).encoding) as text:
+                    for line, item in _read(text, options or Options()):
+                        yield (
+                            Fault(name, line, describe(item))
+                            if isinstance(item, Exception)
+                            else item
+                        )
+            except UNREADABLE as error:
+                yield Fault(name, None, describe(error))
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+
+
+@contextmanager
+def opened(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    with ExitStack() as stack:
+        raw: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        if raw.peek(2)[:2] == b"\x1f\x8b":
+            raw = stack.enter_context(gzip.open(raw))
+        start = raw.peek(4)[:4]
+        if start in _OTHER_FORMATS:
+            raise InputError(f"this is {_OTHER_FORMATS[start]}: export it as JSON Lines or CSV")
+        yield io.TextIOWrapper(raw, encoding or json.detect_encoding(start), "surrogateescape")
+
+
+def head_of(file: TextIO) -> str:
+    if (head := file.read(_HEAD)).strip():
+        return head
+    raise InputError("the file is empty")
+
+
+def is_json(head: str) -> bool:
+    """Its first line may be a broken one."""
+    return head.lstrip()[0] in "{[" or '\n{"' in head[:2000]
+
+
+def _read(file: TextIO, options: Options) -> Iterator[tuple[int | None, Item]]:
+    head = head_of(file)
+    if not is_json(head):
+        yield from Table(options.columns, options.roles, options.day_first).read(head, file)
+        return
+    records = Records()
+    for line, record in json_records(head, file):
+        items = [record] if isinstance(record, Exception) else records.read(record)
+        yield from ((line, item) for item in items)
+    yield from ((None, item) for item in records.finish())

@@ -1,0 +1,135 @@
+"""Recognising a JSON record's format, and handing it to that format's adapter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from agentguard.errors import InputError
+from agentguard.traces.conversation import Conversation, Json, Step, digest
+from agentguard.traces.dialects import decoded, first, read_messages, with_results_linked
+from agentguard.traces.formats import platforms, spans
+from agentguard.traces.formats.conventions import step_of
+from agentguard.traces.formats.times import seconds_of
+
+Item = Conversation | Step | Exception
+"""An exception stands for a record, or one span of it, that could not be read."""
+
+MALFORMED = (
+    ValueError,
+    TypeError,
+    KeyError,
+    AttributeError,
+    IndexError,
+    RecursionError,
+    OverflowError,
+)
+_CHATS = ("messages", "conversations", "conversation")
+_IDS = ("id", "conversation_id", "session_id", "thread_id")
+_WRAPPERS = ("data", "runs", "traces", "spans", "post", "patch")
+
+
+def attempt(read: Callable[..., Conversation | Step], *arguments: Any) -> Item:
+    try:
+        return read(*arguments)
+    except MALFORMED as error:
+        return error
+
+
+def _span_step(record: Json, resource: Json | None = None) -> Step:
+    return step_of(spans.span_of(record, resource))
+
+
+def otlp_items(document: Json) -> Iterator[Item]:
+    for records, logs, resource in spans.otlp_records(document):
+        yield from (attempt(_span_step, record, resource) for record in records)
+        yield from (attempt(step_of, span) for span in spans.logs_as_spans(logs, resource))
+
+
+class Records:
+    """Reads the records of one file."""
+
+    def __init__(self) -> None:
+        self._runs = platforms.Runs()
+        self._copies: Counter[str] = Counter()
+
+    def read(self, record: Any) -> Iterator[Item]:
+        try:
+            yield from self._read(record)
+        except MALFORMED as error:
+            yield error
+
+    def finish(self) -> Iterator[Item]:
+        return (attempt(platforms.run_step, run) for run in self._runs.unfinished())
+
+    def _read(self, record: Any) -> Iterator[Item]:
+        if isinstance(record, list):
+            is_chat = record and isinstance(record[0], dict) and first(record[0], "role", "from")
+            for inner in [{"messages": record}] if is_chat else record:
+                yield from self.read(inner)
+        elif not isinstance(record, dict):
+            raise InputError(f"a record must be a JSON object, not {record!r:.40}")
+        elif any(name in record for name in _CHATS):
+            yield self._chat(record)
+        elif record.get("type") == "message" or "choices" in record:
+            yield self._chat(
+                {"id": record.get("id"), "messages": read_messages(record, "assistant")}
+            )
+        elif any(name in record for name in spans.RESOURCES):
+            yield from otlp_items(record)
+        elif "traceID" in record and "spans" in record:
+            for span in record["spans"]:
+                yield attempt(lambda span=span: step_of(spans.jaeger_span(span, record)))
+        elif platforms.is_run(record):
+            yield from (attempt(platforms.run_step, run) for run in self._runs.add(record))
+        elif spans.is_span(record):
+            yield _span_step(record)
+        elif platforms.is_observation(record):
+            yield platforms.observation(record)
+        elif isinstance(record.get("trace"), dict):
+            yield from self.read(
+                record["trace"] | {k: record[k] for k in record if k == "observations"}
+            )
+        elif platforms.is_langfuse_trace(record):
+            yield platforms.langfuse_trace(record)
+            # Langfuse's listing gives only the observations' ids.
+            inner = (entry for entry in record.get("observations") or () if isinstance(entry, dict))
+            yield from (
+                attempt(platforms.observation, {"traceId": record["id"], **o}) for o in inner
+            )
+        elif lists := [record[name] for name in _WRAPPERS if isinstance(record.get(name), list)]:
+            yield from self.read(lists)
+        elif record:
+            names = ", ".join(list(record)[:6])
+            raise InputError(f"no known format has the keys {names:.100}: a chat needs `messages`")
+
+    def _chat(self, record: Json) -> Conversation:
+        extras = dict(record)
+        listed = decoded(extras.pop(next(name for name in _CHATS if name in record)))
+        if not isinstance(listed, list) or not listed:
+            raise InputError("`messages` must be a list of at least one message")
+        messages = []
+        for number, entry in enumerate(listed, 1):
+            if not isinstance(entry, dict | list) or not (read := read_messages(entry, "user")):
+                raise InputError(f"message {number} has no role or no content")
+            messages += read
+        if system := extras.pop("system", None):
+            messages[:0] = read_messages(system, "system")
+        if "tools" in extras:
+            extras["tools"] = decoded(extras["tools"])
+        id = first(record, *_IDS)
+        if id is None:
+            # Two people can have the same conversation, and both count.
+            self._copies[id := digest([messages, extras])] += 1
+            id += f"-{self._copies[id]}" if self._copies[id] > 1 else ""
+        extras.pop("id", None)
+        version = extras.pop("agent_version", None)
+        conversation = Conversation(str(id), with_results_linked(messages), extras)
+        conversation.version = None if version is None else str(version)
+        with suppress(*MALFORMED):  # A field that is not a time stays among the extras.
+            conversation.started = seconds_of(first(extras, "started", "timestamp", "created_at"))
+            conversation.ended = seconds_of(extras.get("ended")) or conversation.started
+            conversation.extras = {k: v for k, v in extras.items() if k not in ("started", "ended")}
+        return conversation

@@ -1,0 +1,146 @@
+"""The wrappers that OpenTelemetry spans and log records come in: OTLP, Tempo, Jaeger and dumps."""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentguard.traces.conversation import Json
+from agentguard.traces.dialects import decoded, first
+from agentguard.traces.formats.times import seconds_of
+
+RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
+_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
+_BASE64_ID = re.compile(r"[\w+/]{22}==|[\w+/]{11}=")
+
+
+@dataclass(slots=True)
+class Span:
+    trace: str
+    id: str
+    start: float | None
+    end: float | None
+    attributes: Json
+    name: str = ""
+    is_root: bool = False
+    events: list[tuple[str, Json]] = field(default_factory=list)
+    resource: Json = field(default_factory=dict)
+
+
+def _value(typed: Any) -> Any:
+    if not isinstance(typed, dict):
+        return typed
+    for kind, value in typed.items():
+        if kind in ("arrayValue", "array_value"):
+            return [_value(item) for item in value.get("values", ())]
+        if kind in ("kvlistValue", "kvlist_value"):
+            return _pairs(value.get("values"))
+        if kind.endswith(("Value", "_value")):
+            return int(value) if kind.startswith("int") else value
+    return typed or None
+
+
+def _pairs(attributes: Any) -> Json:
+    if isinstance(attributes, dict):
+        return attributes
+    return {pair["key"]: _value(pair.get("value")) for pair in attributes or ()}
+
+
+def _id(value: Any) -> str:
+    """Protobuf's own JSON has base64 where OTLP's has hex, and the SDK's dump adds 0x."""
+    text = str(value or "")
+    if _BASE64_ID.fullmatch(text):
+        return base64.b64decode(text).hex()
+    return text.lower().removeprefix("0x")
+
+
+def _nanoseconds(value: Any) -> float | None:
+    return None if value in (None, "") else seconds_of(int(value) / 1e9) or None
+
+
+def is_span(record: Json) -> bool:
+    context = record.get("context")
+    names = ("spanId", "span_id", "context.span_id")
+    return bool(first(record, *names) or (isinstance(context, dict) and "span_id" in context))
+
+
+def span_of(record: Json, resource: Json | None = None) -> Span:
+    ids = record.get("context") or record
+    trace = _id(first(ids, "traceId", "trace_id", "context.trace_id"))
+    id = _id(first(ids, "spanId", "span_id", "context.span_id"))
+    if not trace or not id:
+        raise ValueError("a span has no trace id or no span id")
+    columns = {
+        k[11:]: v for k, v in record.items() if k.startswith("attributes.") and v is not None
+    }
+    own = record.get("resource") or {}
+    return Span(
+        trace,
+        id,
+        _nanoseconds(first(record, "startTimeUnixNano", "start_time_unix_nano"))
+        or seconds_of(first(record, "start_time", "startTime")),
+        _nanoseconds(first(record, "endTimeUnixNano", "end_time_unix_nano"))
+        or seconds_of(first(record, "end_time", "endTime")),
+        _pairs(decoded(record.get("attributes"))) or columns,
+        str(record.get("name") or ""),
+        not first(record, "parentSpanId", "parent_span_id", "parent_id"),
+        [(e.get("name") or "", _pairs(e.get("attributes"))) for e in record.get("events") or ()],
+        resource or _pairs(own.get("attributes")),
+    )
+
+
+def otlp_records(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]]:
+    """For each scope: its spans, its log records, and their resource's attributes."""
+    for group in first(document, *RESOURCES) or ():
+        resource = _pairs((group.get("resource") or {}).get("attributes"))
+        for scope in first(group, *_SCOPES) or ():
+            yield (
+                scope.get("spans") or [],
+                first(scope, "logRecords", "log_records") or [],
+                resource,
+            )
+
+
+def logs_as_spans(records: list[Json], resource: Json) -> Iterator[Span]:
+    """The GenAI events of one span, which may be only part of them, as a span of their own."""
+    spans: dict[tuple[str, str], Span] = {}
+    for record in records:
+        attributes, body = _pairs(record.get("attributes")), decoded(_value(record.get("body")))
+        name = str(first(record, "eventName", "event_name") or attributes.get("event.name") or "")
+        if not name.startswith("gen_ai."):
+            continue
+        times = (_nanoseconds(record.get(k)) for k in ("timeUnixNano", "observedTimeUnixNano"))
+        time = next(filter(None, times), None)
+        trace, id = (
+            _id(first(record, "traceId", "trace_id")),
+            _id(first(record, "spanId", "span_id")),
+        )
+        if not trace:
+            raise ValueError("a GenAI event belongs to no trace")
+        if (trace, id) not in spans:
+            spans[trace, id] = Span(trace, f"{id} {time} {name}", time, time, {}, resource=resource)
+        spans[trace, id].attributes |= attributes
+        spans[trace, id].events.append(
+            (name, attributes | (body if isinstance(body, dict) else {}))
+        )
+    yield from spans.values()
+
+
+def jaeger_span(record: Json, trace: Json) -> Span:
+    start = record["startTime"] / 1e6
+    process = (trace.get("processes") or {}).get(record.get("processID")) or {}
+    logs = [_pairs(log.get("fields")) for log in record.get("logs") or ()]
+    return Span(
+        _id(record["traceID"]),
+        _id(record["spanID"]),
+        seconds_of(start),
+        seconds_of(start + record.get("duration", 0) / 1e6),
+        _pairs(record.get("tags")),
+        record.get("operationName", ""),
+        not record.get("references"),
+        [(str(fields.get("event", "")), fields) for fields in logs],
+        _pairs(process.get("tags")),
+    )

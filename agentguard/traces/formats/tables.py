@@ -1,0 +1,117 @@
+"""CSV with a row for each message, or for each request and its reply."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TextIO
+
+from agentguard.errors import InputError
+from agentguard.traces.conversation import Json, Step, digest
+from agentguard.traces.dialects import decoded, read_messages, role_of
+from agentguard.traces.formats.records import MALFORMED, Item, attempt
+from agentguard.traces.formats.sheets import Columns, Row, columns_in, sheet_rows, squeezed
+from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_ambiguous
+
+COLUMNS = {
+    "id": "conversationid sessionid threadid chatid dialogueid dialogid convid ticketid "
+    "conversation session thread id",
+    "role": "role speaker sender from authorrole sendertype author actor",
+    "text": "text content message messagetext utterance body",
+    "request": "requesttext request usermessage userinput prompt question query input user",
+    "reply": "responsetext replytext reply response assistantmessage botresponse answer completion "
+    "output assistant bot",
+    "time": "timestamp responsetimestamp requesttimestamp createdat sentat datetime time date",
+    "version": "agentversion version",
+}
+_CLOCK = re.compile(r"\d\d?:\d\d")
+
+_WANTED = (
+    "a conversation id, role and text, or a request and reply: "
+    "name the columns, as in --column text=Body"
+)
+
+
+class Table:
+    def __init__(
+        self, named: Mapping[str, str], roles: Mapping[str, str], day_first: bool | None
+    ) -> None:
+        self._named, self._day_first = named, day_first
+        self._roles = {name.lower(): role for name, role in roles.items()}
+        self._so_far: dict[str, str] = {}
+        self._copies: Counter[int] = Counter()
+
+    def read(self, head: str, file: TextIO) -> Iterator[tuple[int, Item]]:
+        waiting: list[tuple[int, Row]] = []
+        for line, row in sheet_rows(head, file, self._columns, _WANTED):
+            if isinstance(row, Exception):
+                yield line, row
+                continue
+            row["time"] = row.get("time", "").strip()
+            if _CLOCK.match(row["time"]):
+                row["time"] = f"{row.get('date', '')} {row['time']}".strip()
+            waiting.append((line, row))
+            if self._day_first is None:
+                self._day_first = day_comes_first(row["time"])
+            # A later row may show whether 01/02 is in January or February.
+            if self._day_first is not None or not is_ambiguous(waiting[0][1]["time"]):
+                yield from ((line, attempt(self._step, row)) for line, row in waiting)
+                waiting.clear()
+        if waiting:
+            line, row = waiting[0]
+            cure = "give --day-first or --month-first"
+            yield line, InputError(f"the date {row['time']!r} can be read in two ways: {cure}")
+
+    def _columns(self, header: list[str]) -> Columns | None:
+        named = {meaning: squeezed(name) for meaning, name in self._named.items()}
+        found = columns_in(header, COLUMNS | {"date": "date"} | named)
+        if not named.keys() <= found.keys():
+            return None
+        if {"id", "role", "text"} <= found.keys() and "request" not in named:
+            return {name: at for name, at in found.items() if name not in ("request", "reply")}
+        return found if {"request", "reply"} <= found.keys() else None
+
+    def _step(self, row: Row) -> Step:
+        messages = self._messages(row)
+        time = cell_seconds(row["time"], bool(self._day_first))
+        name = row.get("id", "").strip()
+        if "id" in row and not name:
+            raise InputError("it has no conversation id")
+        # The step's id must come out the same when the file, or a later copy, is imported again.
+        id = digest([name, messages, time or self._so_far.get(name)])
+        if time or not name:
+            self._copies[key := int(id[:15], 16)] += 1
+            id += f"-{self._copies[key]}" if self._copies[key] > 1 else ""
+        else:
+            self._so_far[name] = id
+        version = row.get("version", "").strip() or None
+        return Step(
+            id, "said", "", time, time, inputs=messages, session=name or id, version=version
+        )
+
+    def _messages(self, row: Row) -> list[Json]:
+        if "request" in row:
+            asked = _cell_messages(row["request"], "user")
+            if messages := asked[-1:] + _cell_messages(row["reply"], "assistant")[-1:]:
+                return messages
+            raise InputError("it has neither a request nor a reply")
+        spelled = row["role"].strip()
+        role = role_of(self._roles.get(spelled.lower(), spelled))
+        if role in (None, "call"):
+            raise InputError(
+                f"the role {spelled!r:.40} is unknown: give --role '{spelled:.40}=user'"
+            )
+        return [{"role": role, "content": row["text"]}]
+
+
+def _cell_messages(cell: str, role: str) -> list[Json]:
+    """A cell can hold a JSON request, or a reply in parts as a data frame prints a list."""
+    with suppress(*MALFORMED, SyntaxError, MemoryError):
+        if cell[:2] in ("['", '["', "[]") and len(cell) < 100_000:
+            cell = "\n".join(filter(None, ast.literal_eval(cell)))
+        elif cell[:1] in ("{", "[") and (messages := read_messages(decoded(cell), role)):
+            return messages
+    return [{"role": role, "content": cell}] if cell.strip() else []

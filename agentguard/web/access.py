@@ -1,0 +1,96 @@
+"""Who may do what: agents send and ask, operators read and decide, and other sites do neither."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+from agentguard.errors import InputError
+from agentguard.web.requests import Refused
+
+_SIGN_IN = "Open the link that agentguard serve printed, or send the operator's token."
+
+
+def _same(given: str, token: str | None) -> bool:
+    return bool(token) and hmac.compare_digest(given.encode(errors="replace"), str(token).encode())
+
+
+def _bearer(request: Request) -> str:
+    return request.headers.get("authorization", "").partition(" ")[2]
+
+
+@dataclass(frozen=True, repr=False)
+class Access:
+    agent_token: str
+    operator_token: str | None
+    hosts: Collection[str]
+
+    def __post_init__(self) -> None:
+        if not self.agent_token or self.operator_token == "":
+            raise InputError("A token is empty: pass a long random one.")
+        if self.agent_token == self.operator_token:
+            raise InputError(
+                "The two tokens are the same, so an agent could approve its own actions."
+            )
+
+    async def agent(self, request: Request) -> None:
+        self._check_origin(request)
+        if not _same(_bearer(request), self.agent_token):
+            raise Refused(401, "Use the agents' token that agentguard serve was given, or printed.")
+
+    async def operator(self, request: Request) -> None:
+        self._check_host(request)
+        self._check_origin(request)
+        if _same(_bearer(request), self.operator_token):
+            return
+        if not _same(request.cookies.get(self._cookie(request), ""), self._session):
+            raise Refused(403 if _same(_bearer(request), self.agent_token) else 401, _SIGN_IN)
+        if request.method != "GET" and "origin" not in request.headers:
+            raise Refused(
+                403, "A change made with the cookie must come from the dashboard's pages."
+            )
+
+    async def sign_in(self, request: Request, token: str = "") -> Response:
+        self._check_host(request)
+        if not _same(token, self.operator_token):
+            raise Refused(401, _SIGN_IN)
+        response = RedirectResponse("/", 303)
+        is_secure = request.url.scheme == "https"
+        response.set_cookie(self._cookie(request), self._session, httponly=True, secure=is_secure)
+        return response
+
+    @property
+    def _session(self) -> str:
+        """Not the token itself, since browsers send a cookie to every port of a host."""
+        key = (self.operator_token or "").encode()
+        return hmac.digest(key, b"session", "sha256").hex() if key else ""
+
+    @staticmethod
+    def _cookie(request: Request) -> str:
+        return f"agentguard-{request.scope['server'][1]}"
+
+    def _check_host(self, request: Request) -> None:
+        """Another site can point its own name at this address, but it cannot be an address."""
+        host = request.headers.get("host", "").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        try:
+            ipaddress.ip_address(name)
+        except ValueError:
+            if name not in ("localhost", *map(str.lower, self.hosts)):
+                raise Refused(
+                    421, f"The host {name!r:.80} is not allowed: see --allow-host."
+                ) from None
+
+    @staticmethod
+    def _check_origin(request: Request) -> None:
+        origin = request.headers.get("origin")
+        if (
+            origin is not None
+            and origin.partition("://")[2].lower() != request.headers.get("host", "").lower()
+        ):
+            raise Refused(403, "Requests from other sites are refused.")

@@ -1,0 +1,40 @@
+"""Starting the server, and telling the user how to reach it."""
+
+from __future__ import annotations
+
+import secrets
+import socket
+from collections.abc import Callable, Collection
+
+from fastapi import FastAPI
+
+from agentguard.guard import Guard
+from agentguard.web.app import build_app
+
+
+def prepare(
+    guard: Guard,
+    listener: socket.socket,
+    show: Callable[[str], object],
+    token: str | None = None,
+    operator_token: str | None = None,
+    hosts: Collection[str] = (),
+) -> FastAPI:
+    """Tokens that are not given are made up, and only those are shown."""
+    agents, operators = (given or secrets.token_urlsafe(24) for given in (token, operator_token))
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    store = guard.recorder.store
+    if store:
+        store.tidy()  # So that a store that cannot be opened is reported now.
+    app = build_app(guard, agents, operators, hosts)
+    if guard.backend:
+        show(f"Guarding {guard.backend.name} at {address}/v1")
+    if not token:
+        show(f"API key for this run: {agents}")
+    if store:
+        show(f"Receiving OTLP at {address} into {store.database.name}")
+        shown = "YOUR_OPERATOR_TOKEN" if operator_token else operators
+        show(f"Dashboard: {address}/login?token={shown}")
+    return app

@@ -1,0 +1,134 @@
+"""Between a paused thread and the store's review queue."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from agentguard import Guard, InputError, Store, ToolCall
+from agentguard.flow import Call, Flow, arun, run
+from agentguard.reviews import Desk, ReviewQueue, Verdict
+from agentguard.reviews.desk import pause
+from agentguard_langgraph.convert import to_prompt
+from agentguard_langgraph.history import REPLY
+from agentguard_langgraph.pending import Pending
+
+Answer = dict[str, Any]
+"""What an interrupt is resumed with."""
+
+
+class Inbox:
+    def __init__(self, guard: Guard, history: Sequence[BaseMessage]) -> None:
+        assert guard.recorder.store
+        self._guard, self._history = guard, history
+        self._desk = Desk(guard.recorder.store, guard)
+
+    def submit(self, pending: Pending, calls: Sequence[ToolCall]) -> Answer | None:
+        """Gives a refusal if the queue cannot take the question."""
+        decision = pending.decision.model_copy(update={"calls_to_review": _places(pending, calls)})
+        prompt = to_prompt(self._history, pending.tools)
+        refusal = self._desk.submit(decision, prompt, "langgraph", self._guard.review_deadline)
+        return _answer(refusal, [call.name for call in calls], []) if refusal else None
+
+    def settle(
+        self, pending: Pending, calls: Sequence[ToolCall], given: list[Answer]
+    ) -> Answer | None:
+        """Close the item. Gives the answer that counts, if someone else's came first."""
+        places, proposed = _places(pending, calls), pending.decision.action.tool_calls
+        lead = next((entry for entry in given if entry["type"] != "approve"), given[0])
+        verdict = Verdict(type=lead["type"], index=lead["index"], message=lead["message"])
+        if verdict.type == "edit" and not calls:
+            verdict.message = lead["edited_action"]["args"]["text"]
+        elif verdict.type == "edit":
+            verdict.arguments = [call.arguments for call in proposed]
+            for at, entry in zip(places, given, strict=False):
+                if entry["type"] == "edit":
+                    verdict.arguments[at] = entry["edited_action"]["args"]
+        earlier = self._desk.note(
+            pending.decision.id, verdict, verdict.agrees_with(pending.decision)
+        )
+        return _answer(earlier, [call.name for call in calls], places) if earlier else None
+
+
+def _places(pending: Pending, calls: Sequence[ToolCall]) -> list[int]:
+    ids = {call.id for call in calls}
+    return [at for at, call in enumerate(pending.decision.action.tool_calls) if call.id in ids]
+
+
+def _answer(verdict: Verdict, names: list[str], places: list[int]) -> Answer:
+    """The queue has one verdict for an action, and LangChain's shape one for each call."""
+    if verdict.type == "pick":
+        return {"decisions": [{"type": "pick", "index": verdict.index}]}
+    if verdict.type != "edit":
+        return {
+            "decisions": [{"type": verdict.type, "message": verdict.message}] * (len(names) or 1)
+        }
+    edits = [{"name": REPLY, "args": {"text": verdict.message}}]
+    if verdict.arguments:
+        edits = [
+            {"name": n, "args": verdict.arguments[at]} for n, at in zip(names, places, strict=True)
+        ]
+    return {"decisions": [{"type": "edit", "edited_action": edit} for edit in edits]}
+
+
+def resume(
+    agent: Any, config: RunnableConfig, store: Any = None, *, timeout: float | None = None
+) -> Any:
+    """Wait for a paused thread's verdicts, run it on with them, and give what `invoke` gives.
+
+    Past its deadline a review counts as rejected. If `timeout` seconds pass first, the thread
+    stays paused and the result is None.
+    """
+    return run(_resume(agent, config, store, timeout))
+
+
+async def aresume(
+    agent: Any, config: RunnableConfig, store: Any = None, *, timeout: float | None = None
+) -> Any:
+    return await arun(_resume(agent, config, store, timeout))
+
+
+def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | None) -> Flow[Any]:
+    desk = Desk(store if isinstance(store, Store) else Store(store))
+    until = time.monotonic() + (math.inf if timeout is None else timeout)
+    questions = yield from _questions(agent, config)
+    if not questions:
+        raise InputError("This thread is not paused for a review: there is nothing to resume.")
+    answers, ids = {}, [question["decision_id"] for question in questions.values()]
+    for key, question in questions.items():
+        id = question["decision_id"]
+        item = yield Call(partial(ReviewQueue(desk.store).get, id))
+        while not (verdict := (yield Call(partial(desk.peek, id)))):
+            if time.monotonic() >= until:
+                return None
+            yield pause()
+        names = [r["name"] for r in question["action_requests"] if item.decision.action.tool_calls]
+        answers[key] = _answer(verdict, names, item.decision.calls_to_review)
+    if (yield from _questions(agent, config)).keys() != questions.keys():
+        raise InputError("The thread moved on while it waited, so the verdict was not used.")
+    if not (yield Call(partial(desk.claim, min(ids)))):
+        raise InputError("Another caller is already resuming this thread.")
+    try:
+        command: Command[Any] = Command(resume=answers)
+        result = yield Call(
+            partial(agent.invoke, command, config), partial(agent.ainvoke, command, config)
+        )
+    except Exception:
+        yield Call(partial(desk.release, min(ids)))
+        raise
+    for id in ids:  # In case the graph, rebuilt in this process, has no store to close them in.
+        yield Call(partial(desk.collect, id))
+    return result
+
+
+def _questions(agent: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
+    state = yield Call(partial(agent.get_state, config), partial(agent.aget_state, config))
+    pauses = (p for p in state.interrupts if isinstance(p.value, dict) and "decision_id" in p.value)
+    return {p.id: p.value for p in pauses}

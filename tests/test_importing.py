@@ -1,0 +1,293 @@
+import gzip
+import json
+
+import pytest
+from chats import calls, otlp, outline, result, says, span, texts, user
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_cli import agentguard
+
+from agentguard.store import temporary_store
+from agentguard.traces import Conversation, Masker, Step
+from agentguard.traces.assembler import assemble
+from agentguard.traces.formats import json_text
+from agentguard.traces.formats.records import Records
+
+# For each file: its conversations, their messages, and the outline of the longest.
+PINNED = {
+    "lingua__tool_followup": (1, 3, "u a[get_weather] t"),
+    "lingua__tool_response": (1, 1, "a[get_weather]"),
+    "assistant-dialog": (73, 197, None),
+    "kitaru": (10, 84, None),
+    "langfuse__claude": (1, 5, "u a[mcp__weather__get_weather][mcp__weather__get_weather] t t a"),
+    "langfuse__langgraph": (1, 5, "u u a[Web-Search] t a"),
+    "langfuse__openai": (1, 4, "u a[get_weather] t a"),
+    "langsmith-sdk__langsmith_js": (1, 2, "u a"),
+    "langsmith-sdk__langsmith_py": (1, 2, "u a"),
+    "skills": (1, 8, "s u a[get_database_schema][execute_sql_query] t t a[execute_sql_query] t a"),
+    "fine-tuning": (10, 30, None),
+    "ASSERT": (1, 18, None),
+    "agent-prism": (1, 2, "u a"),
+    "evals__openai_agents_openinference": (1, 5, "s u a[ask_math_specialist] t a"),
+    "Agent-EvalKit": (1, 12, " ".join(["u a[web_search] t a[web_search] t a"] * 2)),
+    "evals__openai_agents_genai": (
+        1,
+        7,
+        "s u a[ask_research_specialist] t a[ask_math_specialist] t a",
+    ),
+    "evals__pydantic": (1, 5, "s u a[get_weather] t a"),
+    "jaeger": (1, 9, "s u a a[list_dashboards] t a[search_traces] t a[summarize_findings] t"),
+    "agentevals__helm": (1, 3, "s u a"),
+    "agentevals__tempo": (1, 5, "s u a[helm_list_releases] t a"),
+    "LLaMA": (300, 1914, None),
+}
+
+
+def imported(tmp_path, content, name="in.txt", **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    with temporary_store() as store:
+        report = store.import_files(tmp_path / name, **options)
+        assert store.import_files(tmp_path / name, **options).new_messages == 0
+        return list(store.conversations()), [
+            str(f).removeprefix(str(tmp_path / name)) for f in report.faults
+        ]
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_each_public_export_yields_what_it_holds(shared_data, tmp_path, name):
+    (path,) = shared_data.glob(f"exports/*/{name}*")
+    found, faults = imported(tmp_path, path.read_bytes())
+    count, size, shape = PINNED[name]
+    assert (len(found), sum(len(c.messages) for c in found), faults) == (count, size, [])
+    assert shape in (None, outline(found[0].messages))
+    for conversation in found:
+        ids = [c["id"] for m in conversation.messages for c in m.get("tool_calls") or ()]
+        answered = [m["tool_call_id"] for m in conversation.messages if m["role"] == "tool"]
+        assert set(answered) <= set(ids)
+        assert len(set(answered)) == len(answered)
+
+
+@pytest.mark.parametrize(
+    "name", ["banking77", "intercode_sql_bash", "star", "tau_bench", "webshop_react"]
+)
+def test_public_conversations_come_back_as_they_went_in(shared_data, lite, name):
+    path = shared_data / "conversations" / f"{name}.jsonl.gz"
+    assert lite.import_files(path, redact="none").faults == []
+    records = list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
+    assert [conversation.to_json() for conversation in lite.conversations()] == records
+
+
+ROWS = [
+    ["conversation_id", "role", "text", "time"],
+    ["1", "assistant", 'Yes; "really",\ntwice', "2026-03-14 10:00:05"],
+    ["1", "user", "Größe?", "2026-03-14 10:00:00"],
+    ["2", "Customer", "yes", "2026-03-14 11:00:00"],
+    ["2", "Customer", "yes", "2026-03-14 11:00:00"],
+]
+
+
+def table(separator=",", rows=ROWS):
+    return "".join(separator.join('"' + c.replace('"', '""') + '"' for c in r) + "\n" for r in rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(),
+        "\ufeff" + table().replace("\n", "\r\n"),
+        table(";"),
+        "sep=;\n" + table(";"),
+        table("\t").encode("utf-16"),
+        gzip.compress(table().encode()),
+        "Support chats, March\n,,,\n" + table().replace('00"\n', '00"\n\n,,,\n'),
+        table().replace("conversation_id", "Conversation ID").replace("role", "ROLE"),
+        table().replace("2026-03-14", "14.03.2026"),
+        table().replace("2026-03-14", "3/14/2026"),
+        table().replace("2026-03-14", "March 14, 2026"),
+    ],
+    ids=range(11),
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
+    found, faults = imported(tmp_path, content)
+    assert (list(map(texts, found)), faults) == (
+        [["Größe?", 'Yes; "really",\ntwice'], ["yes", "yes"]],
+        [],
+    )
+    assert found[0].to_json()["started"] == "2026-03-14T10:00:00Z"
+
+
+def test_an_ambiguous_date_is_settled_by_a_later_row_or_an_option(tmp_path):
+    vague = table().replace("2026-03-14", "02/03/2026")
+    found, (fault,) = imported(tmp_path, vague)
+    assert not found
+    assert "--day-first" in fault
+    for content, options in ((vague, {"day_first": True}), (vague + "3,user,hi,25/03/2026\n", {})):
+        assert (
+            imported(tmp_path, content, **options)[0][0]
+            .to_json()["started"]
+            .startswith("2026-03-02")
+        )
+
+
+def test_unusual_columns_roles_and_encodings_can_be_named(tmp_path):
+    content = "Vorgang;Wer;Inhalt\n7;Kunde;Grüße\n7;bot;Hallo\n".encode("cp1252")
+    columns = {"id": "Vorgang", "role": "wer", "text": "Inhalt"}
+    assert "--column" in imported(tmp_path, content)[1][0]
+    assert "--encoding" in imported(tmp_path, content, columns=columns)[1][0]
+    assert "--role" in imported(tmp_path, content, columns=columns, encoding="cp1252")[1][0]
+    found, _ = imported(
+        tmp_path, content, columns=columns, encoding="cp1252", roles={"kunde": "user"}
+    )
+    assert texts(found[0]) == ["Grüße", "Hallo"]
+
+
+def test_a_later_file_carries_a_conversation_on(store, tmp_path):
+    for name, rows in (("a.csv", "1,user,yes\n1,bot,Sure?\n"), ("b.csv", "1,user,yes\n")):
+        (tmp_path / name).write_text("id,role,text\n" + rows)
+    store.import_files(tmp_path)
+    store.import_files(tmp_path)
+    assert texts(store.get("1")) == ["yes", "Sure?", "yes"]
+
+
+def test_a_bad_record_is_placed_and_the_good_ones_are_kept(tmp_path):
+    good = json.dumps({"messages": [user("hi")]})
+    lines = [
+        "{broken",
+        good,
+        "",
+        '{"messages": [{"role": "wizard", "content": "x"}]}',
+        "[" * 10**5,
+        good,
+        '{"a": 1}',
+    ]
+    (tmp_path / "in.jsonl").write_text("\n".join(lines))
+    done = agentguard("import", tmp_path / "in.jsonl", "--store", tmp_path / "s.db", "--json")
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["conversations"]) == (1, 2)
+    assert [fault["line"] for fault in report["faults"]] == [1, 4, 5, 7]
+    assert "in.jsonl:4: the role 'wizard'" in done.stderr
+
+
+def test_an_array_is_streamed_and_its_faults_have_lines(tmp_path, monkeypatch):
+    records = [{"id": n, "messages": [user("x" * 3000)]} for n in range(900)]
+    records[600]["messages"] = 5
+    text = json.dumps(records, indent=1)
+    found, faults = imported(tmp_path, text)
+    line = text[: text.index('"id": 600')].count("\n")
+    assert (len(found), [fault.split(":")[1] for fault in faults]) == (899, [str(line)])
+    found, faults = imported(tmp_path, text[: text.index('"id": 300')])
+    assert (len(found), len(faults)) == (300, 1)
+    monkeypatch.setattr(json_text, "MAX_RECORD", 1 << 20)
+    assert "export less" in imported(tmp_path, json.dumps({"data": records}, indent=1))[1][0]
+
+
+def test_export_and_standard_input_lose_nothing(tmp_path):
+    picture = {
+        "role": "user",
+        "content": [{"type": "image_url", "image_url": {"url": "data:,"}}],
+        "name": "x",
+    }
+    messages = [picture, calls("f", a=1) | {"refusal": None}, result("nul \0 and \ud800")]
+    record = {"id": "a/b", "messages": messages, "rating": 4, "started": "2026-01-01T00:00:00Z"}
+    record |= {"ended": "2026-01-02T00:00:00Z", "agent_version": "v2"}
+    assert (
+        agentguard("import", "--store", tmp_path / "s.db", input=json.dumps(record)).returncode == 0
+    )
+    assert json.loads(agentguard("export", "--store", tmp_path / "s.db").stdout) == record
+    assert "no store at" in agentguard("export", "--store", tmp_path / "typo.db").stderr
+
+
+def test_one_id_for_two_conversations_overwrites_neither(store):
+    for messages in ([user("a")], [user("b")], [user("a"), says("c")], [user("b")]):
+        store.add([Conversation("1", messages)])
+    assert sorted(map(texts, store.conversations())) == [["a", "c"], ["b"]]
+
+
+def test_traces_with_no_id_are_joined_by_history_and_strangers_are_not(tmp_path):
+    hello = [user("hi"), says("Hello!")]
+    spans = [span(n, n, n, hello[:1], hello[1]) for n in (1, 2)]
+    spans += [span(n, n, n, [*hello, user(f"q{n}")], says(f"a{n}")) for n in (3, 4)]
+    found, _ = imported(tmp_path, json.dumps(otlp(*spans)))
+    assert list(map(texts, found)) == [["hi", "Hello!", f"q{n}", f"a{n}"] for n in (3, 4)]
+
+
+@st.composite
+def dialogues(draw):
+    messages = []
+    for turn in range(draw(st.integers(1, 5))):
+        messages.append(user(draw(st.sampled_from(["yes", "no"]))))
+        for number in range(draw(st.integers(0, 2))):
+            id = f"c{turn}{number}"
+            messages += [calls("f", id, n=draw(st.integers(0, 1))), result(f"r{id}", id)]
+        messages.append(says(f"answer {turn}"))
+    return messages
+
+
+def steps_of(messages, window):
+    users = [at for at, message in enumerate(messages) if message["role"] == "user"]
+    for at, message in enumerate(messages):
+        start = [u for u in users if u <= at][-window:][0]
+        trace = str(sum(u <= at for u in users))
+        if message["role"] == "assistant":
+            system = {"role": "system", "content": f"It is {at} o'clock."}
+            history = [system, *messages[start:at]]
+            yield Step(str(at), "model", trace, at + 1, at + 1.5, [], history, [message], "s")
+        elif message["role"] == "tool":
+            yield Step(
+                str(at), "tool", trace, at + 1, at + 1.5, [], [messages[at - 1]], [message], "s"
+            )
+
+
+@given(dialogues(), st.sampled_from([1, 2, 99]), st.randoms())
+def test_no_turn_is_doubled_or_lost_whatever_history_each_span_repeats(messages, window, rng):
+    steps = list(steps_of(messages, window))
+    rng.shuffle(steps)
+    assert assemble(steps)[0][1:] == messages
+
+
+@settings(max_examples=15)
+@given(dialogues(), st.randoms())
+def test_batches_in_any_order_and_sent_twice_give_one_result(messages, rng):
+    steps = list(steps_of(messages, 99)) * 2
+    rng.shuffle(steps)
+    with temporary_store() as store:
+        for at in range(0, len(steps), 3):
+            store.add(steps[at : at + 3])
+        assert store.get("s").messages[1:] == messages
+
+
+_KEYS = "messages role content parts type text tool_calls function name arguments id trace_id span_id attributes "
+_KEYS += "gen_ai.input.messages gen_ai.prompt.0.role run_type end_time inputs outputs observations data choices lc kwargs"
+_WORDS = st.sampled_from(
+    ["user", "assistant", "tool", "llm", "text", "tool_use", "GENERATION", "", "{}"]
+)
+ANY_JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | _WORDS,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=5)
+    ),
+)
+
+
+@settings(max_examples=400)
+@given(ANY_JSON, st.sampled_from(["user", "assistant", "tool"]))
+def test_any_json_is_read_or_reported(value, role):
+    message = (
+        {"role": role, **value} if isinstance(value, dict) else {"role": role, "content": value}
+    )
+    run = {
+        "id": "1",
+        "run_type": "llm",
+        "end_time": 1,
+        "inputs": [user("x"), message],
+        "outputs": value,
+    }
+    for record in (value, {"messages": [message]}, run):
+        for item in Records().read(record):
+            if not isinstance(item, Exception):
+                masked = Masker().item(item)
+                messages = (
+                    masked.messages if isinstance(item, Conversation) else assemble([masked])[0]
+                )
+                assert {m["role"] for m in messages} <= {"system", "user", "assistant", "tool"}

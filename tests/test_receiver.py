@@ -1,0 +1,99 @@
+import gzip
+import json
+import zlib
+
+import httpx2
+import pytest
+from chats import otlp, outline, says, span, texts, user
+from mock_provider import served
+from opentelemetry._logs import LogRecord
+from opentelemetry.exporter.otlp.proto.http import Compression
+from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+from agentguard import Guard, Store
+from agentguard.web import build_app, receiver
+
+AGENT = {"authorization": "Bearer agent"}
+JSON = AGENT | {"content-type": "application/json"}
+ONE = otlp(span(1, 1, 0, [user("hi")], says("Hello")))
+
+
+@pytest.fixture
+def url(store):
+    with served(build_app(Guard(store=store), "agent", "operator")) as address:
+        yield address
+
+
+@pytest.mark.parametrize("packing", list(Compression))
+def test_a_real_exporter_is_received_though_only_the_root_names_the_conversation(
+    url, store, packing
+):
+    provider = TracerProvider()
+    exporter = OTLPSpanExporter(f"{url}/traces", headers=AGENT, compression=packing)
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracer = provider.get_tracer("app")
+    for text in ("one", "two"):
+        with tracer.start_as_current_span("turn", attributes={"session.id": "s"}):
+            said = {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": text}
+            tracer.start_span("chat", attributes=said | {"gen_ai.completion.0.content": "ok"}).end()
+    assert [(c.id, texts(c)) for c in store.conversations()] == [("s", ["one", "ok", "two", "ok"])]
+
+
+def test_events_sent_as_logs_one_by_one_make_a_conversation(url, store):
+    provider = LoggerProvider()
+    provider.add_log_record_processor(
+        SimpleLogRecordProcessor(OTLPLogExporter(f"{url}/logs", headers=AGENT))
+    )
+    call = {"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    opening = [("system.message", {"content": "Be brief."}), ("user.message", {"content": "hi"})]
+    later = [
+        ("assistant.message", {"tool_calls": [call]}),
+        ("tool.message", {"id": "c", "content": "1"}),
+    ]
+    tracer = TracerProvider().get_tracer("app")
+    with tracer.start_as_current_span("run"):
+        for events in (
+            [*opening, ("choice", {"message": {"tool_calls": [call]}})],
+            [*opening, *later, ("choice", {"message": {"content": "One."}})],
+        ):
+            with tracer.start_as_current_span("chat"):
+                for name, body in events:
+                    provider.get_logger("app").emit(
+                        LogRecord(event_name=f"gen_ai.{name}", body=body)
+                    )
+    assert [outline(c.messages) for c in store.conversations()] == ["s u a[f] t a"]
+
+
+def test_json_is_stored_once_and_a_bad_span_is_a_partial_success(url, store):
+    body = otlp(*ONE["resourceSpans"][0]["scopeSpans"][0]["spans"], {"name": "no ids"})
+    for _ in range(2):
+        answer = httpx2.post(f"{url}/traces", json=body, headers=AGENT)
+        assert answer.json()["partialSuccess"]["rejectedSpans"] == "1"
+    assert list(map(texts, store.conversations())) == [["hi", "Hello"]]
+    assert httpx2.post(f"{url}/traces", json={}, headers=AGENT).json() == {}
+
+
+def test_what_cannot_be_stored_is_not_answered_200(tmp_path, monkeypatch):
+    monkeypatch.setattr(receiver, "MAX_BODY_BYTES", 10_000)
+    down = Store(f"postgresql://me@/db?host={tmp_path}")
+    whole = json.dumps(ONE).encode()
+    cases = [
+        (whole, JSON, 503),
+        (whole, {"content-type": "application/json"}, 401),
+        (whole, AGENT | {"content-type": "text/plain"}, 415),
+        (b"[1]", JSON, 400),
+        (b'{"resourceSpans": 3}', JSON, 400),
+        (b"\xff\xff", AGENT | {"content-type": "application/x-protobuf"}, 400),
+        (zlib.compress(whole)[:-8], JSON | {"content-encoding": "deflate"}, 400),
+        (gzip.compress(b" " * 10**6), JSON | {"content-encoding": "gzip"}, 413),
+    ]
+    with served(build_app(Guard(store=down), "agent")) as url:
+        statuses = [
+            httpx2.post(f"{url}/traces", content=c, headers=h).status_code for c, h, _ in cases
+        ]
+    assert statuses == [status for _, _, status in cases]

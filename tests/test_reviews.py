@@ -1,0 +1,251 @@
+import base64
+import hmac
+import json
+import queue
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import openai
+import pytest
+from agents import CONFIG, LOOP, Shop
+from chats import says, user
+from mock_provider import refunds, served
+from shop import ASK, TOOLS, refund
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+from test_cli import agentguard
+from test_store import KEY, raw
+
+from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, Webhook
+from agentguard.reviews import AlreadyClosedError
+from agentguard.web import build_app
+from agentguard_langgraph import aresume, resume
+from agentguard_openai import wrap
+
+UNSURE = {refund(5): 0.4, refund(6): 0.35, refund(7): 0.25}
+
+
+def paused(store, kind="agent", script=UNSURE, **settings):
+    shop = Shop(ScriptedModel(script, "Done.", "Again."), kind, store=store, **settings)
+    shop.question = shop.start()
+    return shop
+
+
+def next_item(store):
+    for _ in range(500):
+        if items := ReviewQueue(store).pending():
+            return items[0]
+        time.sleep(0.02)
+    raise AssertionError("nothing was queued")
+
+
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+@pytest.mark.parametrize(
+    ("verdict", "ran"),
+    [
+        ({"type": "approve"}, [5]),
+        ({"type": "pick", "index": 1}, [6]),
+        ({"type": "edit", "arguments": [{"order": "A", "amount": 9}]}, [9]),
+        ({"type": "reject"}, []),
+        ({"type": "respond", "message": "It was paid in cash."}, []),
+    ],
+)
+def test_a_thread_resumes_from_its_verdict_once(lite, kind, verdict, ran):
+    shop, item = paused(lite, kind), next_item(lite)
+    assert (item.conversation_id, item.messages, item.doubtful_argument[0]) == ("t1", ASK, "amount")
+    assert resume(shop.graph, CONFIG, lite, timeout=0) is None
+    decided = ReviewQueue(lite).decide(item.id, reviewer="first", **verdict)
+    assert (decided.reviewer, decided.correct) == ("first", ran == [5])
+    assert resume(shop.graph, CONFIG, lite)["messages"][-1].content == "Done."
+    with pytest.raises(InputError, match="nothing to resume"):
+        resume(shop.graph, CONFIG, lite)
+    assert [amount for _, amount in shop.ran] == ran
+
+
+def test_of_many_reviewers_and_resumers_exactly_one_wins(store):
+    shop, item = paused(store), next_item(store)
+
+    def decide(number):
+        edit = [{"order": "A", "amount": number}]
+        return ReviewQueue(store).decide(item.id, "edit", arguments=edit, reviewer=str(number))
+
+    with ThreadPoolExecutor(8) as pool:
+        errors = [future.exception() for future in [pool.submit(decide, n) for n in range(8)]]
+        resumed = [
+            f.exception()
+            for f in [pool.submit(resume, shop.graph, CONFIG, store) for _ in range(4)]
+        ]
+    assert sum(isinstance(error, AlreadyClosedError) for error in errors) == 7
+    assert (shop.ran, resumed.count(None)) == ([("A", errors.index(None))], 1)
+
+
+def test_the_first_verdict_counts_whichever_way_it_came(store):
+    shop = paused(store)
+    ReviewQueue(store).decide(next_item(store).id, "reject", reviewer="first")
+    shop.resume({"type": "approve"})
+    other = paused(store)
+    id = next_item(store).id
+    other.resume({"type": "approve"})
+    with pytest.raises(AlreadyClosedError, match="application"):
+        ReviewQueue(store).decide(id, "reject", reviewer="late")
+    assert (shop.ran, other.ran) == ([], [("A", 5)])
+
+
+def test_an_edit_is_checked_against_the_schema(lite):
+    paused(lite)
+    for wrong in (
+        {"type": "edit", "arguments": [{"order": "A"}]},
+        {"type": "pick", "index": -1},
+        {"type": "respond"},
+    ):
+        with pytest.raises(InputError, match=r"schema|candidates|empty"):
+            ReviewQueue(lite).decide(next_item(lite).id, reviewer="r", **wrong)
+
+
+def test_a_deadline_a_full_queue_and_a_dead_store_all_refuse(store, tmp_path):
+    late = paused(store, review_deadline=0.3, is_async=True)
+    LOOP.run_until_complete(aresume(late.graph, CONFIG, store))
+    assert "Nobody reviewed it in time" in late.messages[-2].content
+    with pytest.raises(AlreadyClosedError, match="deadline"):
+        ReviewQueue(store).decide(late.question["decision_id"], "approve", reviewer="r")
+    paused(store, review_limit=1)
+    crowded = paused(store, review_limit=1)
+    assert "Too many actions" in crowded.messages[-2].content
+    (tmp_path / "not a database").write_text("x" * 999)
+    broken = Store(tmp_path / "not a database")
+    lost = paused(broken)
+    assert "could not be put to a reviewer" in lost.messages[-2].content
+    assert late.ran == crowded.ran == lost.ran == []
+    (tmp_path / "not a database").write_text("")
+
+
+def test_a_new_message_voids_a_threads_pending_approval(store):
+    shop = paused(store)
+    id = next_item(store).id
+    shop.run({"messages": [user("No, forget it.")]})
+    shop.middleware[0]._latest.flush()
+    with pytest.raises(AlreadyClosedError, match="moved on"):
+        ReviewQueue(store).decide(id, "approve", reviewer="r")
+    assert shop.ran == []
+
+
+def test_what_waits_is_unmasked_and_is_masked_once_it_has_run(lite):
+    shop = paused(lite, script={refund(n, KEY): 0.25 for n in range(4)})
+    item = next_item(lite)
+    assert item.decision.action.tool_calls[0].arguments["order"] == KEY
+    ReviewQueue(lite).decide(item.id, "edit", arguments=[{"order": KEY, "amount": 8}], reviewer="r")
+    resume(shop.graph, CONFIG, lite)
+    shop.middleware[0]._latest.flush()
+    lite.database.forget_deleted()
+    assert shop.ran == [(KEY, 8)]
+    assert KEY.encode() not in raw(lite)
+
+
+@pytest.fixture(params=["wrapped", "proxied"])
+def held(request, provider, store):
+    provider.says = refunds(1, 2, 3, 4, 5, 6)
+    settings = {"k": 3, "store": store, "hold": 20}
+    if request.param == "wrapped":
+        yield wrap(openai.OpenAI(base_url=provider.url, api_key="key"), **settings)
+        return
+    with served(build_app(Guard("openai:m", base_url=provider.url, **settings), "agent")) as url:
+        yield openai.OpenAI(base_url=url, api_key="agent", max_retries=0)
+
+
+def ask(client, messages=ASK, **options):
+    return (
+        client.chat.completions.create(model="m", messages=messages, tools=TOOLS, **options)
+        .choices[0]
+        .message
+    )
+
+
+def test_a_retry_joins_the_held_item_and_only_it_gets_the_action(held, store, provider):
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(ask, held)
+        item = next_item(store)
+        retry = pool.submit(ask, held)
+        assert not first.result().tool_calls
+        ReviewQueue(store).decide(item.id, "pick", index=2, reviewer="r")
+        (call,) = retry.result().tool_calls
+    assert (
+        json.loads(call.function.arguments)
+        == item.decision.candidates[2].action.tool_calls[0].arguments
+    )
+    assert (provider.says, ReviewQueue(store).pending()) == (refunds(4, 5, 6), [])
+
+
+def test_a_new_message_voids_a_held_request(held, store, provider):
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(ask, held)
+        next_item(store)
+        provider.says = refunds(9)
+        ask(held, [*ASK, says("One moment."), user("Make it 9.")])
+        assert (first.result().tool_calls, "moved on" in first.result().content) == (None, True)
+
+
+def test_a_time_out_withholds_the_action(provider, lite):
+    provider.says = refunds(1, 2, 3)
+    answer = ask(
+        wrap(openai.OpenAI(base_url=provider.url, api_key="key"), k=3, store=lite, hold=0.2)
+    )
+    assert (answer.tool_calls, "in time" in answer.content) == (None, True)
+    with pytest.raises(InputError, match="store"):
+        Guard(hold=5)
+
+
+def test_the_terminal_shows_each_item_and_takes_a_verdict(lite):
+    shop = paused(lite, script={refund(n, "\x1b[2J"): 0.25 for n in range(4)})
+    assert len(json.loads(agentguard("review", "--store", lite.location, "--json").stdout)) == 1
+    typed = 'e\n{"order": "A"}\ne\n{"order": "A", "amount": 2}\n'
+    shown = agentguard("review", "--store", lite.location, "--reviewer", "me", input=typed).stdout
+    assert all(
+        words in shown for words in ("Please refund order A.", "least sure  amount", "not valid")
+    )
+    assert "\x1b" not in shown
+    resume(shop.graph, CONFIG, lite)
+    assert shop.ran == [("A", 2)]
+
+
+def test_only_the_random_sample_gives_labels_and_only_without_gaps(store):
+    reviews = ReviewQueue(store)
+    paused(store)
+    reviews.decide(next_item(store).id, "reject", reviewer="r")
+    shop = paused(store, audit_rate=1)
+    reviews.decide(next_item(store).id, "approve", reviewer="r")
+    shop.middleware[0]._latest.flush()
+    guard = Guard(ScriptedModel(refund(5)), store=store, audit_rate=1)
+    ids = [guard.decide(ASK, TOOLS, conversation_id=str(n)).id for n in range(3)]
+    guard.replace(read_only=["refund"]).decide(ASK, TOOLS)
+    guard.flush()
+    assert [item.id for item in reviews.audits()] == ids
+    reviews.label(ids[2], True, reviewer="r")
+    assert (
+        agentguard("review", "--audits", "--store", store.location, input="n\nq\n").returncode == 0
+    )
+    assert [(round(x.confidence, 2), x.correct) for x in reviews.labels()] == [
+        (0.4, True),
+        (1, False),
+    ]
+
+
+@pytest.mark.parametrize("slack", [False, True])
+def test_a_webhook_is_signed_and_holds_no_content(lite, slack):
+    received = queue.Queue()
+
+    async def hook(request):
+        received.put((request.headers, await request.body()))
+        return Response()
+
+    with served(Starlette(routes=[Route("/v1", hook, methods=["POST"])])) as url:
+        paused(lite, webhook=Webhook(url, "whsec_" + base64.b64encode(b"key").decode(), slack))
+        headers, body = received.get(timeout=20)
+    signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+    assert (
+        headers["webhook-signature"]
+        == "v1," + base64.b64encode(hmac.digest(b"key", signed, "sha256")).decode()
+    )
+    assert json.loads(body)["text"].startswith("refund is waiting")
+    assert ("blocks" if slack else "data") in json.loads(body)
+    assert b"order" not in body
