@@ -3,6 +3,7 @@
 import json
 import random
 
+from agentguard import Guard, ScriptedModel
 from agentguard.models.tool_prompt import text_of
 from agentguard.traces import Conversation
 
@@ -113,3 +114,22 @@ def span(trace, id, start, inputs=None, output=None, **attributes):
 
 def otlp(*spans):
     return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
+
+
+def echo(**settings):
+    return Guard(ScriptedModel(lambda prompt: f"reply {len(prompt.messages)}"), k=2, **settings)
+
+
+def talk(guard, opening, turns, id=None):
+    messages = []
+    for turn in range(turns):
+        messages.append(user(f"{opening} {turn}"))
+        messages.append(guard.decide(messages, conversation_id=id).action.to_message())
+    return messages
+
+
+def write_many(location, name):
+    guard = echo(store=location)
+    for number in range(5):
+        talk(guard, name, 5, f"{name}-{number}")
+    talk(guard, name, 1, "shared")

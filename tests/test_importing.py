@@ -142,11 +142,14 @@ def test_unusual_columns_roles_and_encodings_can_be_named(tmp_path):
 
 
 def test_a_later_file_carries_a_conversation_on(store, tmp_path):
-    for name, rows in (("a.csv", "1,user,yes\n1,bot,Sure?\n"), ("b.csv", "1,user,yes\n")):
+    for name, rows in (
+        ("a.csv", "1,user,yes\n1,bot,Sure?\n"),
+        ("b.csv", "1,user,hm\n1,user,yes\n"),
+    ):
         (tmp_path / name).write_text("id,role,text\n" + rows)
     store.import_files(tmp_path)
     store.import_files(tmp_path)
-    assert texts(store.get("1")) == ["yes", "Sure?", "yes"]
+    assert texts(store.get("1")) == ["yes", "Sure?", "hm", "yes"]
 
 
 def test_a_bad_record_is_placed_and_the_good_ones_are_kept(tmp_path):
@@ -256,8 +259,10 @@ def test_batches_in_any_order_and_sent_twice_give_one_result(messages, rng):
         assert store.get("s").messages[1:] == messages
 
 
-_KEYS = "messages role content parts type text tool_calls function name arguments id trace_id span_id attributes "
-_KEYS += "gen_ai.input.messages gen_ai.prompt.0.role run_type end_time inputs outputs observations data choices lc kwargs"
+_KEYS = "messages role content parts type text tool_calls function name arguments id "
+_KEYS += "trace_id span_id attributes "
+_KEYS += "gen_ai.input.messages gen_ai.prompt.0.role run_type end_time inputs outputs "
+_KEYS += "observations data choices lc kwargs"
 _WORDS = st.sampled_from(
     ["user", "assistant", "tool", "llm", "text", "tool_use", "GENERATION", "", "{}"]
 )

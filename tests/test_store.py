@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from chats import result, says, support_logs, texts, user
+from chats import echo, result, says, support_logs, talk, texts, user, write_many
 from shop import ASK, TOOLS, refund
 from test_cli import AGENTGUARD, agentguard
 
@@ -21,18 +21,6 @@ from agentguard.traces import Conversation, Masker
 from agentguard.traces.joining import Heads
 
 KEY = "sk-proj-" + "aB3" * 12
-
-
-def echo(**settings):
-    return Guard(ScriptedModel(lambda prompt: f"reply {len(prompt.messages)}"), k=2, **settings)
-
-
-def talk(guard, opening, turns, id=None):
-    messages = []
-    for turn in range(turns):
-        messages.append(user(f"{opening} {turn}"))
-        messages.append(guard.decide(messages, conversation_id=id).action.to_message())
-    return messages
 
 
 def raw(store):
@@ -111,16 +99,9 @@ def test_an_action_that_a_reviewer_changed_gives_way_to_what_ran(lite):
     assert [c.messages for c in lite.conversations()] == [[*history, says("Done.")]]
 
 
-def _write(location, name):
-    guard = echo(store=location)
-    for number in range(5):
-        talk(guard, name, 5, f"{name}-{number}")
-    talk(guard, name, 1, "shared")
-
-
 def test_eight_processes_lose_nothing_and_flush_as_they_exit(location):
     context = multiprocessing.get_context("spawn")
-    children = [context.Process(target=_write, args=(location, f"p{n}")) for n in range(8)]
+    children = [context.Process(target=write_many, args=(location, f"p{n}")) for n in range(8)]
     for child in children:
         child.start()
     for child in children:
@@ -136,7 +117,7 @@ def test_a_kill_during_an_import_leaves_it_whole(store, location, tmp_path):
     with subprocess.Popen(
         [*AGENTGUARD, "import", tmp_path / "in.jsonl", "--store", location]
     ) as child:
-        while not store.ids():
+        while not store.ids() and child.poll() is None:
             time.sleep(0.01)
         child.kill()
     kept = list(store.conversations())
@@ -145,11 +126,13 @@ def test_a_kill_during_an_import_leaves_it_whole(store, location, tmp_path):
 
 
 def test_a_kill_during_recording_leaves_every_step_with_its_messages(store, location):
-    code = f"import test_store as t\nwhile True: t.talk(t.echo(store={location!r}), 'x', 4, str(t.time.time()))"
+    code = f"import chats as c\ng = c.echo(store={location!r})\n"
+    code += "for n in range(10**5): c.talk(g, 'x', 4, str(n))"
     with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent) as child:
-        while len(store.ids()) < 20:
+        while len(store.ids()) < 20 and child.poll() is None:
             time.sleep(0.01)
         child.kill()
+    assert child.returncode == -signal.SIGKILL
     assert all(len(c.messages) == 2 * len(store.decisions(c.id)) for c in store.conversations())
 
 
@@ -176,7 +159,8 @@ def test_a_full_disk_stops_neither_the_agent_nor_its_exit(lite):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
 
-    code = f"import test_store as t\nprint(len(t.talk(t.echo(store={lite.location!r}), 'x' * 9000, 9, 'a')))"
+    code = f"import chats as c\ng = c.echo(store={lite.location!r})\n"
+    code += "print(len(c.talk(g, 'x' * 9000, 9, 'a')))"
     done = subprocess.run(
         [sys.executable, "-Bc", code],
         cwd=Path(__file__).parent,
@@ -220,10 +204,12 @@ def test_credentials_are_masked_by_default(text, masked):
 
 
 def test_personal_data_is_masked_on_request():
-    text = "jo.b+x@mail.example.org, +44 20 7946 0958, (555) 010-1234, 4111 1111 1111 1111, 12 Elm Street, Apt 3, "
+    text = "jo.b+x@mail.example.org, +44 20 7946 0958, (555) 010-1234, "
+    text += "4111 1111 1111 1111, 12 Elm Street, Apt 3, "
     text += "DE89 3704 0044 0532 0130 00, 192.0.2.7; order 4111111111111112 of 2026-01-02 for 12.50"
     assert Masker("personal").text(text) == (
-        "[email], [phone], [phone], [card], [address], [iban], [ip]; order 4111111111111112 of 2026-01-02 for 12.50"
+        "[email], [phone], [phone], [card], [address], [iban], [ip]; "
+        "order 4111111111111112 of 2026-01-02 for 12.50"
     )
     with pytest.raises(InputError, match="redact is"):
         Masker("personnel")

@@ -47,7 +47,8 @@ with run("content"):
     os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
     sure.replace(redact="personal").decide(ASK, TOOLS, conversation_id="c")
 (scope,) = json.loads(reader.get_metrics_data().to_json())["resource_metrics"][0]["scope_metrics"]
-print(json.dumps(runs | {"metrics": scope["metrics"], "kept": trace.get_tracer_provider() is provider}))
+runs |= {"metrics": scope["metrics"], "kept": trace.get_tracer_provider() is provider}
+print(json.dumps(runs))
 """
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 from agentguard.analysis import by_model, endings, keeping, summing
@@ -84,20 +83,11 @@ def analyze(
         return Run(store, store.ids(), Cache(None), Options(**options)).analysis(save=False)
 
 
-def _read(
-    job: tuple[list[Conversation], set[str], int],
-) -> tuple[list[Brief], Any, Any, list[tuple[str, bool]]]:
+def _read(job: tuple[list[Conversation], set[str], int]) -> tuple[list[Brief], endings.Material]:
     conversations, trained, seed = job
     briefs = list(map(brief_of, conversations))
-    said = [endings.dialogue(conversation.messages) for conversation in conversations]
-    cuts = [
-        (messages, length, brief.id, hard)
-        for messages, brief in zip(said, briefs, strict=True)
-        if brief.id in trained
-        for length, hard in endings.cuts_of(messages, brief.fingerprint + seed)
-    ]
-    whole = endings.rows_of([(messages, len(messages)) for messages in said])
-    return briefs, whole, endings.rows_of([cut[:2] for cut in cuts]), [cut[2:] for cut in cuts]
+    seeds = {brief.id: brief.fingerprint + seed for brief in briefs if brief.id in trained}
+    return briefs, endings.Material.of(conversations, seeds)
 
 
 class Run:
@@ -175,23 +165,21 @@ class Run:
         return analysis
 
     def _read(self) -> list[Brief]:
-        options, briefs, wholes, cuts, facts = self._options, [], [], [], []
+        options, briefs, materials = self._options, [], []
         drawn = sorted(self._ids, key=lambda id: digest([options.seed, id]))
         self._trained = set(drawn[: endings.MOST_TRAINED])
         parts = batches(self._store.conversations(self._ids), 300)
         jobs = ((part, self._trained & {c.id for c in part}, options.seed) for part in parts)
-        for some, whole, cut, about in spread(lambda: _read, jobs, options.ray):
+        for some, material in spread(lambda: _read, jobs, options.ray):
             briefs += some
-            facts += about
-            wholes.append(whole)
-            cuts.append(cut)
+            materials.append(material)
             options.progress(f"Reading {len(briefs):,} of {len(self._ids):,}")
         if not any(brief.request for brief in briefs):
             raise InputError(
                 "There is no conversation with a user's message: import or record some."
             )
         self._ids = [brief.id for brief in briefs]
-        self._whole, self._cut, self._cut_facts = sparse.vstack(wholes), sparse.vstack(cuts), facts
+        self._material = endings.Material.joined(materials)
         return briefs
 
     def _goals(self, briefs: list[Brief]) -> tuple[Goals, Vectors]:
@@ -277,11 +265,8 @@ class Run:
             return endings.Completion(chances), left
         trained = np.array([b.id in self._trained and b.id not in waiting for b in briefs])
         settled = trained & ~np.array(list(map(self._is_recent, briefs)))
-        places = {id: at for at, id in enumerate(self._ids)}
-        owners = np.array([places[id] for id, _ in self._cut_facts], np.intp)
-        hard = np.array([is_hard for _, is_hard in self._cut_facts], bool)
         trained = settled if settled.sum() >= 2 * endings.FEWEST else trained
-        completion = endings.learn(self._whole, folds, trained, self._cut, owners, hard)
+        completion = endings.learn(self._material, self._ids, folds, trained)
         self._notes += filter(None, [completion.problem])
         return completion, {}
 

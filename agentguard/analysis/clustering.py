@@ -46,7 +46,7 @@ def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
     centred = normalize(vectors - vectors.mean(0))
     smoothed = _smoothed(centred, texts)
     tree = linkage(np.sqrt(2 * _distances(smoothed)), "ward")
-    sizes = np.unique(np.geomspace(2, min(MOST_GOALS, len(texts) / 3), 60).astype(int))
+    sizes = np.unique(np.geomspace(2, min(MOST_GOALS, max(5, len(texts) / 6)), 60).astype(int))
     cuts = [fcluster(tree, size, "maxclust").astype(np.intp) - 1 for size in sizes]
     labels = max(cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut))
     # Centring hides the case where everyone wants the same.

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from scipy import sparse
 from scipy.special import expit, logit
 from sklearn.feature_extraction import FeatureHasher
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score
 
 from agentguard.errors import InputError
 from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json
+from agentguard.traces.conversation import Conversation, Json
 from agentguard.traces.dialects import calls_of
 
 FEWEST = 20
@@ -28,7 +29,8 @@ _FEATURES = 1 << 17
 _WEIGHTS = (1.0, 1.0, 0.7)
 """Of the last message, and of the two before it."""
 _CUTS = 3
-_RECOGNISABLE = 0.7
+_RECOGNISABLE = 0.3
+"""The least share of conversations that must outscore nine cut-off copies in ten."""
 _ROUNDS = ((0.01, 0.47), (0.1, 0.25), (0.3, 0.2), (1.5, 0))
 """Each fit's freedom, and the probability below which it drops a logged conversation."""
 # Scripts with no spaces are read a character at a time.
@@ -69,19 +71,82 @@ def rows_of(prefixes: Sequence[tuple[Sequence[Json], int]]) -> Any:
     return hasher.transform(_features(*prefix) for prefix in prefixes)
 
 
-def cuts_of(messages: Sequence[Json], seed: int) -> list[tuple[int, bool]]:
-    """Where to cut, and whether that is a hard place: one where the closing speaker has spoken."""
-    rng, lengths = random.Random(seed), range(1, len(messages))
+def _state(messages: Sequence[Json], length: int) -> tuple[str, str]:
+    """Who spoke last, and which tools were just called or answered."""
+    if not length:
+        return "", ""
+    last = messages[length - 1]
+    caller = next(
+        (m for m in messages[max(0, length - 4) : length][::-1] if m["role"] != "tool"), last
+    )
+    speaker = last["role"] + " calling" * bool(calls_of(last))
+    return speaker, " ".join(sorted({call["function"]["name"] for call in calls_of(caller)}))
 
-    def kind(message: Json) -> tuple[str, bool]:
-        return message["role"], bool(calls_of(message))
 
-    hard = [n for n in lengths if kind(messages[n - 1]) == kind(messages[-1])]
-    chosen = [
-        *rng.sample(hard, min(_CUTS, len(hard))),
-        *rng.sample(lengths, min(_CUTS, len(lengths))),
-    ]
-    return [(length, length in hard) for length in dict.fromkeys(chosen)]
+class Cut(NamedTuple):
+    owner: str
+    hard: bool
+    """The speaker who closes the conversation has just spoken."""
+    state: tuple[str, str]
+    stands_for: float
+    """How many of its conversation's places, for a cut that was drawn evenly."""
+
+
+@dataclass
+class Material:
+    """The features of whole conversations and of their cut-off copies."""
+
+    whole: Any
+    states: list[tuple[str, str]]
+    cut: Any
+    cuts: list[Cut]
+
+    @classmethod
+    def of(cls, conversations: Sequence[Conversation], seeds: Mapping[str, int]) -> Material:
+        """Only those that have a seed are cut."""
+        said = {c.id: dialogue(c.messages) for c in conversations}
+        places, cuts = [], []
+        for id in filter(seeds.__contains__, said):
+            messages, rng = said[id], random.Random(seeds[id])
+            states = {length: _state(messages, length) for length in range(1, len(messages))}
+            closer = _state(messages, len(messages))[0]
+            hard = [length for length, state in states.items() if state[0] == closer]
+            even = rng.sample(list(states), min(_CUTS, len(states)))
+            for length in dict.fromkeys(rng.sample(hard, min(_CUTS, len(hard))) + even):
+                places.append((messages, length))
+                share = len(states) / len(even) * (length in even)
+                cuts.append(Cut(id, length in hard, states[length], share))
+        ends = [(messages, len(messages)) for messages in said.values()]
+        return cls(rows_of(ends), [_state(*end) for end in ends], rows_of(places), cuts)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Material]) -> Material:
+        return cls(
+            sparse.vstack([part.whole for part in parts], format="csr"),
+            [state for part in parts for state in part.states],
+            sparse.vstack([part.cut for part in parts], format="csr"),
+            [cut for part in parts for cut in part.cuts],
+        )
+
+    def only(self, conversations: Any, cuts: Any) -> Material:
+        return Material(
+            self.whole[conversations],
+            list(compress(self.states, conversations)),
+            self.cut[cuts],
+            list(compress(self.cuts, cuts)),
+        )
+
+    def broken_off(self) -> Any:
+        """Those that stop mid-turn, where most go on. A crash that recurs is then no ending."""
+        ends: Counter[Any] = Counter([*self.states, *(state[0] for state in self.states)])
+        passes: defaultdict[Any, float] = defaultdict(float)
+        for cut in self.cuts:
+            passes[cut.state] += cut.stands_for
+            passes[cut.state[0]] += cut.stands_for
+        closer = max(dict(self.states), key=lambda who: ends[who] / (ends[who] + passes[who] + 5))
+        return np.array(
+            [state[0] != closer and ends[state] < passes[state] for state in self.states]
+        )
 
 
 @dataclass
@@ -110,9 +175,10 @@ class Endings:
         return cls(weights, stored["bias"])
 
 
-def _fit(whole: Any, cut: Any) -> Endings:
+def _fit(material: Material) -> Endings:
     """Some logged conversations are themselves unfinished. Blunt fits find these and drop them."""
-    rows = sparse.vstack([whole, cut], format="csr")
+    whole = material.whole[~material.broken_off()]
+    rows = sparse.vstack([whole, material.cut], format="csr")
     used = np.unique(rows.indices)
     is_whole = np.arange(rows.shape[0]) < whole.shape[0]
     rows, kept = rows[:, used], np.ones(len(is_whole), bool)
@@ -146,9 +212,13 @@ class Completion(NamedTuple):
     problem: str | None = None
 
 
-def learn(whole: Any, folds: Any, trained: Any, cut: Any, owners: Any, hard: Any) -> Completion:
-    """`trained` marks the conversations to learn from, and `owners` whose copy each cut is."""
-    cut, hard, owners = cut[trained[owners]], hard[trained[owners]], owners[trained[owners]]
+def learn(material: Material, ids: Sequence[str], folds: Any, trained: Any) -> Completion:
+    """`trained` marks the conversations to learn from."""
+    places = {id: at for at, id in enumerate(ids)}
+    owners = np.array([places[cut.owner] for cut in material.cuts], np.intp)
+    material = material.only(np.ones(len(ids), bool), trained[owners])
+    whole, cut, owners = material.whole, material.cut, owners[trained[owners]]
+    hard = np.array([cut.hard for cut in material.cuts], bool)
     if len(set(owners)) < FEWEST or len(set(folds[owners])) < 2:
         return Completion(
             problem=f"Completion needs {FEWEST} different conversations of more than one message, "
@@ -157,13 +227,13 @@ def learn(whole: Any, folds: Any, trained: Any, cut: Any, owners: Any, hard: Any
     chances, cut_chances, models = np.zeros(len(folds)), np.zeros(len(owners)), []
     for fold in np.unique(folds):
         held, held_cuts = folds == fold, folds[owners] == fold
-        models.append(model := _fit(whole[trained & ~held], cut[~held_cuts]))
+        models.append(model := _fit(material.only(trained & ~held, ~held_cuts)))
         chances[held] = model.probabilities(whole[held])
         cut_chances[held_cuts] = model.probabilities(cut[held_cuts])
     rivals = cut_chances[hard] if hard.sum() >= FEWEST else cut_chances
     scores = np.r_[chances[trained], rivals]
     truth = np.arange(len(scores)) < trained.sum()
-    if roc_auc_score(truth, scores) < _RECOGNISABLE:
+    if (chances[trained] > np.quantile(rivals, 0.9) + 1e-6).mean() < _RECOGNISABLE:
         return Completion(
             problem="These conversations have no recognisable ending: they stop in the same way as "
             "copies that were cut off."

@@ -13,7 +13,7 @@ from agentguard.errors import InputError
 from agentguard.escalation.calibration import THRESHOLDS, Calibration, Label, Point, binomial_cdf
 
 _BETS = (0.1, 0.25, 0.5, 0.75, 0.95)
-_STARTS = ((0.0, 0.1), (0.25, 0.45), (0.5, 0.45))
+_STARTS = ((0.0, 0.2), (0.15, 0.3), (0.45, 0.5))
 """Where each sequence of tests begins, as a share of the labels, and its share of the doubt."""
 _MOST_NEEDED = 1 << 20
 
@@ -112,19 +112,16 @@ def curve(labels: Sequence[Label], writes_each: float | None = None) -> list[Poi
 
 
 def _probability_map(labels: Sequence[Label]) -> list[tuple[float, float]]:
-    """Isotonic regression, with each level drawn slightly to the mean so that none is 0 or 1."""
+    """Isotonic regression, with one imagined error and success so that no level is 0 or 1."""
     blocks: list[list[float]] = []
     ordered = sorted(labels, key=lambda label: label.confidence)
     for score, same in groupby(ordered, key=lambda label: label.confidence):
         outcomes = [label.correct for label in same]
+        outcomes += [True] * (not blocks) + [False] * (score == ordered[-1].confidence)
         blocks.append([len(outcomes), sum(outcomes), score * len(outcomes)])
-        while len(blocks) > 1 and _level(blocks[-2]) >= _level(blocks[-1]):
+        while len(blocks) > 1 and blocks[-2][1] * blocks[-1][0] >= blocks[-1][1] * blocks[-2][0]:
             blocks[-2:] = [[a + b for a, b in zip(*blocks[-2:], strict=True)]]
-    return [(round(block[2] / block[0], 6), round(_level(block), 4)) for block in blocks]
-
-
-def _level(block: list[float]) -> float:
-    return (block[1] + 0.5) / (block[0] + 1)
+    return [(round(scores / count, 6), round(right / count, 4)) for count, right, scores in blocks]
 
 
 def calibrate(

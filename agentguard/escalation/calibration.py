@@ -32,7 +32,7 @@ class Setup(Record):
     model: str | None = None
     basis: Basis | None = None
     policy: str | None = None
-    sampling: dict[str, float | str | None] | None = None
+    sampling: dict[str, int | float | str | None] | None = None
 
     @classmethod
     def of(cls, decision: Decision) -> Setup:

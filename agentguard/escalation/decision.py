@@ -59,7 +59,7 @@ class Decision(Record):
     """In observe mode, what the agent really did."""
     sampled: bool = False
     """It was drawn at random, to be labelled."""
-    sampling: dict[str, float | str | None] = {}
+    sampling: dict[str, int | float | str | None] = {}
     """The settings that its confidence depends on."""
     schemas: dict[str, str] = {}
     """A digest of each called tool's schema."""

@@ -19,6 +19,7 @@ Step = str | Mapping[str, float]
 
 _PIECE = re.compile(r"\w+|.", re.DOTALL)
 _UNLISTED_LOGPROB = math.log(1e-6)
+_counting = threading.Lock()  # Not a model's own, so that models can be pickled.
 
 
 class ScriptedModel:
@@ -39,7 +40,6 @@ class ScriptedModel:
     ) -> None:
         self._steps = [step if callable(step) else _Trie(step) for step in steps]
         self._logprobs = logprobs
-        self._lock = threading.Lock()
         self.capabilities = Capabilities(remote=remote, trees=logprobs and not remote)
         self.calls = 0
         """How often it was asked for samples."""
@@ -50,7 +50,7 @@ class ScriptedModel:
         return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
     def sample(self, request: Request) -> Draw:
-        with self._lock:
+        with _counting:
             self.calls += request.n > 0
         trie = self._trie(request.prompt)
         ends: dict[int, Sample] = {}

@@ -109,7 +109,10 @@ class Database:
     def forget_deleted(self) -> None:
         if self.path:
             with self.transaction() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+                # Writers wait while this does, so it gives a long reader only a moment.
+                connection.exec_driver_sql("PRAGMA busy_timeout = 2000")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}")
 
     def close(self) -> None:
         self._engine.dispose()

@@ -86,7 +86,7 @@ class Filing:
 
     def _add_steps(self, steps: list[Step]) -> None:
         traces: dict[str, list[Step]] = {}
-        for step in in_order(s for s in steps if s.session or s.inputs or s.outputs):
+        for step in in_order(s for s in steps if s.session or s.system or s.inputs or s.outputs):
             traces.setdefault(step.trace, []).append(step)
         keys = [as_id(_TRACE + trace) for trace in traces if trace]
         stored = rows_in(self._connection, select(links), links.c.key, keys)
@@ -100,7 +100,7 @@ class Filing:
                     id, _File(Conversation(id, []), named=id != as_id(trace))
                 )
                 file.named |= bool(step.session)
-                if step.inputs or step.outputs:
+                if step.system or step.inputs or step.outputs:
                     file.arrived.append(step)
             last = next((s for s in reversed(members) if s.kind == "model" and s.outputs), None)
             if last and home in self._files and not self._files[home].named:

@@ -29,8 +29,8 @@ def listing(
             opening.contains if store.database.path else opening.icontains
         )  # SQLite ignores case.
         query = query.where(like(search, autoescape=True) | id.startswith(search, autoescape=True))
-    wanted = {"goal": goal} if goal else {}
-    if wanted := wanted | ({"status": plain(status)} if status else {}):
+    filters = {"goal": goal, "status": plain(status)}
+    if wanted := {name: value for name, value in filters.items() if value}:
         query = query.where(id.in_(select(findings.c.conversation).filter_by(**wanted)))
     if escalated:
         query = query.where(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_to_dict
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables.config import set_config_context
 from pydantic import Field, InstanceOf
 
 from agentguard import Decision, Guard, InputError
@@ -98,6 +100,19 @@ class GuardedChatModel(BaseChatModel):
         name = definition_of(schema)["function"]["name"]
         answering = self.model_copy(update={"answer_tools": frozenset([name])})
         return BaseChatModel.with_structured_output(answering, schema, **options)
+
+    # In a node such as `prompt | model`, only this argument carries the thread's id.
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        with set_config_context(ensure_config(config)) as context:
+            return context.run(super().invoke, input, config, **kwargs)
+
+    async def ainvoke(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        with set_config_context(ensure_config(config)) as context:
+            return await asyncio.create_task(
+                super().ainvoke(input, config, **kwargs), context=context
+            )
 
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any

@@ -42,8 +42,8 @@ class KVBuffer:
         for held in self._layers.values():
             held[:, :, start : start + len(slots)] = held.index_select(2, index)
 
-    def copy(self, start: int, end: int) -> torch.Tensor:
-        return torch.stack([held[:, :, start:end] for held in self._layers.values()])
+    def copy(self, start: int, end: int, into: torch.Tensor | None) -> torch.Tensor:
+        return torch.stack([held[:, :, start:end] for held in self._layers.values()], out=into)
 
 
 class PrefixStore:
@@ -68,12 +68,14 @@ class PrefixStore:
         for index, key in enumerate(keys):
             if key in self._blocks:
                 continue
+            freed = None
             if len(self._blocks) >= self._max_blocks:
                 oldest = next(spare, None)
                 if oldest is None:
                     break
-                del self._blocks[oldest]
-            self._blocks[key] = buffer.copy(index * BLOCK, (index + 1) * BLOCK)
+                # Written over: glibc seldom reuses a freed aligned block, and memory would grow.
+                freed = self._blocks.pop(oldest)
+            self._blocks[key] = buffer.copy(index * BLOCK, (index + 1) * BLOCK, freed)
         # Backwards, so that a prompt loses its end before its beginning.
         for key in reversed(keys):
             if key in self._blocks:

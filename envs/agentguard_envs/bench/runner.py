@@ -84,19 +84,16 @@ def benchmark(
     build = partial(_runner, env.recipe if ray and env.recipe else lambda: env, model, settings)
     build = partial(build, chosen, ks, Path(save_to).absolute() if save_to else None, black_box)
     rows: dict[tuple[str, int], list[Row]] = {}
-    for task, (names_of_models, found) in _with_results(build, progress(tasks), ray):
+    about = {"environment": env.name, "source": env.source, "split": split}
+    jobs, again = tee(progress(tasks))
+    for task, (models, found) in zip(again, spread(build, jobs, ray), strict=True):
+        about |= models
         for name, size, row in found:
             rows.setdefault((name, size), []).append(row)
         # An agent's code can change between runs, so its episodes are never reused.
         for name, agent in (agents or {}).items():
             rows.setdefault((name, ks[-1]), []).append(play(env, task, agent))
-    about = {"environment": env.name, "source": env.source, "split": split, **names_of_models}
     return summarise(rows, ks[-1], **about, pooled=env.max_steps == 1, black_box=black_box)
-
-
-def _with_results(build: Callable[[], Any], tasks: Iterable[str], ray: str | None) -> Any:
-    jobs, again = tee(tasks)
-    return zip(again, spread(build, jobs, ray), strict=True)
 
 
 def _runner(
