@@ -144,15 +144,15 @@ def second_look(
             reason = f"{mismatch}, so its promise does not cover this step."
         else:
             decision.p_correct = watch.calibration.p_correct(decision.confidence)
-    if watch:
-        watch.see(decision)
     is_waiting = decision.escalate and set(writes) <= set(decision.calls_to_review)
     if not reason and not is_waiting and (calls or action.source):
         only_writes = action.model_copy(update={"tool_calls": calls})
         reason = yield from objection(checks, prompt.messages, only_writes)
     if reason:
-        decision.escalate, decision.reason = True, reason
+        decision.escalate, decision.pinned, decision.reason = True, True, reason
         decision.calls_to_review = sorted({*writes, *decision.calls_to_review})
+    if watch:
+        watch.see(decision)
 
 
 def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str, str] | None:

@@ -57,6 +57,7 @@ class Guard(Settings):
             "k": self.k,
             "temperature": self.temperature,
             "alpha": self.alpha,
+            "prose": " ".join(sorted(f"{t}.{name}" for t in self.prose for name in self.prose[t])),
             "scorer": str(getattr(scorer, "name", type(scorer).__name__)) if scorer else None,
         }
         self.watch = Watch(Calibration.load(self.calibration)) if self.calibration else None
@@ -183,7 +184,7 @@ class Guard(Settings):
             )
             raise
         decision = outcome.decision
-        decision.sampling = self._sampling
+        decision.sampling = self._sampling | request.meter.sent
         if decision.guarded:
             yield from second_look(decision, prompt, self._rules(prompt), self._checks, self.watch)
         if amend:

@@ -18,7 +18,7 @@ RESULTS = HERE / "results"
 DATA = HERE.parents[1] / "shared" / "data"
 
 sys.path += [str(HERE.parent / "scripts"), str(HERE.parent / "tests")]
-servers = importlib.import_module("servers")
+servers, chats, shop = map(importlib.import_module, ("servers", "chats", "shop"))
 
 
 class Log:

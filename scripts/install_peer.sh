@@ -2,7 +2,7 @@
 # Installs a server or a peer for the tests and benchmarks, each in an environment of its own.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-home=".venv-${1:?usage: install_peer.sh vllm|uqlm|llamacpp}"
+home=".venv-${1:?usage: install_peer.sh vllm|uqlm|llamacpp|bertopic|phoenix}"
 [ -e "$home/installed" ] && exit 0
 pip() { "$home/bin/python" -m pip --quiet "$@"; }
 
@@ -23,6 +23,15 @@ uqlm)
   pip install torch==2.13.0
   # It holds NumPy at 1.x, which newer pyarrow refuses.
   pip install 'uqlm==0.6.*' 'pyarrow<21' langchain-openai
+  ;;
+bertopic)
+  python3 -m venv "$home"
+  pip install torch==2.13.0
+  pip install 'bertopic==0.17.*'
+  ;;
+phoenix)
+  python3 -m venv "$home"
+  pip install arize-phoenix
   ;;
 llamacpp)
   micromamba create --quiet --yes --prefix "$PWD/$home" --channel conda-forge 'llama.cpp=*=cpu*'

@@ -1,10 +1,12 @@
 import json
 import random
 
+import openai
 import pytest
 from chats import calls, result, says, user
 from hypothesis import given
 from hypothesis import strategies as st
+from mock_provider import refunds
 from scipy import stats
 from shop import ASK, TOOLS, call, refund, tool
 from test_cli import agentguard
@@ -13,6 +15,7 @@ from agentguard import Action, Guard, InputError, ReviewQueue, ScriptedModel, To
 from agentguard.escalation.bounding import NotEnoughLabelsError
 from agentguard.escalation.calibration import Calibration, Label, Setup, binomial_cdf
 from agentguard.escalation.verifying import unknown_identifiers
+from agentguard_openai import decision_of, wrap
 
 VERSION_1 = """{"version": 1, "risk": 0.05, "certainty": 0.9, "threshold": 0.7,
 "labels": 90, "conversations": 90,
@@ -213,3 +216,23 @@ def test_a_check_stops_a_sure_write_and_leaves_look_ups_alone():
     ]
     assert [verdict.escalate for verdict in verdicts] == [False, True, True]
     assert "too late" in verdicts[1].reason
+
+
+def test_writes_that_always_wait_do_not_dilute_the_risk():
+    always = guard_at(0.9, per_tool={"refund": "always"}).decide(ASK, TOOLS)
+    free = guard_at(0.9).decide(ASK, TOOLS)
+    pairs = [(always, True)] * 950 + [(free, number % 5 > 1) for number in range(50)]
+    assert threshold_or_one([Label.of(*pair, str(n)) for n, pair in enumerate(pairs)]) == 1
+
+
+def test_a_calibration_does_not_cover_a_clients_other_temperature(provider):
+    def decide(temperature, **settings):
+        client = wrap(
+            openai.OpenAI(base_url=provider.url, api_key="k"), on_escalate=bool, **settings
+        )
+        options = {"model": "m", "messages": ASK, "tools": TOOLS, "temperature": temperature}
+        return decision_of(client.chat.completions.create(**options))
+
+    provider.says = refunds(5)
+    calibration = calibrate([Label.of(decide(1), True, str(n)) for n in range(50)], 0.05)
+    assert [decide(t, calibration=calibration).escalate for t in (1, 0.6)] == [False, True]

@@ -9,6 +9,7 @@ import openai
 import pytest
 from agents import CONFIG, LOOP, Shop
 from chats import says, user
+from langchain.agents.middleware import wrap_model_call
 from mock_provider import refunds, served
 from shop import ASK, TOOLS, refund
 from starlette.applications import Starlette
@@ -249,3 +250,49 @@ def test_a_webhook_is_signed_and_holds_no_content(lite, slack):
     assert json.loads(body)["text"].startswith("refund is waiting")
     assert ("blocks" if slack else "data") in json.loads(body)
     assert b"order" not in body
+
+
+def test_a_rejection_holds_after_a_restart(store):
+    first = paused(store)
+    ReviewQueue(store).decide(next_item(store).id, "reject", reviewer="r")
+    again = Shop(first.model, checkpointer=first.graph.checkpointer, store=store)
+    again.resume({"type": "approve"})
+    assert (again.ran, "rejected" in again.messages[-2].content) == ([], True)
+
+
+def test_the_queue_shows_a_call_as_other_middleware_changed_it(lite):
+    @wrap_model_call
+    def in_cents(request, handler):
+        response = handler(request)
+        for call in response.result[0].tool_calls:
+            call["args"]["amount"] *= 100
+        return response
+
+    shop, item = paused(lite, middleware=[in_cents]), next_item(lite)
+    ReviewQueue(lite).decide(item.id, "approve", reviewer="r")
+    resume(shop.graph, CONFIG, lite)
+    assert (
+        shop.ran == [("A", item.decision.action.tool_calls[0].arguments["amount"])] == [("A", 500)]
+    )
+
+
+def test_a_thread_whose_review_was_deleted_goes_on_without_the_action(lite):
+    shop = paused(lite)
+    lite.delete("t1")
+    resume(shop.graph, CONFIG, lite)
+    assert (shop.ran, shop.messages[-1].content) == ([], "Done.")
+
+
+def test_a_trimmed_history_voids_its_own_conversation_and_no_other(held, store, provider):
+    def named(id):
+        return {"extra_headers": {"x-agentguard-conversation": id}}
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(ask, held, [user("hi"), says("Hello"), *ASK], **named("a"))
+        next_item(store)
+        provider.says, trimmed = refunds(9), [*ASK, says("One moment."), user("No, stop!")]
+        ask(held, trimmed)
+        ask(held, trimmed, **named("b"))
+        assert len(ReviewQueue(store).pending()) == 1
+        ask(held, trimmed, **named("a"))
+        assert "moved on" in first.result().content

@@ -6,7 +6,7 @@ import os
 import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -75,12 +75,12 @@ def analyze(
 ) -> Analysis:
     """Analyse files, or a store, which then keeps the results. It takes `Options`' fields."""
     if isinstance(source, Store):
-        return Run(source, source.ids(), Cache(source), Options(**options)).analysis()
+        return Run(source, Cache(source), Options(**options)).analysis()
     with temporary_store() as store:
         paths = [Path(source)] if isinstance(source, str | os.PathLike) else source
         for fault in store.import_files(paths).faults:
             raise InputError(f"Cannot read {fault}. Import into a store to keep the good records.")
-        return Run(store, store.ids(), Cache(None), Options(**options)).analysis(save=False)
+        return Run(store, Cache(None), Options(**options)).analysis(save=False)
 
 
 def _read(job: tuple[list[Conversation], set[str], int]) -> tuple[list[Brief], endings.Material]:
@@ -91,8 +91,12 @@ def _read(job: tuple[list[Conversation], set[str], int]) -> tuple[list[Brief], e
 
 
 class Run:
-    def __init__(self, store: Store, ids: Iterable[str], cache: Cache, options: Options) -> None:
-        self._store, self._ids, self._cache, self._options = store, sorted(ids), cache, options
+    def __init__(
+        self, store: Store, cache: Cache, options: Options, only: Iterable[str] | None = None
+    ) -> None:
+        self._store, self._cache, self._options = store, cache, options
+        self._known = store.ids()
+        self._ids = sorted(self._known if only is None else only)
         self._earlier = store.document("analysis") or {}
         self._notes: list[str] = []
 
@@ -103,6 +107,11 @@ class Run:
 
     def analysis(self, save: bool = True) -> Analysis:
         options, recorded = self._options, keeping.recorded(self._store)
+        if save and not set(self._ids).issuperset(self._known):
+            save = False
+            self._notes.append(
+                "These are only some of the store's conversations, so it keeps no results."
+            )
         briefs = self._read()
         sides = summing.sides(briefs, options.compare) if options.compare else None
         goals, vectors = self._goals(briefs)
@@ -115,6 +124,10 @@ class Run:
         statuses = [
             self._status(*pair, recorded.waiting) for pair in zip(briefs, chances, strict=True)
         ]
+        if recent := statuses.count("ongoing"):
+            self._notes.append(
+                f"{recent:,} may still be going on, and are in no rate: see --idle-minutes."
+            )
         doubts = [recorded.doubts.get(brief.id) for brief in briefs]
         escalations = [doubt.escalations if doubt else 0 for doubt in doubts]
         outcomes = self._outcomes(recorded.outcomes)
@@ -123,7 +136,10 @@ class Run:
         trees = self._trees(assigned.ids)
         findings = []
         for at, brief in enumerate(briefs):
-            chance = None if statuses[at] in ("ongoing", "waiting") else chances[at]
+            is_open = statuses[at] == "waiting" or (
+                statuses[at] == "ongoing" and (chances[at] or 0) < 0.5
+            )
+            chance = None if is_open else chances[at]
             findings.append(
                 Finding(
                     id=brief.id,
@@ -210,10 +226,11 @@ class Run:
 
     def _carry_over(self, goals: Goals, vectors: Vectors) -> None:
         """Old goals move to another embedder's space by way of their conversations."""
-        before = keeping.goal_of_each(self._store)
-        labels = np.array([before.get(id, 0) for id in self._ids])
-        for goal in goals.known:
-            centre = vectors[labels == goal.id].sum(0)
+        owners = dict(zip(self._texts, self._ids, strict=True))
+        before = replace(self._embed, name=self._earlier["embedder"])(self._texts, owners)
+        nearest = (before @ np.array([goal.centroid for goal in goals.known]).T).argmax(1)
+        for at, goal in enumerate(goals.known):
+            centre = vectors[nearest == at].sum(0)
             goal.centroid, goal.floor = centre / (np.linalg.norm(centre) or 1), 0
 
     def _announce(self) -> None:
@@ -273,13 +290,12 @@ class Run:
     def _status(self, brief: Brief, chance: float | None, waiting: set[str]) -> Status:
         if brief.id in waiting:
             return "waiting"
+        # Even if it looks over: counting only those would flatter the latest version.
+        if self._is_recent(brief):
+            return "ongoing"
         if brief.handed_off:
             return "handed off"
-        if chance is not None and chance >= 0.5:
-            return "finished"
-        return (
-            "ongoing" if self._is_recent(brief) else "unknown" if chance is None else "unfinished"
-        )
+        return "unknown" if chance is None else "finished" if chance >= 0.5 else "unfinished"
 
     def _outcomes(self, stored: dict[str, bool]) -> dict[str, bool]:
         given = self._options.outcomes

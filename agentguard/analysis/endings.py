@@ -196,12 +196,16 @@ def _fit(material: Material) -> Endings:
     return Endings(weights, float(model.intercept_[0]))
 
 
-def _prior_shift(chances: Any) -> float:
+def _given(chances: Any, prior: float) -> Any:
+    return expit(logit(chances) + logit(prior))
+
+
+def _finished_share(chances: Any) -> float:
     """The model saw as many cut as whole. How common each is in the logs is estimated by EM."""
     share = 0.5
     for _ in range(30):
-        share = float(np.clip(expit(logit(chances) + logit(share)).mean(), 0.3, 0.9))
-    return float(logit(share))
+        share = float(np.clip(_given(chances, share).mean(), 0.3, 0.9))
+    return share
 
 
 class Completion(NamedTuple):
@@ -242,10 +246,8 @@ def learn(material: Material, ids: Sequence[str], folds: Any, trained: Any) -> C
     mean = Endings(
         np.mean([m.weights for m in models], 0), float(np.mean([m.bias for m in models]))
     )
-    shift = _prior_shift(chances)
-    mean.bias += shift
     return Completion(
-        expit(logit(chances) + shift),
+        _given(chances, _finished_share(chances)),
         mean,
         float(f1_score(truth, scores > 0.5, sample_weight=balance)),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -85,6 +86,28 @@ class Goals:
     ) -> None:
         """With `refit` every goal is found afresh. Otherwise only new ones are added."""
         places = {text: at for at, text in enumerate(texts)}
+        had_goals = bool(self.active)
+        self._regroup(vectors, texts, places, group, seed, refit)
+        # Grouping sees each text once, so a stray that many send word for word has no group yet.
+        poor, counts = self.assign(vectors).poor, Counter(texts)
+        for text in sorted(counts, key=lambda text: (-counts[text], text)):
+            at = places[text]
+            if counts[text] < max(LEAST_NEW_GOAL, len(texts) / 200):
+                break
+            if poor[at] and self.assign(vectors[[at]]).poor[0]:
+                (goal,) = _goals_of(vectors[[at]], [text], np.zeros(1, np.intp), None)
+                goal.floor = 0.7
+                self._add(goal, is_new=had_goals)
+
+    def _regroup(
+        self,
+        vectors: Vectors,
+        texts: Sequence[str],
+        places: Mapping[str, int],
+        group: Grouper,
+        seed: int,
+        refit: bool,
+    ) -> None:
         order = [places[text] for text in sorted(places, key=lambda text: digest([seed, text]))]
         poor = self.assign(vectors).poor if self.active else np.ones(len(texts), bool)
         if not refit and poor.sum() < LEAST_NEW_GOAL:

@@ -105,9 +105,3 @@ def save(
                 if finding.id in times
             ]
             upsert(connection, findings, rows)
-
-
-def goal_of_each(store: Store) -> dict[str, int]:
-    with store.database.transaction() as connection:
-        rows = connection.execute(select(findings.c.conversation, findings.c.goal))
-        return {row.conversation: row.goal for row in rows}

@@ -25,6 +25,7 @@ class Monitor:
         self._endings = Endings.from_json(endings) if endings else None
 
     def p_complete(self, messages: Iterable[Json]) -> float:
+        """From even odds, since most that are asked about live are not over, unlike the logs."""
         if self._endings is None:
             raise InputError(
                 "No ending could be learned from this store: see the analysis's notes."

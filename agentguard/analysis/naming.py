@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
@@ -24,12 +25,10 @@ def _phrases(text: str) -> set[str]:
     for clause in re.split(r"[.,;:!?()\[\]\d]", text.lower().replace("\u2019", "'")):
         words = re.findall(r"[^\W_]+(?:['-][^\W_]+)*", clause)
         ends = [at for at, word in enumerate(words) if word not in _FILLER and len(word) > 1]
-        for number, first in enumerate(ends):
-            found |= {
-                " ".join(words[first : last + 1])
-                for last in ends[number : number + 4]
-                if last < first + 4
-            }
+        # A phrase that stops just before another telling word is only half of one.
+        lasts = [at for at, following in pairwise([*ends, -1]) if following != at + 1]
+        found |= {words[at] for at in ends}
+        found |= {" ".join(words[a : b + 1]) for a in ends for b in lasts if a < b < a + 5}
     return found
 
 

@@ -86,6 +86,7 @@ def analyze(
         announce=announce,
         **chosen,
     )
+    ids = None
     is_kept = bool(store or os.environ.get("AGENTGUARD_STORE") or not files)
     with ExitStack() as stack:
         if files:
@@ -96,9 +97,8 @@ def analyze(
             ids, bad_records = list(report.ids), report.bad_records
         else:
             source = options.existing_store(store)
-            ids = list(source.ids())
         settings.progress = stack.enter_context(options.status())
-        analysis = Run(source, ids, Cache(source if is_kept else None), settings).analysis(is_kept)
+        analysis = Run(source, Cache(source if is_kept else None), settings, ids).analysis(is_kept)
     print(analysis.model_dump_json() if as_json else analysis)
     if html:
         html.write_text(analysis.to_html(), "utf-8")

@@ -159,7 +159,7 @@ def calibrate(
         conversations=len(sizes),
         most_writes=most_writes,
         schemas={tool: sorted(known) for tool, known in schemas.items()},
-        probability_map=_probability_map(labels),
+        probability_map=_probability_map([x for x in labels if not x.pinned] or labels),
         curve=curve(labels, writes_each),
         created=time.time(),
     )

@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -19,6 +19,8 @@ from agentguard.errors import InputError
 from agentguard.escalation.decision import Basis, Decision
 
 logger = logging.getLogger("agentguard")
+
+Json = dict[str, Any]
 
 THRESHOLDS = [step / 100 for step in range(1, 100)]
 _WINDOW = 200
@@ -41,6 +43,8 @@ class Setup(Record):
 
 class Label(Record):
     confidence: float
+    """Where a rule pinned the step, 0 if it was held and 1 if not: no threshold changes those."""
+    pinned: bool = False
     correct: bool
     conversation: str
     setup: Setup
@@ -48,14 +52,27 @@ class Label(Record):
     time: float | None = None
 
     @classmethod
-    def of(cls, decision: Decision, correct: bool, conversation: str | None = None) -> Label:
+    def of(
+        cls,
+        decision: Decision | Json,
+        correct: bool,
+        conversation: str | None = None,
+        time: float | None = None,
+    ) -> Label:
+        known = decision if isinstance(decision, dict) else vars(decision)
         return cls(
-            confidence=decision.confidence or 0,
+            confidence=_standing(known),
+            pinned=known["pinned"],
             correct=correct,
-            conversation=conversation or decision.conversation_id or decision.id,
-            setup=Setup.of(decision),
-            schemas=decision.schemas,
+            conversation=conversation or known["conversation_id"] or known["id"],
+            setup=Setup.model_validate(known),
+            schemas=known["schemas"],
+            time=time,
         )
+
+
+def _standing(decision: Json) -> float:
+    return float(not decision["escalate"] if decision["pinned"] else decision["confidence"] or 0)
 
 
 class Point(Record):
@@ -116,10 +133,11 @@ class Calibration(Record):
         return float(chances[at - 1] + share * (chances[at] - chances[at - 1]))
 
     def mismatch(self, live: Setup) -> str | None:
-        for name in Setup.model_fields:
-            made, now = getattr(self.setup, name), getattr(live, name)
-            if None not in (made, now) and made != now:
-                return f"The calibration was made for the {name} {made}, not {now}"
+        ours, theirs = (vars(setup) | (setup.sampling or {}) for setup in (self.setup, live))
+        for name in sorted(ours.keys() & theirs.keys() - {"sampling"}):
+            is_stated = name not in Setup.model_fields or None not in (ours[name], theirs[name])
+            if is_stated and ours[name] != theirs[name]:
+                return f"The calibration was made for the {name} {ours[name]}, not {theirs[name]}"
         return None
 
     def drift(self, confidences: Sequence[float]) -> str | None:
@@ -209,7 +227,7 @@ class Watch:
                 change = "has another schema than in" if tool in known else "was never called in"
                 self.warn(f"tool {tool}", f"The tool {tool} {change} the calibration set.")
         with self._lock:
-            self._recent.append(decision.confidence or 0)
+            self._recent.append(_standing(vars(decision)))
             self._count += 1
             recent = list(self._recent) if self._count % _CHECK_EVERY == 0 else None
         if recent:

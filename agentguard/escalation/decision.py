@@ -52,6 +52,8 @@ class Decision(Record):
     guarded: bool = False
     """False for a reply or a look-up that goes ahead whatever its confidence."""
     escalate: bool = False
+    pinned: bool = False
+    """A rule other than the common threshold settled whether it escalates."""
     reason: str = ""
     calls_to_review: list[int] = []
     """Which of the action's calls must wait for a person."""

@@ -56,6 +56,8 @@ class Rules:
         calls = chosen.action.tool_calls
         waiting = list(range(len(calls)))
         decision.guarded = self.guards(chosen)
+        own = [i for i in self.writes(chosen.action) if calls[i].name in self.overrides]
+        decision.pinned = True
         if chosen.problem and self.guards(chosen):
             reason = f"The action is not valid: {chosen.problem}."
         elif contradicted:
@@ -65,7 +67,9 @@ class Rules:
         elif short := self.falls_short(chosen, decision.confidence):
             reason = self._shortfall(decision, chosen, only_wording)
             waiting = short if calls else []
+            decision.pinned = not set(own).isdisjoint(short)
         else:
+            decision.pinned = bool(own) and own == self.writes(chosen.action)
             decision.reason = self._clearance(decision, chosen)
             return
         decision.escalate, decision.reason, decision.calls_to_review = True, reason, waiting

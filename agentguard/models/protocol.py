@@ -136,6 +136,8 @@ class Meter:
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
         self.abandoned = False
+        self.sent: dict[str, Any] = {}
+        """The caller's own sampling settings, as its votes were drawn with."""
         self.reply_ids: set[str] = set()
         self._lock = threading.Lock()
 
@@ -207,7 +209,9 @@ class Request:
             if not self.unguarded and own(name) is not None and 0 <= own(name) < least
             if (name, own(name)) != ("top_k", 0)
         }
-        return changes | ({} if self.temperature is None else {"temperature": self.temperature})
+        changes |= {} if self.temperature is None else {"temperature": self.temperature}
+        self.meter.sent = {f"request's {name}": changes.get(name, own(name)) for name in _WARM}
+        return changes
 
     def limit(self, own: int | None) -> int | None:
         """The guard's limit on tokens, if it is tighter than the caller's."""

@@ -49,7 +49,8 @@ class Recorder:
     def record_failure(self, error: Exception, prompt: Prompt, model: Any, seconds: float) -> None:
         try:
             if telemetry := _telemetry():
-                telemetry.failed(error, prompt, model.name, provider_of(model), seconds)
+                conversation = self.masker.id(prompt.conversation_id or "")
+                telemetry.failed(error, conversation, model.name, provider_of(model), seconds)
         except Exception:
             logger.exception("A failed step was not recorded")
 

@@ -52,10 +52,10 @@ def _span(model: str, provider: str, conversation: str | None, seconds: float) -
     return _tracer.start_span(f"chat {model}", attributes=attributes, start_time=started)
 
 
-def failed(error: Exception, prompt: Prompt, model: str, provider: str, seconds: float) -> None:
+def failed(error: Exception, conversation: str, model: str, provider: str, seconds: float) -> None:
     # The error's own message can quote the request.
     kind = type(error).__name__
-    span = _span(model, provider, prompt.conversation_id, seconds)
+    span = _span(model, provider, conversation, seconds)
     span.set_attribute("error.type", kind)
     span.set_status(trace.StatusCode.ERROR)
     span.end()
@@ -77,7 +77,7 @@ def decided(
     _duration.record(usage.seconds, labels)
     _samples.record(usage.samples, labels)
     _decisions.add(1, labels)
-    span = _span(decision.model, provider, decision.conversation_id, usage.seconds)
+    span = _span(decision.model, provider, masker.id(decision.conversation_id or ""), usage.seconds)
     if span.is_recording():
         attributes = labels | {
             "gen_ai.agent.version": settings.agent_version,

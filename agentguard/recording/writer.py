@@ -70,7 +70,7 @@ class _Entry:
             self.time,
             inputs=self.masker.messages(read_messages(list(self.messages), "user")),
             outputs=[(decision.observed or decision.action).to_message()],
-            session=self.session,
+            session=self.session and decision.conversation_id,
             tools=self.masker.tools(self.tools),
             version=self.version,
             provisional=decision.escalate,

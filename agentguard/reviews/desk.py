@@ -6,7 +6,6 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
@@ -14,7 +13,7 @@ from sqlalchemy import func, select
 from agentguard.errors import StoreError
 from agentguard.escalation import Decision
 from agentguard.flow import Call, Flow
-from agentguard.models import Message, Prompt
+from agentguard.models import Prompt
 from agentguard.reviews import rows, webhook
 from agentguard.reviews.items import Verdict
 from agentguard.settings import Settings
@@ -22,12 +21,13 @@ from agentguard.store import Store
 from agentguard.store.database import upsert
 from agentguard.store.schema import reviews
 from agentguard.traces import Masker
-from agentguard.traces.conversation import Json, as_id, digest
+from agentguard.traces.conversation import as_id, digest
 from agentguard.traces.dialects import read_messages
 
 logger = logging.getLogger("agentguard")
 
 _POLL_SECONDS = 0.15
+_LEASE_SECONDS = 60
 _UNDELIVERED = reviews.c.delivered.is_(False)
 
 
@@ -64,12 +64,13 @@ class Desk:
         now, masked = time.time(), self._masker.decision(decision)
         messages = self._masker.messages(read_messages(list(prompt.messages), "user"))
         row = rows.new_row(masked, messages, prompt.tools.definitions, now) | {
-            "conversation": decision.conversation_id and as_id(decision.conversation_id),
+            "conversation": masked.conversation_id and as_id(masked.conversation_id),
             "status": "pending",
             "delivered": False,
             "source": source,
             "deadline": now + seconds,
-            "user_turns": rows.user_turns(messages),
+            "user_turns": len(said := rows.user_keys(messages)),
+            "history": said[-1] if said else None,
             "waiting": {
                 "decision": decision.model_dump(mode="json", exclude={"tree"}),
                 "attachment": more.pop("attachment", None),
@@ -95,7 +96,9 @@ class Desk:
     def hold(self, decision: Decision, prompt: Prompt, attachment: Any) -> Flow[Verdict]:
         seconds = min(self._settings.hold, self._settings.review_deadline)
         ticket = Ticket(decision, os.urandom(8).hex(), time.time() + seconds)
-        keys = {"request": _request_key(prompt), "history": _history_key(prompt.messages)}
+        keys = {"request": _request_key(prompt)}
+        if not prompt.conversation_id:
+            keys["history"] = digest(list(prompt.messages))
         refused: Verdict | None = yield Call(
             lambda: self.submit(
                 decision,
@@ -117,12 +120,13 @@ class Desk:
             with self.store.database.transaction() as connection:
                 rows.expire(connection)
                 if prompt.conversation_id:
-                    same = reviews.c.conversation == as_id(prompt.conversation_id)
-                    rows.void(connection, same & (reviews.c.user_turns < len(users)))
+                    same = reviews.c.conversation == as_id(self._masker.id(prompt.conversation_id))
+                    said = self._masker.messages([dict(prompt.messages[at]) for at in users])
+                    rows.void(connection, same & rows.superseded_by(said))
                 elif len(users) > 1:
-                    rows.void(
-                        connection, reviews.c.history == _history_key(prompt.messages[: users[-1]])
-                    )
+                    # The held request, perhaps an answer or two, and then the new message.
+                    before = [list(prompt.messages[: users[-1] - skipped]) for skipped in range(3)]
+                    rows.void(connection, reviews.c.history.in_(list(map(digest, before))))
                 found = _UNDELIVERED & (reviews.c.request == key)
                 row = connection.execute(select(reviews).where(found)).first()
                 if row is None:
@@ -151,16 +155,16 @@ class Desk:
         return self._verdict_in(self._row(id))
 
     def claim(self, id: str) -> bool:
-        """Whether this caller, and no other, is the one to act on the item."""
-        claim = reviews.update().filter_by(id=id, holder=None).values(holder=os.urandom(8).hex())
+        """Whether this caller, and no other, is the one to act on the item. A claim lapses."""
+        now = time.time()
+        is_free = reviews.c.holder.is_(None) | (reviews.c.holder < f"{now - _LEASE_SECONDS:020.3f}")
+        claim = reviews.update().filter_by(id=id).where(is_free).values(holder=f"{now:020.3f}")
         with self.store.database.transaction() as connection:
-            return connection.execute(claim).rowcount == 1
+            return connection.execute(claim).rowcount == 1 or self._row(id) is None
 
     def release(self, id: str) -> None:
         with self.store.database.transaction() as connection:
-            connection.execute(
-                reviews.update().where(_UNDELIVERED).filter_by(id=id).values(holder=None)
-            )
+            connection.execute(reviews.update().filter_by(id=id).values(holder=None))
 
     def collect(self, id: str, holder: str | None = None) -> Verdict | None:
         """Take the verdict, which closes the item. An approval can be taken only once."""
@@ -189,12 +193,11 @@ class Desk:
             update = reviews.update().filter_by(id=id, status="pending").values(rows.CLOSED | own)
             if connection.execute(update).rowcount:
                 return None
-        row = self._row(id)
-        was_delivered = row is not None and row.delivered and row.status == "decided"
+        if (row := self._row(id)) is None:
+            return None
+        was_delivered = row.delivered and row.status == "decided"
         # The graph's step can run again, after a failure or a second pause.
-        is_replay = was_delivered and (
-            row.reviewer == "application" or row.verdict == own["verdict"]
-        )
+        is_replay = was_delivered and row.verdict == own["verdict"]
         return None if is_replay else self.collect(id)
 
     def _row(self, id: str) -> Any:
@@ -224,8 +227,3 @@ def pause() -> Call:
 
 def _request_key(prompt: Prompt) -> str:
     return digest([prompt.conversation_id, list(prompt.messages), prompt.tools.definitions])
-
-
-def _history_key(messages: Sequence[Message]) -> str:
-    said: list[Json] = [dict(message) for message in messages if message["role"] == "user"]
-    return digest(said)

@@ -93,19 +93,7 @@ class ReviewQueue:
         with self.store.database.transaction() as connection:
             found = connection.execute(query.where(sampled).order_by(reviews.c.created)).all()
         # Past the first unlabelled step, reviewers may have been choosing the easy ones.
-        return [
-            Label(
-                confidence=decision["confidence"] or 0,
-                correct=correct,
-                conversation=conversation,
-                setup=decision,
-                schemas=decision["schemas"],
-                time=created,
-            )
-            for decision, correct, conversation, created in takewhile(
-                lambda r: r.correct is not None, found
-            )
-        ]
+        return [Label.of(*row) for row in takewhile(lambda row: row.correct is not None, found)]
 
     def _settle(
         self, id: str, is_open: ColumnElement[bool], reviewer: str, changes: dict[str, Any]

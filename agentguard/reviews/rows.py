@@ -10,11 +10,12 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from agentguard.escalation import Decision
 from agentguard.models import Message
+from agentguard.models.tool_prompt import text_of
 from agentguard.reviews.items import Item
 from agentguard.store.database import rows_in, upsert
 from agentguard.store.schema import reviews
 from agentguard.traces import Step
-from agentguard.traces.conversation import Json
+from agentguard.traces.conversation import Json, digest
 
 HELD = "request"
 _CONTEXT_MESSAGES = 16
@@ -58,8 +59,15 @@ def item_of(row: Any) -> Item:
     return Item(**fields, conversation_id=row.conversation, decision=decision)
 
 
-def user_turns(messages: Sequence[Message]) -> int:
-    return sum(message["role"] == "user" for message in messages)
+def user_keys(messages: Sequence[Message]) -> list[str]:
+    return [digest(text_of(message)) for message in messages if message["role"] == "user"]
+
+
+def superseded_by(messages: Sequence[Message]) -> ColumnElement[bool]:
+    """The user has spoken since: there are more turns or, in a trimmed history, a later one."""
+    said = user_keys(messages)
+    passed = list(set(said[-20:-1]) - set(said[-1:]))
+    return (reviews.c.user_turns < len(said)) | reviews.c.history.in_(passed)
 
 
 def expire(connection: Connection) -> None:
@@ -92,7 +100,5 @@ def after_steps(connection: Connection, steps: list[tuple[Step, Decision]]) -> N
     busy = {row.conversation for row in rows_in(connection, waiting, reviews.c.conversation, homes)}
     for step, decision in steps:
         if decision.conversation_id in busy:
-            earlier = (reviews.c.user_turns < user_turns(step.inputs)) & (
-                reviews.c.created < step.start
-            )
+            earlier = superseded_by(step.inputs) & (reviews.c.created < step.start)
             void(connection, (reviews.c.conversation == decision.conversation_id) & earlier)

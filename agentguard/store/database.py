@@ -76,7 +76,8 @@ class Database:
             options = {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
         else:
             raise InputError(f"A store cannot be {scheme}://: use a file's path or postgresql://.")
-        self.name = str(self.path or url.set(drivername="postgresql", query={}))
+        public = url._replace(drivername="postgresql", password=None)
+        self.name = str(self.path or public.difference_update_query(["password", "sslpassword"]))
         with needs_extra("postgres", "A PostgreSQL store"):
             self._engine = sql.create_engine(url, hide_parameters=True, **options)
         if self.path:

@@ -36,6 +36,7 @@ class _File:
     packed: Json | None = None
     arrived: list[Step] = field(default_factory=list)
     changed: bool = False
+    stored: bool = False
 
 
 class Filing:
@@ -66,7 +67,7 @@ class Filing:
         for row in rows_in(
             self._connection, WHOLE, conversations.c.id, set(ids) - self._files.keys()
         ):
-            self._files[row.id] = _File(conversation_of(row), row.named, row.steps)
+            self._files[row.id] = _File(conversation_of(row), row.named, row.steps, stored=True)
 
     def _add_whole(self, new: Conversation) -> None:
         known = self._files.get(new.id)
@@ -81,7 +82,7 @@ class Filing:
             self.new_conversations += not before
             self.new_messages += len(new.messages) - len(before)
             new.extras = (known.conversation.extras if known else {}) | new.extras
-            self._files[new.id] = _File(new, changed=True)
+            self._files[new.id] = _File(new, changed=True, stored=bool(known))
         return None
 
     def _add_steps(self, steps: list[Step]) -> None:
@@ -104,7 +105,10 @@ class Filing:
                     file.arrived.append(step)
             last = next((s for s in reversed(members) if s.kind == "model" and s.outputs), None)
             if last and home in self._files and not self._files[home].named:
-                self._heads.move(home, joining.left(last.inputs, last.outputs, last.provisional))
+                file = self._files[home]
+                carries_on = bool(file.packed) or len(file.arrived) > 1
+                keys = joining.History(last.inputs).left(last.outputs, last.provisional, carries_on)
+                self._heads.move(home, keys)
 
     def _home_of(self, trace: str, steps: list[Step]) -> str:
         key = as_id(_TRACE + trace)
@@ -119,7 +123,7 @@ class Filing:
 
     def _carried_on(self, steps: list[Step]) -> str | None:
         history = next((step.inputs for step in steps if step.kind == "model" and step.inputs), [])
-        for key in joining.sought(history):
+        for key in joining.History(history).sought:
             latest = (
                 select(links.c.conversation).where(links.c.key == key).order_by(links.c.time.desc())
             )
@@ -190,6 +194,9 @@ class Filing:
             for file in changed
         ]
         upsert(self._connection, transcripts, rows)
+        for part in batches(file.conversation.id for file in changed if file.stored):
+            outdated = schema.findings.update().where(schema.findings.c.conversation.in_(part))
+            self._connection.execute(outdated.values(status="ongoing"))
         moved = {id: keys for id, keys in self._heads.keys.items() if self._files[id].changed}
         for part in batches(moved):
             is_head = links.c.conversation.in_(part) & ~links.c.key.startswith(_TRACE)

@@ -23,6 +23,7 @@ from agentguard.traces import Conversation, Masker, Redactor, Step
 from agentguard.traces.conversation import as_id
 from agentguard.traces.formats import Fault, Options, read_paths
 from agentguard.traces.formats.records import MALFORMED
+from agentguard.traces.masking import masked_id
 
 DAY = 86_400
 MAX_FAULTS_KEPT = 100
@@ -94,7 +95,7 @@ class Store:
         return report
 
     def get(self, id: str) -> Conversation | None:
-        return next(self.conversations([id]), None)
+        return next(self.conversations([id, masked_id(id)]), None)
 
     def conversations(
         self, ids: Iterable[str] | None = None, *, since: float | None = None
@@ -115,7 +116,9 @@ class Store:
     def decisions(self, conversation: str) -> list[Decision]:
         table = schema.decisions
         query = (
-            select(table.c.body).filter_by(conversation=as_id(conversation)).order_by(table.c.time)
+            select(table.c.body)
+            .where(table.c.conversation.in_([as_id(conversation), masked_id(conversation)]))
+            .order_by(table.c.time)
         )
         with self.database.transaction() as connection:
             return list(map(Decision.model_validate, connection.scalars(query)))
@@ -138,7 +141,7 @@ class Store:
 
     def delete(self, *ids: str, older_than_days: float | None = None) -> int:
         """Delete conversations, with their decisions and reviews. Gives how many there were."""
-        count, doomed = 0, list(map(as_id, ids))
+        count, doomed = 0, [*map(as_id, ids), *map(masked_id, ids)]
         if older_than_days is not None:
             cutoff = time.time() - _checked_days(older_than_days) * DAY
             with self.database.exclusive() as connection:

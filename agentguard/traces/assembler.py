@@ -126,10 +126,7 @@ class _Transcript:
         is_copy = _within(step, last) and step.inputs == last.inputs and bool(last.outputs)
         if is_copy or self._inside_a_tool(step):
             return  # A second instrumentation of one call, or an agent that a tool ran.
-        if step.system and (
-            not self._system or (self._after_last == 1 and step.inputs == last.inputs)
-        ):
-            self._system = step.system
+        self._system = self._system or step.system
         at = self._align(step) if step.inputs else len(self._turns)
         if step.inputs:
             self._last, self._after_last = step, at
@@ -145,7 +142,9 @@ class _Transcript:
             answers[0] = self._joined(self._turns.pop(), answers[0])
         for answer in answers:
             answer.provisional = True
-        self._replace_from(at, answers)
+        # The same history under other instructions is a router or a title, and not a retry.
+        is_aside = step.system != last.system and step.inputs == last.inputs
+        self._replace_from(len(self._turns) if is_aside else at, answers)
 
     def add_tool(self, step: Step) -> None:
         call, result = calls_of(step.inputs[0])[0], step.outputs[0]

@@ -62,9 +62,13 @@ class Step:
     def __post_init__(self) -> None:
         # Instructions often hold the time of day, so they take no part in matching histories.
         count = 0
-        while count < len(self.inputs) and self.inputs[count]["role"] in ("system", "developer"):
+        while (
+            self.kind == "model"
+            and count < len(self.inputs)
+            and self.inputs[count]["role"] in ("system", "developer")
+        ):
             count += 1
-        if count and self.kind == "model":
+        if count:
             self.system, self.inputs = self.inputs[:count], self.inputs[count:]
 
 
@@ -83,6 +87,6 @@ def plain(text: str) -> str:
 
 def as_id(value: object) -> str:
     name = str(value)
-    if len(name) <= MAX_ID_LENGTH and name == plain(name):
+    if len(name) <= MAX_ID_LENGTH and (name.isprintable() or name == plain(name)):
         return name
     return f"{plain(name)[: MAX_ID_LENGTH - 25]}~{digest(name)}"

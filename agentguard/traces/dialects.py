@@ -23,12 +23,33 @@ _ROLES = {spelling: role for role, names in _SPELLINGS.items() for spelling in n
 _CHAT_ROLES = frozenset(("system", "developer", "user", "assistant", "tool"))
 _CHAT_PARTS = frozenset(("text", "image_url", "input_audio", "file", "refusal"))
 _TEXTS = (None, "text", "input_text", "output_text")
+_TEXT_KEYS = {
+    "type",
+    "text",
+    "content",
+    "annotations",
+    "citations",
+    "cache_control",
+    "logprobs",
+    "meta",
+}
+_MEDIA = ("image", "image_url", "input_image", "input_audio", "document", "file", "blob", "uri")
 _THOUGHTS = ("thinking", "reasoning", "redacted_thinking")
 _CALLS = ("tool_use", "tool_call", "function_call", "server_tool_use", "custom_tool_call")
 _RESULTS = ("tool_result", "tool_call_response", "function_call_output", "custom_tool_call_output")
 _WRAPPED_CALLS = ("toolUse", "functionCall", "function_call")
 _WRAPPED_RESULTS = ("toolResult", "functionResponse", "function_response")
-_LISTS = ("messages", "conversations", "conversation", "contents", "input", "output", "generations")
+_LISTS = (
+    "messages",
+    "conversations",
+    "conversation",
+    "contents",
+    "input",
+    "output",
+    "generations",
+    "prompts",
+    "args",
+)
 _SINGLES = ("message", "prompt", "question", "query", "answer", "response", "result")
 
 JSON = json.JSONDecoder(parse_constant=lambda _: None)
@@ -70,7 +91,8 @@ def as_text(value: Any) -> str:
 def _is_text_block(block: Any) -> bool:
     if not isinstance(block, dict):
         return False
-    return block.keys() == {"text"} or block.get("type") in _TEXTS[1:]
+    is_typed = block.get("type") in _TEXTS[1:] and block.keys() <= _TEXT_KEYS
+    return is_typed or block.keys() == {"text"}
 
 
 def call_of(spec: Json) -> Json:
@@ -126,13 +148,39 @@ def read_messages(value: Any, role: str) -> list[Json]:
     return _contained(value, role)
 
 
+def read_exchange(given: Any, answer: Any) -> tuple[list[Json], list[Json]]:
+    """What is not messages, such as a structured answer or a function's argument, is its text."""
+    inputs, outputs = read_messages(given, "user"), read_messages(answer, "assistant")
+    if not inputs and isinstance(given, dict):
+        values = list((given.get("kwargs") or given).values())
+        is_lone_text = len(values) == 1 and isinstance(values[0], str) and "content" not in given
+        inputs = read_messages(values[0], "user") if is_lone_text else []
+    if _is_data(answer, len(outputs)):
+        outputs = [{"role": "assistant", "content": as_text(answer)}]
+    return inputs, outputs
+
+
+def _is_data(answer: Any, messages_found: int) -> bool:
+    if not isinstance(answer, dict):
+        return isinstance(answer, int | float)
+    is_wrapper = not answer.keys().isdisjoint(("choices", "candidates", "lc", "message", *_LISTS))
+    is_message = _speaker(answer) or isinstance(answer.get("content"), dict | list)
+    return not (is_wrapper or is_message) and len(answer) > messages_found
+
+
 def _contained(value: Json, role: str) -> list[Json]:
+    if isinstance(value.get("content"), dict | list):
+        return read_messages(value["content"], role)
     if choices := first(value, "choices", "candidates"):
         return read_messages(first(choices[0], "message", "content", "text"), "assistant")
     inner = first(value, *_LISTS, *_SINGLES)
-    if inner is None and "generation_info" in value:
+    if not inner and isinstance(value.get("kwargs"), dict):
+        inner = value["kwargs"]
+    elif inner is None and "generation_info" in value:
         inner = value.get("text")
     instructions = first(value, "system", "instructions", "system_instruction")
+    if isinstance(value.get("config"), dict):
+        instructions = instructions or value["config"].get("system_instruction")
     messages = read_messages(inner, role)
     if instructions and messages and role == "user":
         return [{"role": "system", "content": as_text(instructions)}, *messages]
@@ -142,6 +190,22 @@ def _contained(value: Json, role: str) -> list[Json]:
 def _speaker(value: Json) -> Any:
     kind = role_of(value.get("type"))
     return first(value, "role", "from", "speaker") or (kind if kind != "call" else None)
+
+
+def from_json_text(content: Any) -> Any:
+    """Content blocks can come as JSON text. Any other JSON is what somebody wrote."""
+    blocks = decoded(content) if isinstance(content, str) and content.startswith("[{") else None
+
+    def is_known(block: Any) -> bool:
+        if not isinstance(block, dict) or block.get("type") in _TEXTS[1:]:
+            return _is_text_block(block)
+        return (
+            _is_block(block)
+            or block.get("type") in _MEDIA
+            or block.keys() <= {"image", "reasoningContent"}
+        )
+
+    return blocks if isinstance(blocks, list) and all(map(is_known, blocks)) else content
 
 
 def _is_block(item: Json) -> bool:

@@ -7,6 +7,7 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from agentguard.models.tool_prompt import text_of
@@ -16,44 +17,39 @@ Messages = Sequence[Mapping[str, Any]]
 MAX_REMEMBERED = 30_000
 
 
-def _heard(messages: Messages) -> str:
-    """Of what came from outside, which no review or framework respells."""
-    texts = [text_of(message) for message in messages if message["role"] in ("user", "tool")]
-    return _hash("\0".join(texts))
-
-
 def _said(answers: Messages) -> str:
     calls = [call for answer in answers for call in answer.get("tool_calls") or ()]
     names = [call.get("function", {}).get("name", "") for call in calls]
-    return _hash("".join("".join([*map(text_of, answers), *names]).split()))
-
-
-def _hash(text: str) -> str:
+    text = "".join("".join([*map(text_of, answers), *names]).split())
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
 
 
-def sought(history: Messages) -> list[str]:
-    """The keys that the step before this one would have left, the surest first."""
-    end = len(history)
-    while end and history[end - 1]["role"] != "assistant":
-        end -= 1
-    start = end
-    while start and history[start - 1]["role"] == "assistant":
-        start -= 1
-    if not end:
-        return []
-    before = _heard(history[:start])
-    return [before + _said(history[start:end]), f"retry {_heard(history)}", before]
+class History:
+    """Known by what came from outside, which no review or framework respells."""
 
+    def __init__(self, messages: Messages) -> None:
+        end = len(messages)
+        while end and messages[end - 1]["role"] != "assistant":
+            end -= 1
+        start = end
+        while start and messages[start - 1]["role"] == "assistant":
+            start -= 1
+        running, digests = hashlib.sha256(), []
+        for part in (messages[:start], messages[end:]):
+            texts = [text_of(message) for message in part if message["role"] in ("user", "tool")]
+            running.update("\0".join([*texts, ""]).encode(errors="replace"))
+            digests.append(running.hexdigest()[:24])
+        before, self._heard = digests
+        self.sought = (
+            [before + _said(messages[start:end]), f"retry {self._heard}", before] if end else []
+        )
+        """The keys that the step before this one would have left, the surest first."""
 
-def left(history: Messages, answers: Messages, provisional: bool) -> list[str]:
-    """The keys by which the next step, or a retry of this one, finds the conversation."""
-    heard = _heard(history)
-    keys = [heard + _said(answers), *([heard] if provisional else [])]
-    # Many people open with the same words, so an opening that repeats is not a retry.
-    if any(message["role"] == "assistant" for message in history):
-        keys.append(f"retry {heard}")
-    return keys
+    def left(self, answers: Messages, provisional: bool, carries_on: bool) -> list[str]:
+        """The keys by which the next step, or a retry of this one, finds the conversation."""
+        # Many people open alike, so a first step that repeats is not a retry.
+        keys = [self._heard + _said(answers), self._heard, f"retry {self._heard}"]
+        return list(compress(keys, (True, provisional, carries_on and bool(self.sought))))
 
 
 class Heads:
@@ -79,10 +75,11 @@ class Heads:
 
     def join(self, history: Messages, answer: Mapping[str, Any], provisional: bool) -> str:
         """The id of the conversation that this step carries on, or a new one."""
-        wanted, keys = sought(history), left(history, [answer], provisional)
+        known = History(history)
         with self._lock:
-            id = next(filter(None, map(self.find, wanted)), None) or os.urandom(16).hex()
-            self.move(id, keys)
+            earlier = next(filter(None, map(self.find, known.sought)), None)
+            id = earlier or os.urandom(16).hex()
+            self.move(id, known.left([answer], provisional, bool(earlier)))
             if len(self.keys) > MAX_REMEMBERED:
                 self.move(next(iter(self.keys)), [])
         return id

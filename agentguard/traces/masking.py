@@ -13,7 +13,7 @@ from typing import Any
 from agentguard.actions import Action
 from agentguard.errors import InputError
 from agentguard.escalation import Decision
-from agentguard.traces.conversation import Conversation, Json, Step
+from agentguard.traces.conversation import Conversation, Json, Step, digest
 from agentguard.traces.dialects import decoded
 from agentguard.uncertainty import ResponseTree
 
@@ -47,14 +47,17 @@ _CREDENTIALS: list[tuple[Sequence[str], re.Pattern[str]]] = [
         ),
     ),
     (["bearer "], re.compile(r"(bearer )(?=[\w.~+/=-]{0,60}[\d_])[\w.~+/=-]{8,}", re.I)),
-    (["basic "], re.compile(r"(authorization\W{1,6}basic )[\w+/=]{8,}", re.I)),
-    (["://"], re.compile(r"(://[^\s:/@\"]{0,100}:)[^\s/\"]{1,200}(?=@)")),
+    (["authorization"], re.compile(r"(authorization\W{1,6}(?:basic|token) )[\w+/=]{8,}", re.I)),
+    (["://"], re.compile(r"(://[^\s:/@\"]{0,100}:)(?!\d+[?#])[^\s/\"]{1,200}(?=@)")),
+    (["cookie:"], re.compile(r"(cookie: )\w+=[^\n\"\\]+", re.I)),
     (
-        ["pass", "secret", "key", "token"],
+        ["pass", "secret", "key", "token", "pwd"],
         re.compile(
-            rf"""((?:{_NAMES}|["'?&]token)(?:\\?["'])?"""
-            r"""(?: ?[:=] ?| is:? (?=["']|\S{0,60}[\d_!@#$%]))"""
-            r"""(?:\\?["'])?)(?!\[secret]|null\b|true\b|false\b)"""
+            rf"""((?:{_NAMES}|(?<![a-z_])token|pwd|(?-i:[A-Z]_(?:TOKEN|KEY|PASS)))(?:\\?["'])?"""
+            # After a colon or "is", a plain word with more words behind it is prose.
+            r"""(?:[ *]{0,4}=[ *]{0,4}|(?:[ *]{0,2}:[ *]{0,4}| is:? )(?=\[?\\?["']|[^\s*]{0,60}"""
+            r"""[\d_!@#$%])|[ *]{0,2}:[ *]{0,4}(?=\w+(?:$|\n)))"""
+            r"""(?:\[?\\?["'])?)(?!\[secret]|null\b|true\b|false\b|\d\d?\b)"""
             r"""(?:(?<=")[^"\\\n]+|(?<=')[^'\\\n]+|[^\s"'\\,;&{}\[\]]+)""",
             re.I,
         ),
@@ -65,16 +68,19 @@ _STREETS = "street st avenue ave road rd boulevard blvd lane ln drive dr court c
 _PERSONAL = {
     "[email]": re.compile(rf"{_START}(?<![.+-])[\w.+-]{{1,64}}@[\w-]+(?:\.[\w-]+)+"),
     "[iban]": re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){3,7}(?: ?[A-Z\d]{1,3})?\b"),
-    "[card]": re.compile(r"(?<![\w.-])\d(?:[ -]?\d){12,18}(?![\w-])"),
+    "[card]": re.compile(
+        r"(?<![\w.-])[2-6](?:\d{12,18}|\d{3}(?:[ -]\d{4}){3}|\d{3}[ -]\d{6}[ -]\d{4,5})(?![\w-])"
+    ),
     "[ssn]": re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"),
     "[phone]": re.compile(
-        r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}|(?:1[ .-])?\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4}"
+        r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}"
+        r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
         r"|0\d{2,4}[ -]\d{3,4}[ -]?\d{3,4})(?![\w-])"
     ),
     "[ip]": re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\.?\w)"),
     "[address]": re.compile(
         rf"{_START}\d{{1,6}}[A-Za-z]? (?:(?:[A-Z][\w'.-]{{0,30}}|\d+(?:st|nd|rd|th)) ){{1,4}}"
-        rf"(?i:{'|'.join(_STREETS.split())})\b(?:,? (?:Suite|Apt\.?|Apartment|Unit) \w+)?"
+        rf"(?<!One )(?i:{'|'.join(_STREETS.split())})\b(?:,? (?:Suite|Apt\.?|Apartment|Unit) \w+)?"
         rf"|{_START}\d{{1,6}} [a-z]{{2,30}} (?:street|avenue|road|boulevard)\b"
     ),
 }
@@ -139,11 +145,13 @@ class Masker:
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
+        if type(value) is int and (masked := self.text(str(value))) != str(value):
+            return masked
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         if isinstance(value, dict) and not self._off:
             return {
-                name: SECRET if _is_secret(name, item) else self.value(item)
+                self.value(name): SECRET if _is_secret(name, item) else self.value(item)
                 for name, item in value.items()
             }
         return value
@@ -177,18 +185,39 @@ class Masker:
 
     def item(self, item: Conversation | Step) -> Conversation | Step:
         if isinstance(item, Conversation):
-            return replace(
-                item, messages=self.messages(item.messages), extras=self.value(item.extras)
-            )
-        lists = {
-            name: self.messages(getattr(item, name)) for name in ("system", "inputs", "outputs")
-        }
-        return replace(item, tools=self.tools(item.tools) if item.tools else None, **lists)  # type: ignore[arg-type]
+            messages, extras = self.messages(item.messages), self.value(item.extras)
+            return replace(item, id=self.id(item.id), messages=messages, extras=extras)
+        lists = [
+            self.messages(some) if some else some
+            for some in (item.system, item.inputs, item.outputs)
+        ]
+        return Step(
+            item.id,
+            item.kind,
+            item.trace,
+            item.start,
+            item.end,
+            lists[0],
+            lists[1],
+            lists[2],
+            item.session and self.id(item.session),
+            item.tools and self.tools(item.tools),
+            item.version,
+            item.provisional,
+        )
+
+    def id(self, id: str) -> str:
+        """One that is an email address, say, must still tell its conversation from the others."""
+        is_random = re.fullmatch(r"(masked-)?[\da-f-]{24,}", id)
+        return id if is_random or self.text(id) == id else masked_id(id)
 
     def action(self, action: Action) -> Action:
         calls = [
             call.model_copy(
-                update=self.value({"arguments": call.arguments, "unparsed": call.unparsed})
+                update={
+                    "arguments": self.value(call.arguments),
+                    "unparsed": self.value(call.unparsed),
+                }
             )
             for call in action.tool_calls
         ]
@@ -204,6 +233,7 @@ class Masker:
         changed = candidates != decision.candidates
         return decision.model_copy(
             update={
+                "conversation_id": decision.conversation_id and self.id(decision.conversation_id),
                 "action": self.action(decision.action),
                 "candidates": candidates,
                 "reason": self.text(decision.reason),
@@ -230,8 +260,12 @@ class Masker:
 _shared = lru_cache(maxsize=16)(Masker)
 
 
+def masked_id(id: str) -> str:
+    return f"masked-{digest(id)}"
+
+
 def _is_secret(name: object, value: object) -> bool:
-    is_plain = type(value) in (str, int) and value != ""
+    is_plain = type(value) in (str, int, list) and value not in ("", [])
     return is_plain and _has_secret_name(str(name))
 
 

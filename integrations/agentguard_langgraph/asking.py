@@ -59,7 +59,7 @@ def ask(pending: Pending, calls: Sequence[ToolCall], inbox: Inbox | None) -> lis
     def checked(answer: Any) -> list[Verdict]:
         return _checked(answer, pending, asked, tools)
 
-    if inbox and (refusal := inbox.submit(pending, calls)):
+    if inbox and (refusal := inbox.submit()):
         return checked(refusal)
     while True:
         answer = interrupt(question)
@@ -69,7 +69,7 @@ def ask(pending: Pending, calls: Sequence[ToolCall], inbox: Inbox | None) -> lis
         except InputError as error:
             # LangGraph replays a stored answer, so raising here would jam the thread for good.
             question = {**question, "error": str(error)}
-    earlier = inbox and inbox.settle(pending, calls, [v.model_dump() for v in verdicts])
+    earlier = inbox and inbox.settle([v.model_dump() for v in verdicts])
     return checked(earlier) if earlier else verdicts
 
 

@@ -219,6 +219,7 @@ class GuardedChatModel(BaseChatModel):
                 tools=[dict(tool) for tool in prompt.tools.definitions],
                 repeats=repeats,
                 withheld=withheld,
+                store=store.database.name if (store := guard.recorder.store) else None,
             )
             if withheld:
                 notes["withheld"] = True

@@ -58,7 +58,7 @@ def insist_on_refusals(
     }
     if again or any(repeats):
         decision.calls_to_review = sorted(again.union(decision.calls_to_review))
-        decision.escalate = True
+        decision.escalate = decision.pinned = True
         decision.reason = "A reviewer has just turned down an action like this one."
     return repeats[: len(decision.action.tool_calls)]
 

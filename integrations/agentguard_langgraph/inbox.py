@@ -25,41 +25,49 @@ Answer = dict[str, Any]
 
 
 class Inbox:
-    def __init__(self, guard: Guard, history: Sequence[BaseMessage]) -> None:
-        assert guard.recorder.store
-        self._guard, self._history = guard, history
-        self._desk = Desk(guard.recorder.store, guard)
+    """Given no guard with a store, it queues nothing, but still honours what the queue holds."""
 
-    def submit(self, pending: Pending, calls: Sequence[ToolCall]) -> Answer | None:
+    def __init__(
+        self,
+        pending: Pending,
+        calls: Sequence[ToolCall],
+        guard: Guard | None,
+        history: Sequence[BaseMessage],
+    ) -> None:
+        self._guard = guard if guard and guard.recorder.store else None
+        self._desk = Desk((guard.recorder.store if guard else None) or Store(pending.store), guard)
+        self._names, self._tools, self._history = [c.name for c in calls], pending.tools, history
+        # Other middleware may have changed a call, and the reviewer must see what would run.
+        shown = {call.id: call for call in [*pending.decision.action.tool_calls, *calls]}
+        self._places = [list(shown).index(call.id) for call in calls]
+        action = pending.decision.action.model_copy(update={"tool_calls": list(shown.values())})
+        self._decision = pending.decision.model_copy(
+            update={"action": action, "calls_to_review": self._places}
+        )
+
+    def submit(self) -> Answer | None:
         """Gives a refusal if the queue cannot take the question."""
-        decision = pending.decision.model_copy(update={"calls_to_review": _places(pending, calls)})
-        prompt = to_prompt(self._history, pending.tools)
-        refusal = self._desk.submit(decision, prompt, "langgraph", self._guard.review_deadline)
-        return _answer(refusal, [call.name for call in calls], []) if refusal else None
+        if self._guard is None:
+            return None
+        prompt = to_prompt(self._history, self._tools)
+        refusal = self._desk.submit(
+            self._decision, prompt, "langgraph", self._guard.review_deadline
+        )
+        return _answer(refusal, self._names, []) if refusal else None
 
-    def settle(
-        self, pending: Pending, calls: Sequence[ToolCall], given: list[Answer]
-    ) -> Answer | None:
+    def settle(self, given: list[Answer]) -> Answer | None:
         """Close the item. Gives the answer that counts, if someone else's came first."""
-        places, proposed = _places(pending, calls), pending.decision.action.tool_calls
         lead = next((entry for entry in given if entry["type"] != "approve"), given[0])
         verdict = Verdict(type=lead["type"], index=lead["index"], message=lead["message"])
-        if verdict.type == "edit" and not calls:
+        if verdict.type == "edit" and not self._names:
             verdict.message = lead["edited_action"]["args"]["text"]
         elif verdict.type == "edit":
-            verdict.arguments = [call.arguments for call in proposed]
-            for at, entry in zip(places, given, strict=False):
+            verdict.arguments = [call.arguments for call in self._decision.action.tool_calls]
+            for at, entry in zip(self._places, given, strict=True):
                 if entry["type"] == "edit":
                     verdict.arguments[at] = entry["edited_action"]["args"]
-        earlier = self._desk.note(
-            pending.decision.id, verdict, verdict.agrees_with(pending.decision)
-        )
-        return _answer(earlier, [call.name for call in calls], places) if earlier else None
-
-
-def _places(pending: Pending, calls: Sequence[ToolCall]) -> list[int]:
-    ids = {call.id for call in calls}
-    return [at for at, call in enumerate(pending.decision.action.tool_calls) if call.id in ids]
+        earlier = self._desk.note(self._decision.id, verdict, verdict.agrees_with(self._decision))
+        return _answer(earlier, self._names, self._places) if earlier else None
 
 
 def _answer(verdict: Verdict, names: list[str], places: list[int]) -> Answer:
@@ -104,13 +112,13 @@ def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | Non
     answers, ids = {}, [question["decision_id"] for question in questions.values()]
     for key, question in questions.items():
         id = question["decision_id"]
-        item = yield Call(partial(ReviewQueue(desk.store).get, id))
         while not (verdict := (yield Call(partial(desk.peek, id)))):
             if time.monotonic() >= until:
                 return None
             yield pause()
-        names = [r["name"] for r in question["action_requests"] if item.decision.action.tool_calls]
-        answers[key] = _answer(verdict, names, item.decision.calls_to_review)
+        item = (yield Call(partial(ReviewQueue(desk.store).get, id))) if verdict.arguments else None
+        names = [request["name"] for request in question["action_requests"]]
+        answers[key] = _answer(verdict, names, item.decision.calls_to_review if item else [])
     if (yield from _questions(agent, config)).keys() != questions.keys():
         raise InputError("The thread moved on while it waited, so the verdict was not used.")
     if not (yield Call(partial(desk.claim, min(ids)))):
@@ -120,11 +128,9 @@ def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | Non
         result = yield Call(
             partial(agent.invoke, command, config), partial(agent.ainvoke, command, config)
         )
-    except Exception:
+    except BaseException:
         yield Call(partial(desk.release, min(ids)))
         raise
-    for id in ids:  # In case the graph, rebuilt in this process, has no store to close them in.
-        yield Call(partial(desk.collect, id))
     return result
 
 

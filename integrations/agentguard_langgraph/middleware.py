@@ -100,7 +100,8 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
 
     @hook_config(can_jump_to=["model", "end"])
     async def aafter_model(self, state: GuardState, runtime: Any) -> dict[str, Any] | None:
-        if state.get(_PENDING) and self._latest.recorder.store:
+        stored: Any = state.get(_PENDING)
+        if stored and stored.get("store"):
             return await asyncio.to_thread(self.after_model, state, runtime)
         return self.after_model(state, runtime)
 

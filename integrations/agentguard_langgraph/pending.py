@@ -20,6 +20,8 @@ class Pending(Record):
     """For each of the action's calls, how often it has been turned down before."""
     withheld: bool
     """Whether the history holds a stand-in, and not the chosen message."""
+    store: str | None = None
+    """Whose queue may hold a verdict that comes before the application's."""
 
     @classmethod
     def load(cls, stored: Any) -> Pending:

@@ -73,10 +73,11 @@ class Review:
     def _ask(self, calls: list[ToolCall]) -> list[Verdict] | None:
         """The verdicts, or None if the person picked a candidate, which has then been taken."""
         inbox = None
-        if self.guard and self.guard.recorder.store:
+        if self.pending.store:
             from agentguard_langgraph.inbox import Inbox
 
-            inbox = Inbox(self.guard, [m for m in self.history if m is not self.shown])
+            history = [message for message in self.history if message is not self.shown]
+            inbox = Inbox(self.pending, calls, self.guard, history)
         verdicts = ask(self.pending, calls, inbox)
         self._notes["verdicts"] = [verdict.type for verdict in verdicts]
         self.changed = any(verdict.type != "approve" for verdict in verdicts)

@@ -6,7 +6,15 @@ import re
 from typing import Any, Literal
 
 from agentguard.traces.conversation import Json, Step
-from agentguard.traces.dialects import as_text, call_of, decoded, first, read_messages, result_of
+from agentguard.traces.dialects import (
+    as_text,
+    call_of,
+    decoded,
+    first,
+    from_json_text,
+    read_exchange,
+    result_of,
+)
 from agentguard.traces.formats.spans import Span
 
 Kind = Literal["model", "tool", "turn", "mark"]
@@ -132,21 +140,27 @@ def _messages(span: Span) -> tuple[list[Json], list[Json]]:
         or decoded(first(attributes, *_INPUTS))
     )
     answers = decoded(attributes.get("gen_ai.output.messages"))
-    # Each of these entries is a candidate of its own. OpenInference's are parts of one answer.
+    completions = _numbered(attributes, "gen_ai.completion.")
     outputs = (
-        (answers[:1] if isinstance(answers, list) else answers)
+        _first_candidate(answers)
         or _numbered(attributes, "llm.output_messages.")
-        or [{"role": "assistant", **m} for m in _numbered(attributes, "gen_ai.completion.")[:1]]
+        or [{"role": "assistant", **m} for m in completions if m.get("role") != "thinking"][:1]
         or choices[:1]
         or decoded(first(attributes, *_OUTPUTS))
     )
-    return read_messages(inputs, "user"), read_messages(outputs, "assistant")
+    return read_exchange(inputs, outputs)
+
+
+def _first_candidate(answers: Any) -> Any:
+    """A model's output messages are alternatives, and a whole run's follow one another."""
+    is_choice = isinstance(answers, list) and all(a.get("role") == "assistant" for a in answers)
+    return answers[:1] if is_choice else answers
 
 
 def _event_message(role: str, fields: Json) -> Json:
     return {
         "role": role,
-        "content": _blocks(fields.get("content")),
+        "content": from_json_text(fields.get("content")),
         "tool_calls": decoded(fields.get("tool_calls")),
         "tool_call_id": fields.get("id"),
         "parts": None,
@@ -159,16 +173,6 @@ def _choice(fields: Json) -> Json:
     return _event_message("assistant", {**fields, **inner})
 
 
-def _blocks(content: Any) -> Any:
-    """Content blocks come as JSON text. Any other JSON is what somebody wrote."""
-    blocks = decoded(content) if isinstance(content, str) and content.startswith("[{") else None
-    keys = {"text", "toolUse", "toolResult", "type", "reasoningContent", "image"}
-    is_blocks = isinstance(blocks, list) and all(
-        isinstance(b, dict) and keys & b.keys() for b in blocks
-    )
-    return blocks if is_blocks else content
-
-
 def _numbered(attributes: Json, prefix: str) -> list[Json]:
     """A list that was flattened into attributes such as PREFIX.0.message.role."""
     root: Json = {}
@@ -178,7 +182,7 @@ def _numbered(attributes: Json, prefix: str) -> list[Json]:
             node = root
             for part in path:
                 node = node.setdefault(part, {})
-            node[last] = _blocks(value) if last == "content" else value
+            node[last] = from_json_text(value) if last == "content" else value
     return _lists(root) or []
 
 

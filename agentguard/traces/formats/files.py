@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -108,8 +109,8 @@ def head_of(file: TextIO) -> str:
 
 
 def is_json(head: str) -> bool:
-    """Its first line may be a broken one."""
-    return head.lstrip()[0] in "{[" or '\n{"' in head[:2000]
+    """Its first line may be a broken one. In CSV a quotation mark within a cell is doubled."""
+    return bool(re.match(r'\s*(\{|\[\s*([\[\]{"]|$))', head) or re.search(r'\n\{"\w', head[:2000]))
 
 
 def _read(file: TextIO, options: Options) -> Iterator[tuple[int | None, Item]]:

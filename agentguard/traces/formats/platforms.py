@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentguard.traces.conversation import Json, Step
-from agentguard.traces.dialects import decoded, first, read_messages
+from agentguard.traces.dialects import decoded, first, read_exchange
 from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call, with_messages
 from agentguard.traces.formats.times import seconds_of
 
@@ -21,8 +21,7 @@ def _filled(step: Step, name: Any, call_id: Any, given: Any, answer: Any) -> Ste
     given = decoded(given)
     if isinstance(given, dict) and isinstance(given.get("tools"), list):
         step.tools = given["tools"]
-    outputs = read_messages(decoded(answer), "assistant")
-    return with_messages(step, read_messages(given, "user"), outputs)
+    return with_messages(step, *read_exchange(given, decoded(answer)))
 
 
 def _mapping(value: Any) -> Json:

@@ -45,7 +45,10 @@ def _span_step(record: Json, resource: Json | None = None) -> Step:
 def otlp_items(document: Json) -> Iterator[Item]:
     for records, logs, resource in spans.otlp_records(document):
         yield from (attempt(_span_step, record, resource) for record in records)
-        yield from (attempt(step_of, span) for span in spans.logs_as_spans(logs, resource))
+        yield from (
+            s if isinstance(s, Exception) else attempt(step_of, s)
+            for s in spans.logs_as_spans(logs, resource)
+        )
 
 
 class Records:
@@ -73,6 +76,8 @@ class Records:
             raise InputError(f"a record must be a JSON object, not {record!r:.40}")
         elif any(name in record for name in _CHATS):
             yield self._chat(record)
+        elif isinstance(record.get("body"), dict) and "messages" in record["body"]:
+            yield self._chat({"id": record.get("custom_id"), **record["body"]})
         elif record.get("type") == "message" or "choices" in record:
             yield self._chat(
                 {"id": record.get("id"), "messages": read_messages(record, "assistant")}
@@ -115,6 +120,9 @@ class Records:
             if not isinstance(entry, dict | list) or not (read := read_messages(entry, "user")):
                 raise InputError(f"message {number} has no role or no content")
             messages += read
+        response = extras if "choices" in extras else extras.get("response")
+        if isinstance(response, dict) and messages[-1]["role"] != "assistant":
+            messages += read_messages(response, "assistant")
         if system := extras.pop("system", None):
             messages[:0] = read_messages(system, "system")
         if "tools" in extras:

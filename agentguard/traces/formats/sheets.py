@@ -55,7 +55,11 @@ def sheet_rows(
                     f"it has {len(cells)} cells for {len(header)} columns: quote its text"
                 )
         except (csv.Error, InputError) as error:
-            yield line, InputError(str(error))
+            lost = f", so lines {line} to {reader.line_num} were not read" * (
+                reader.line_num > line
+            )
+            cause = "a quotation mark is unmatched" if isinstance(error, csv.Error) else error
+            yield line, InputError(f"{cause}{lost}")
         else:
             yield line, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
 

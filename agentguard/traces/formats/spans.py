@@ -14,6 +14,7 @@ from agentguard.traces.formats.times import seconds_of
 
 RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
+_NESTED = ("llm", "openinference", "input", "output", "session", "tool")
 _BASE64_ID = re.compile(r"[\w+/]{22}==|[\w+/]{11}=")
 
 
@@ -49,6 +50,16 @@ def _pairs(attributes: Any) -> Json:
     return {pair["key"]: _value(pair.get("value")) for pair in attributes or ()}
 
 
+def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Phoenix gives back as nested values what it was sent as dotted names."""
+    is_nested = path.startswith(_NESTED) and not path.endswith((".value", "arguments", "schema"))
+    if isinstance(value, dict | list) and (is_nested or not path):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _flat(item, f"{path}.{key}" if path else str(key))
+    else:
+        yield path, value
+
+
 def _id(value: Any) -> str:
     """Protobuf's own JSON has base64 where OTLP's has hex, and the SDK's dump adds 0x."""
     text = str(value or "")
@@ -76,7 +87,12 @@ def span_of(record: Json, resource: Json | None = None) -> Span:
     columns = {
         k[11:]: v for k, v in record.items() if k.startswith("attributes.") and v is not None
     }
-    own = record.get("resource") or {}
+    own, attributes = (
+        record.get("resource") or {},
+        _pairs(decoded(record.get("attributes"))) or columns,
+    )
+    if "span_kind" in record or "openinference" in attributes or columns:
+        attributes = {"openinference.span.kind": record.get("span_kind"), **dict(_flat(attributes))}
     return Span(
         trace,
         id,
@@ -84,7 +100,7 @@ def span_of(record: Json, resource: Json | None = None) -> Span:
         or seconds_of(first(record, "start_time", "startTime")),
         _nanoseconds(first(record, "endTimeUnixNano", "end_time_unix_nano"))
         or seconds_of(first(record, "end_time", "endTime")),
-        _pairs(decoded(record.get("attributes"))) or columns,
+        attributes,
         str(record.get("name") or ""),
         not first(record, "parentSpanId", "parent_span_id", "parent_id"),
         [(e.get("name") or "", _pairs(e.get("attributes"))) for e in record.get("events") or ()],
@@ -104,7 +120,7 @@ def otlp_records(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]
             )
 
 
-def logs_as_spans(records: list[Json], resource: Json) -> Iterator[Span]:
+def logs_as_spans(records: list[Json], resource: Json) -> Iterator[Span | Exception]:
     """The GenAI events of one span, which may be only part of them, as a span of their own."""
     spans: dict[tuple[str, str], Span] = {}
     for record in records:
@@ -119,12 +135,17 @@ def logs_as_spans(records: list[Json], resource: Json) -> Iterator[Span]:
             _id(first(record, "spanId", "span_id")),
         )
         if not trace:
-            raise ValueError("a GenAI event belongs to no trace")
+            yield ValueError("a GenAI event belongs to no trace")
+            continue
         if (trace, id) not in spans:
             spans[trace, id] = Span(trace, f"{id} {time} {name}", time, time, {}, resource=resource)
         spans[trace, id].attributes |= attributes
         spans[trace, id].events.append(
-            (name, attributes | (body if isinstance(body, dict) else {}))
+            (
+                name,
+                attributes
+                | (body if isinstance(body, dict) else {"content": body} if body else {}),
+            )
         )
     yield from spans.values()
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import chain, islice
 from typing import TextIO
 
 from agentguard.errors import InputError
-from agentguard.traces.conversation import Json, Step, digest
+from agentguard.models.tool_prompt import text_of
+from agentguard.traces.conversation import Json, Step
 from agentguard.traces.dialects import decoded, read_messages, role_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
 from agentguard.traces.formats.sheets import Columns, Row, columns_in, sheet_rows, squeezed
@@ -18,15 +21,17 @@ from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_am
 
 COLUMNS = {
     "id": "conversationid sessionid threadid chatid dialogueid dialogid convid ticketid "
-    "conversation session thread id",
+    "conversationuuid sessionuuid threaduuid conversation session thread id",
     "role": "role speaker sender from authorrole sendertype author actor",
     "text": "text content message messagetext utterance body",
-    "request": "requesttext request usermessage userinput prompt question query input user",
+    "request": "requesttext request usermessage userinput prompt question query input "
+    "message text user",
     "reply": "responsetext replytext reply response assistantmessage botresponse answer completion "
     "output assistant bot",
     "time": "timestamp responsetimestamp requesttimestamp createdat sentat datetime time date",
     "version": "agentversion version",
 }
+_ROWS_THAT_SHOW_THE_ORDER = 500
 _CLOCK = re.compile(r"\d\d?:\d\d")
 
 _WANTED = (
@@ -41,12 +46,25 @@ class Table:
     ) -> None:
         self._named, self._day_first = named, day_first
         self._roles = {name.lower(): role for name, role in roles.items()}
-        self._so_far: dict[str, str] = {}
+        self._latest: dict[str, tuple[str, float | None]] = {}
         self._copies: Counter[int] = Counter()
 
     def read(self, head: str, file: TextIO) -> Iterator[tuple[int, Item]]:
+        steps = self._steps(sheet_rows(head, file, self._columns, _WANTED))
+        opening = list(islice(steps, _ROWS_THAT_SHOW_THE_ORDER))
+        times = [step.start for _, step in opening if isinstance(step, Step) and step.start]
+        is_newest_first = times == sorted(times, reverse=True) and len(set(times)) > 1
+        last, ties = None, 0
+        for line, step in chain(opening, steps):
+            if is_newest_first and isinstance(step, Step) and step.start:
+                # Rows of the same minute are then the newest first as well.
+                last, ties = step.start, (ties + 1) * (step.start == last)
+                step.start = step.end = step.start + max(0, 1e-3 - 1e-6 * ties)
+            yield line, step
+
+    def _steps(self, rows: Iterator[tuple[int, Row | Exception]]) -> Iterator[tuple[int, Item]]:
         waiting: list[tuple[int, Row]] = []
-        for line, row in sheet_rows(head, file, self._columns, _WANTED):
+        for line, row in rows:
             if isinstance(row, Exception):
                 yield line, row
                 continue
@@ -80,13 +98,19 @@ class Table:
         name = row.get("id", "").strip()
         if "id" in row and not name:
             raise InputError("it has no conversation id")
+        previous, earlier = self._latest.get(name, ("", None))
         # The step's id must come out the same when the file, or a later copy, is imported again.
-        id = digest([name, messages, time or self._so_far.get(name)])
+        parts = [
+            name,
+            str(time or (name and previous)),
+            *(m["role"] + text_of(m) for m in messages),
+        ]
+        id = hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:24]
         if time or not name:
             self._copies[key := int(id[:15], 16)] += 1
             id += f"-{self._copies[key]}" if self._copies[key] > 1 else ""
-        else:
-            self._so_far[name] = id
+        time = time or (earlier if name else None)
+        self._latest[name] = id, time
         version = row.get("version", "").strip() or None
         return Step(
             id, "said", "", time, time, inputs=messages, session=name or id, version=version
@@ -112,6 +136,6 @@ def _cell_messages(cell: str, role: str) -> list[Json]:
     with suppress(*MALFORMED, SyntaxError, MemoryError):
         if cell[:2] in ("['", '["', "[]") and len(cell) < 100_000:
             cell = "\n".join(filter(None, ast.literal_eval(cell)))
-        elif cell[:1] in ("{", "[") and (messages := read_messages(decoded(cell), role)):
+        elif '"role"' in cell and (messages := read_messages(decoded(cell), role)):
             return messages
     return [{"role": role, "content": cell}] if cell.strip() else []

@@ -12,11 +12,12 @@ from agentguard.errors import InputError
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
 _SPREADSHEET_EPOCH = 25569
 _YEAR_5000 = 1e11
+_MISSING = ("", "nat", "nan", "n/a", "na", "null", "none", "-")
 
 
 def seconds_of(value: Any, day_first: bool = False) -> float | None:
     """A time with no zone is UTC. A number is in seconds, or any finer unit down to nanoseconds."""
-    if value is None or value == "":
+    if value is None or str(value).strip().lower() in _MISSING:
         return None
     with suppress(ValueError):
         number = float(value)
@@ -37,12 +38,14 @@ def seconds_of(value: Any, day_first: bool = False) -> float | None:
             )
         except (ValueError, OverflowError):
             raise InputError(f"{value!r:.60} is not a time") from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    # Some languages write a time that was never set as the year 1, or 9999.
+    return seconds if 0 < seconds < _YEAR_5000 else None
 
 
 def cell_seconds(cell: str, day_first: bool) -> float | None:
     """A spreadsheet may also have saved its count of days."""
-    if re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", cell):
+    if cell and re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", cell):
         return round((float(cell.replace(",", ".")) - _SPREADSHEET_EPOCH) * 86400, 3)
     return seconds_of(cell, day_first)
 

@@ -1,0 +1,258 @@
+"""Recording, importing, receiving, analysing and the dashboard, at two sizes.
+
+python benchmarks/traces.py [recording] [importing] [receiving] [scale]
+"""
+
+import csv
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx2
+from harness import alone, chats, median_of, shop, table, timed
+from logs import load
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from agentguard import Guard, ReviewQueue, ScriptedModel, Store
+from agentguard.models import Prompt
+from agentguard.reviews import Desk
+from agentguard.store import schema
+
+result, says, user = chats.result, chats.says, chats.user
+ASK, TOOLS, refund = shop.ASK, shop.TOOLS, shop.refund
+COMMAND = [sys.executable, "-m", "agentguard.cli"]
+TOKENS = {"AGENTGUARD_TOKEN": "agent", "AGENTGUARD_OPERATOR_TOKEN": "operator"}
+
+
+def command(*arguments):
+    """Its seconds and peak megabytes."""
+    started = time.perf_counter()
+    child = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+@contextmanager
+def server(store):
+    arguments = [*COMMAND, "serve", "--store", str(store), "--port", "0"]
+    with subprocess.Popen(
+        arguments, env=os.environ | TOKENS, stdout=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            with httpx2.Client(base_url=child.stdout.readline().split()[3], timeout=60) as client:
+                yield client
+        finally:
+            child.terminate()
+
+
+def many(folder, count):
+    """STAR's conversations, each opened in other words so that no embedding is shared."""
+    rng, originals, messages = random.Random(0), load("star"), 0
+    words = sorted(
+        {w for c in originals for w in c["messages"][0]["content"].split() if w.isalpha()}
+    )
+    with (path := folder / f"{count}.jsonl").open("w") as file:
+        for number in range(count):
+            first, *rest = rng.choice(originals)["messages"]
+            opening = user(f"{' '.join(rng.choices(words, k=2))} {first['content']}")
+            ended = time.time() - 3600 - 6 * 86_400 * rng.random()
+            print(
+                json.dumps({"id": number, "messages": [opening, *rest], "started": ended}),
+                file=file,
+            )
+            messages += 1 + len(rest)
+    return path, messages
+
+
+class Nowhere(SpanExporter):
+    def export(self, spans):
+        pass
+
+
+def recording(folder):
+    """Steps are 5 ms apart. A real model's take a hundred times that."""
+    model, rows = ScriptedModel(lambda prompt: {refund(5): 0.9, refund(6): 0.1}), []
+
+    def steps(guard, size, named):
+        seconds, cpu = [], time.process_time()
+        for number in range(300):
+            if number % 10 == 0:
+                history = [
+                    m(f"{number} {n} " + "word " * 60)
+                    for n in range(size // 2)
+                    for m in (says, user)
+                ]
+            took, decision = timed(
+                guard.decide,
+                history,
+                TOOLS,
+                conversation_id=f"{size} {number // 10}" if named else None,
+            )
+            history += [decision.action.to_message(), result("ok")]
+            seconds.append(took)
+            time.sleep(0.005)
+        guard.flush()
+        return 1000 * statistics.median(seconds), 1000 * (time.process_time() - cpu) / 300
+
+    bare = {size: steps(Guard(model, store=False), size, True) for size in (20, 200)}
+    for what in ("the store", "the store and a span"):
+        if what != "the store":
+            trace.set_tracer_provider(provider := TracerProvider())
+            provider.add_span_processor(BatchSpanProcessor(Nowhere()))
+        for size, named in ((20, True), (200, True), (200, False)):
+            runs = [
+                steps(Guard(model, store=folder / f"{time.time()}.db"), size, named)
+                for _ in range(3)
+            ]
+            added = [median_of(run[at] - bare[size][at] for run in runs) for at in (0, 1)]
+            rows.append([what, size, "given" if named else "joined", *added])
+    table(
+        [
+            "recording to",
+            "messages",
+            "conversation id",
+            "ms added to the step",
+            "ms of CPU, all threads",
+        ],
+        rows,
+    )
+
+
+def importing(folder):
+    rows = []
+    for count in (10_000, 100_000):
+        path, messages = many(folder, count)
+        sheet = path.with_suffix(".csv")
+        with path.open() as lines, sheet.open("w") as file:
+            writer = csv.writer(file)
+            writer.writerow(["conversation_id", "role", "text"])
+            for record in map(json.loads, lines):
+                writer.writerows(
+                    [record["id"], m["role"], m.get("content")] for m in record["messages"]
+                )
+        for source in (path, sheet):
+            seconds, peak = command("import", source, "--store", f"{source}.db")
+            rows.append(
+                [
+                    source.suffix,
+                    f"{count:,}",
+                    f"{messages:,}",
+                    f"{messages / seconds:,.0f}",
+                    f"{peak:.0f}",
+                ]
+            )
+    table(["format", "conversations", "messages", "messages a second", "peak MB"], rows)
+
+
+def receiving(folder):
+    """Each span is one model call with its whole history, in batches of 512 as the SDK sends."""
+    provider, exporter, rows = TracerProvider(), InMemorySpanExporter(), []
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    for conversation in load("star")[:1200]:
+        messages = [
+            {"role": m["role"], "parts": [{"type": "text", "content": m.get("content") or "-"}]}
+            for m in conversation["messages"]
+        ]
+        for at in (at for at, message in enumerate(messages) if message["role"] == "assistant"):
+            attributes = {
+                "gen_ai.operation.name": "chat",
+                "gen_ai.conversation.id": conversation["id"],
+                "gen_ai.input.messages": json.dumps(messages[:at]),
+                "gen_ai.output.messages": json.dumps([messages[at]]),
+            }
+            provider.get_tracer("agent").start_span("chat", attributes=attributes).end()
+    spans = exporter.get_finished_spans()
+    bodies = [
+        encode_spans(spans[at : at + 512]).SerializeToString() for at in range(0, len(spans), 512)
+    ]
+    headers = {"authorization": "Bearer agent", "content-type": "application/x-protobuf"}
+    with server(folder / "received.db") as client:
+        for body in bodies[:-1]:
+            seconds, answer = timed(client.post, "/v1/traces", content=body, headers=headers)
+            assert answer.status_code == 200
+            rows.append(512 / seconds)
+    print(f"Received {median_of(rows, ' spans a second', 0)}, over {len(rows)} batches.\n")
+
+
+def scale(folder):
+    rows = []
+    for count in (10_000, 100_000):
+        store = folder / f"scale-{count}.db"
+        command("import", many(folder, count)[0], "--store", store)
+        runs = [command("analyze", "--store", store) for _ in range(2)]
+        rows.append([f"{count:,}", f"{runs[0][0]:.0f}", f"{runs[0][1]:.0f}", f"{runs[1][0]:.0f}"])
+    table(["conversations", "seconds to analyse", "peak MB", "seconds again, cached"], rows)
+    pages(store)
+
+
+def pages(path):
+    """With 300,000 decisions, 2,000 labels and 100 waiting escalations beside the conversations."""
+    store, rng = Store(path), random.Random(0)
+    queue, ids = ReviewQueue(store), store.ids()
+    if not queue.counts()["pending"]:
+        guard = Guard(ScriptedModel(refund(5)), store=store, audit_rate=1)
+        for number in range(2100):
+            chance = rng.uniform(0.5, 0.99)
+            model = ScriptedModel({refund(5): chance, refund(6): 1 - chance})
+            decision = guard.replace(model=model).decide(
+                ASK, TOOLS, conversation_id=f"guarded-{number}"
+            )
+            if number >= 2000:
+                Desk(store).submit(decision, Prompt.checked(ASK, TOOLS), "langgraph", 86_400)
+        guard.flush()
+        for item in queue.audits(2000):
+            queue.label(item.id, rng.random() > 0.02, reviewer="benchmark")
+        body = decision.model_dump(mode="json")
+        with store.database.exclusive() as connection:
+            for step in range(3):
+                row = {"time": time.time(), "guarded": not step, "confidence": 0.9, "body": body}
+                copies = [
+                    row
+                    | {"id": f"{id}-{step}", "conversation": id, "escalate": rng.random() < 0.03}
+                    for id in ids
+                ]
+                connection.execute(schema.decisions.insert(), copies)
+    paths = [
+        "/",
+        "/?days=0",
+        "/inbox",
+        "/conversations",
+        "/conversations?q=nowhere+at+all",
+        "/conversations?page=1000",
+    ]
+    paths += [
+        "/conversations?goal=1&status=unfinished",
+        "/conversations?status=finished",
+        "/conversations?escalated=1",
+    ]
+    paths += ["/conversations/guarded-1", "/goals", "/calibration"]
+    rows = []
+    with server(path) as client:
+        for page in paths:
+            runs = [
+                timed(client.get, page, headers={"authorization": "Bearer operator"})
+                for _ in range(9)
+            ]
+            assert all(answer.status_code == 200 for _, answer in runs)
+            times = [1000 * seconds for seconds, _ in runs]
+            rows.append([f"`{page}`", f"{statistics.median(times):.0f}", f"{max(times):.0f}"])
+    table(["page", "median ms", "slowest of 9"], rows)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (recording, importing, receiving, scale)}
+    for name in sys.argv[1:] or parts:
+        with tempfile.TemporaryDirectory() as scratch, alone():
+            parts[name](Path(scratch))
