@@ -84,22 +84,19 @@ def guided():
     model, rows = load_model(LARGE), []
     for method in ("local", "guided", "named"):
         if not log.rows(method=method):
-            started = time.process_time()
-            found = analyze(written(chosen), goals=method, model=model)
-            assigned = {finding.id: finding.goal for finding in found.conversations}
-            names, seconds = [goal.name for goal in found.goals], time.process_time() - started
-            log.add(
-                method=method,
-                goals=[assigned[c["id"]] for c in chosen],
-                names=names,
-                seconds=seconds,
+            found = analyze(
+                written(chosen),
+                goals=method,
+                model=model,
+                progress=lambda text: print(text, file=sys.stderr),
             )
+            assigned = {finding.id: finding.goal for finding in found.conversations}
+            names = [goal.name for goal in found.goals]
+            log.add(method=method, goals=[assigned[c["id"]] for c in chosen], names=names)
         (row,) = log.rows(method=method)
         ari = scored(adjusted_rand_score, [c["labels"]["goal"] for c in chosen], row["goals"])
-        rows.append(
-            [method, len(row["names"]), ari, f"{row['seconds']:.0f}", "; ".join(row["names"][:3])]
-        )
-    table(["method", "goals", "ARI", "core-seconds", "the largest"], rows)
+        rows.append([method, len(row["names"]), ari, "; ".join(row["names"][:3])])
+    table(["method", "goals", "ARI", "the largest"], rows)
 
 
 if __name__ == "__main__":

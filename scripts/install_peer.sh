@@ -31,7 +31,9 @@ bertopic)
   ;;
 phoenix)
   python3 -m venv "$home"
-  pip install arize-phoenix
+  # The versions in its own container: it imports a name that newer SDKs have dropped.
+  pip install arize-phoenix==20.26.1 opentelemetry-{sdk,exporter-otlp}==1.45.0 \
+    opentelemetry-instrumentation==0.66b0
   ;;
 llamacpp)
   micromamba create --quiet --yes --prefix "$PWD/$home" --channel conda-forge 'llama.cpp=*=cpu*'

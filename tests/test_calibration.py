@@ -61,7 +61,7 @@ def test_copies_within_a_conversation_are_not_new_evidence():
     assert calibrate(flawless, 0.05).chosen.coverage == 1
     with pytest.raises(NotEnoughLabelsError, match="label about") as caught:
         calibrate(flawless[:30], 0.05)
-    assert 15 <= caught.value.more <= 22
+    assert 15 <= caught.value.more <= 25
     assert threshold_or_one(flawless[:10] * 20) == 1
     halved = [x.model_copy(update={"correct": n % 2 == 0}) for n, x in enumerate(flawless)]
     with pytest.raises(NotEnoughLabelsError, match="wrong too often"):

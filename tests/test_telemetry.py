@@ -3,9 +3,13 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import httpx2
 import pytest
+import servers
+from chats import outline
 
 PROGRAM = """
 import json, os, contextlib
@@ -103,3 +107,44 @@ def test_metrics_count_latency_samples_and_escalations(runs):
     assert (escalated, sum(p["value"] for p in points["agentguard.decisions"])) == ([1], 5)
     assert sum(p["count"] for p in points["agentguard.step.duration"]) == 6
     assert sum(p["sum"] for p in points["agentguard.step.samples"]) == 50
+
+
+EXPORTING = """
+import sys
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from shop import *
+from agentguard import Guard
+
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(sys.argv[1])))
+guard = Guard(ScriptedModel({refund(5): 0.9, refund(6): 0.1}), export_content=True)
+guard.decide(ASK, TOOLS, conversation_id="c")
+"""
+
+
+@pytest.mark.servers
+def test_phoenix_receives_a_decision_and_its_own_export_can_be_imported(lite, tmp_path):
+    settings = {
+        "PHOENIX_WORKING_DIR": str(tmp_path),
+        "PHOENIX_GRPC_PORT": "0",
+        "PHOENIX_TELEMETRY_ENABLED": "false",
+        "PHOENIX_ALLOW_EXTERNAL_RESOURCES": "false",
+    }
+    command = [servers.peer("phoenix", "phoenix"), "serve", "--host", "127.0.0.1"]
+    with servers.serving(command, settings, patience=120) as url:
+        subprocess.run(
+            [sys.executable, "-c", EXPORTING, f"{url}/traces"], cwd=Path(__file__).parent
+        )
+        for _ in range(100):
+            if spans := httpx2.get(f"{url}/projects/default/spans").json().get("data"):
+                break
+            time.sleep(0.2)
+    (span,) = spans
+    assert (span["name"], span["span_kind"]) == ("chat scripted", "LLM")
+    assert span["attributes"]["agentguard.confidence"] == pytest.approx(0.9)
+    (tmp_path / "phoenix.json").write_text(json.dumps({"data": spans}))
+    lite.import_files(tmp_path / "phoenix.json")
+    assert outline(lite.get("c").messages) == "u a[refund]"

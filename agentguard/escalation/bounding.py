@@ -175,7 +175,7 @@ def _shortage(
             f"There are no labels, and {promise} needs at least {least}.", least
         )
     needed = size
-    while (needed := math.ceil(needed * 1.1)) < min(_MOST_NEEDED, 100 * size / risk):
+    while (needed := math.ceil(needed * 1.2)) < min(_MOST_NEEDED, 100 * size / risk):
         scaled = [
             (threshold, Counter({pair: round(n * needed / size) for pair, n in tally.items()}))
             for threshold, tally in tallies[::4]
