@@ -1,4 +1,4 @@
-"""The policies on each environment. Every run resumes, and the pools also serve doubting.py.
+"""The policies on each environment. Every run resumes.
 
 python benchmarks/policies.py [RUN ...]
 """

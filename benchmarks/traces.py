@@ -1,6 +1,6 @@
 """Recording, importing, receiving, analysing and the dashboard, at two sizes.
 
-python benchmarks/traces.py [recording] [importing] [receiving] [scale]
+python benchmarks/traces.py [recording] [importing] [receiving] [scale] [pages]
 """
 
 import csv
@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from harness import alone, chats, median_of, shop, table, timed
+from harness import RESULTS, alone, chats, median_of, shop, table, timed
 from logs import load
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -189,16 +189,17 @@ def receiving(folder):
 def scale(folder):
     rows = []
     for count in (10_000, 100_000):
-        store = folder / f"scale-{count}.db"
+        store = RESULTS / f"scale-{count}.db"
+        store.unlink(missing_ok=True)
         command("import", many(folder, count)[0], "--store", store)
         runs = [command("analyze", "--store", store) for _ in range(2)]
         rows.append([f"{count:,}", f"{runs[0][0]:.0f}", f"{runs[0][1]:.0f}", f"{runs[1][0]:.0f}"])
     table(["conversations", "seconds to analyse", "peak MB", "seconds again, cached"], rows)
-    pages(store)
 
 
-def pages(path):
-    """With 300,000 decisions, 2,000 labels and 100 waiting escalations beside the conversations."""
+def pages(folder):
+    """On the store that `scale` leaves, with 300,000 decisions, 2,000 labels and 100 pending."""
+    path = RESULTS / "scale-100000.db"
     store, rng = Store(path), random.Random(0)
     queue, ids = ReviewQueue(store), store.ids()
     if not queue.counts()["pending"]:
@@ -252,7 +253,7 @@ def pages(path):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (recording, importing, receiving, scale)}
+    parts = {part.__name__: part for part in (recording, importing, receiving, scale, pages)}
     for name in sys.argv[1:] or parts:
         with tempfile.TemporaryDirectory() as scratch, alone():
             parts[name](Path(scratch))

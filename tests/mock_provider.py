@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import queue
 import re
 import socket
 import threading
@@ -247,3 +248,16 @@ def served(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextmanager
+def listening():
+    """A webhook's address, and a queue of the headers and bodies that reach it."""
+    received = queue.Queue()
+
+    async def hook(request):
+        received.put((request.headers, await request.body()))
+        return Response()
+
+    with served(Starlette(routes=[Route("/v1", hook, methods=["POST"])])) as url:
+        yield url, received

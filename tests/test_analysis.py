@@ -8,6 +8,7 @@ import time
 import pytest
 from chats import calls, result, says, support_chat, support_logs, user
 from conftest import SMOL
+from mock_provider import listening
 from sklearn.metrics import adjusted_rand_score
 from test_cli import agentguard
 
@@ -192,7 +193,7 @@ def test_a_live_conversation_is_scored_from_python(lite):
 
 
 @pytest.mark.parametrize("compare", ["v1,v2", "2026-01-10"])
-def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, compare):
+def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, monkeypatch, compare):
     logs = support_logs(60, version="v1", ended=1_767_300_000)
     logs += support_logs(60, start=100, failing=["refund"], version="v2", ended=1_769_000_000)
     logs[0].id, logs[1].messages[0]["content"] = "=cmd()", "Refund <script>alert(1)</script>"
@@ -204,7 +205,12 @@ def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, compare):
         "--json",
         "--fail-on-alert",
     ]
-    done = agentguard("analyze", file_of(tmp_path, logs), "--compare", compare, *outputs)
+    monkeypatch.setenv("AGENTGUARD_WEBHOOK_SECRET", "secret")
+    with listening() as (url, received):
+        done = agentguard(
+            "analyze", file_of(tmp_path, logs), "--compare", compare, "--webhook", url, *outputs
+        )
+    assert json.loads(received.get_nowait()[1])["text"].startswith("Completion dropped for all")
     report = json.loads(done.stdout)
     dropped = [d["goal"] for d in report["comparison"]["differences"] if d["dropped"]]
     refund = next(c["goal"] for c in report["conversations"] if c["id"] == "refund-2")

@@ -155,7 +155,7 @@ def test_a_later_file_carries_a_conversation_on(store, tmp_path):
 def test_a_bad_record_is_placed_and_the_good_ones_are_kept(tmp_path):
     good = json.dumps({"messages": [user("hi")]})
     lines = [
-        "{broken",
+        "# broken",
         good,
         "",
         '{"messages": [{"role": "wizard", "content": "x"}]}',

@@ -1,7 +1,6 @@
 import base64
 import hmac
 import json
-import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,11 +9,8 @@ import pytest
 from agents import CONFIG, LOOP, Shop
 from chats import says, user
 from langchain.agents.middleware import wrap_model_call
-from mock_provider import refunds, served
+from mock_provider import listening, refunds, served
 from shop import ASK, TOOLS, refund
-from starlette.applications import Starlette
-from starlette.responses import Response
-from starlette.routing import Route
 from test_cli import agentguard
 from test_store import KEY, raw
 
@@ -233,13 +229,7 @@ def test_only_the_random_sample_gives_labels_and_only_without_gaps(store):
 
 @pytest.mark.parametrize("slack", [False, True])
 def test_a_webhook_is_signed_and_holds_no_content(lite, slack):
-    received = queue.Queue()
-
-    async def hook(request):
-        received.put((request.headers, await request.body()))
-        return Response()
-
-    with served(Starlette(routes=[Route("/v1", hook, methods=["POST"])])) as url:
+    with listening() as (url, received):
         paused(lite, webhook=Webhook(url, "whsec_" + base64.b64encode(b"key").decode(), slack))
         headers, body = received.get(timeout=20)
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body

@@ -13,7 +13,7 @@ from agentguard.traces import Conversation
 from agentguard.traces.conversation import Json, plain
 from agentguard.traces.dialects import calls_of
 
-_REQUEST_LENGTH = 400
+_REQUEST_LENGTH = 600
 _TURN_LENGTH = 200
 _MOST_TURNS = 6
 _NUMBER = re.compile(r"\d+")

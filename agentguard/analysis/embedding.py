@@ -27,7 +27,7 @@ Progress = Callable[[str], object]
 
 ENGLISH = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-MOST_TOKENS = 64
+MOST_TOKENS = 128
 _CHUNK = 128
 _ONNX = "onnx/model_quantized.onnx"
 

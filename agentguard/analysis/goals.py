@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
-from sklearn.preprocessing import normalize
 
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.clustering import MOST_FITTED, Labels, centroids, members
@@ -24,6 +23,7 @@ Grouper = Callable[[Vectors, Sequence[str]], tuple[Labels, list[str] | None]]
 
 LEAST_NEW_GOAL = 5
 _LEAST_FIT = 0.3
+_TURNS_AT_ONCE = 20_000
 
 
 @dataclass
@@ -172,12 +172,13 @@ class Goals:
         )
         profiles = members(labels) @ counter.transform(brief.request for brief in briefs)
         weights = TfidfTransformer().fit(profiles)
-        scores = (
-            normalize(counter.transform(turns)).astype(np.float32) @ weights.transform(profiles).T
-        )
-        best = np.asarray(scores.argmax(1)).ravel()
-        own = np.asarray(scores[np.arange(len(turns)), labels[owners]]).ravel()
-        lead = np.asarray(scores[np.arange(len(turns)), best]).ravel() - own
+        profiles = weights.transform(profiles).T.tocsr()
+        best, lead = np.zeros(len(turns), np.intp), np.zeros(len(turns))
+        for start in range(0, len(turns), _TURNS_AT_ONCE):
+            part = slice(start, start + _TURNS_AT_ONCE)
+            scores = (counter.transform(turns[part]) @ profiles).toarray()
+            best[part] = scores.argmax(1)
+            lead[part] = scores.max(1) - scores[np.arange(len(scores)), labels[owners[part]]]
         picked = [at for at in np.flatnonzero(lead > 0.25) if len(turns[at].split()) > 3]
         if not picked:
             return {}

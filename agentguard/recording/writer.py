@@ -118,7 +118,9 @@ class Writer:
         with self._changed:
             self._hurried = self._running
             self._changed.notify_all()
-            return self._changed.wait_for(lambda: not self._running, timeout)
+            is_done = self._changed.wait_for(lambda: not self._running, timeout)
+            self._hurried = False
+            return is_done
 
     def _drain(self) -> None:
         pause, give_up = _GATHERING_SECONDS, None
@@ -187,11 +189,12 @@ class Writer:
             watch.warn("audits", watch.calibration.contradiction(audits))
 
     def _lose(self, count: int, cause: str) -> None:
+        self._next_warning *= bool(self.lost)  # The first loss is always told.
         self.lost += count
         self._warn(f"{self.lost} steps have not been stored. The latest because {cause}.")
 
     def _warn(self, message: str) -> None:
-        if time.monotonic() >= self._next_warning or ("not been" in message and self.lost == 1):
+        if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             logger.warning("%s", message)
 

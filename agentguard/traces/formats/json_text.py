@@ -36,7 +36,7 @@ def json_records(head: str, file: TextIO) -> Iterator[tuple[int, Any]]:
     starts = [line[:2] for line in opening.split("\n", 3)[:3] if line.strip()]
     # In JSON Lines the next record begins at the margin. In a document its members are indented.
     is_lines = starts[0].strip() not in ("{", "[") and all(s[0] not in ' \t"' for s in starts)
-    if is_lines and (opening[0] == "{" or (len(starts) > 1 and starts[1][0] == "[")):
+    if is_lines and (opening[0] != "[" or (len(starts) > 1 and starts[1][0] == "[")):
         return _lines(head, file)
     return _documents(head, file)
 
