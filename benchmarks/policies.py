@@ -4,10 +4,15 @@ python benchmarks/policies.py [RUN ...]
 """
 
 import argparse
+import gzip
+import json
 import math
+import shutil
 from contextlib import closing
 
-from harness import DATA, RESULTS, Log
+from harness import DATA, RESULTS, Log, table
+from logs import scored
+from sklearn.metrics import roc_auc_score
 
 from agentguard import Action
 from agentguard.models import Meter, Prompt, load_model
@@ -18,10 +23,33 @@ POOLS = RESULTS / "pools"
 QUESTION = "Is your answer above correct? Answer Yes or No."
 ASKED = 200
 
+PAPER = ["greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc"]
+POOLED = {"policies": [*PAPER, "auto"]}
+EPISODES = {"policies": PAPER[:3], "k": 5, "limit": 30}
+SCORED = {"black_box": True, "scorer": "hf:HuggingFaceTB/SmolLM2-360M-Instruct"}
+
+
+def bfcl(categories):
+    return "bfcl", {"data": DATA / "bfcl", "categories": categories}
+
+
 RUNS = {
-    "bfcl": ("bfcl", {"data": DATA / "bfcl", "categories": "simple,multiple"}, {"split": "all"}),
-    "bash": ("bash", {"data": DATA / "bash"}, {"split": "test"}),
+    "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
+    "bash": ("bash", {"data": DATA / "bash"}, POOLED),
+    "black-box": (*bfcl("simple,multiple"), POOLED | SCORED | {"split": "all"}),
+    **{kind: (*bfcl(kind), POOLED | {"limit": 100}) for kind in ("parallel", "irrelevance")},
+    **{
+        f"dyval-{n}": ("dyval", {"difficulty": n, "count": 25}, POOLED | {"split": "all"})
+        for n in (1, 2)
+    },
+    "webshop": ("webshop", {"data": DATA / "webshop"}, EPISODES),
+    "alfworld": ("alfworld", {"data": RESULTS / "alfworld"}, EPISODES),
 }
+
+
+def pooled_tasks():
+    keys = (json.loads(gzip.decompress(path.read_bytes()))["key"] for path in POOLS.glob("*/*.gz"))
+    return {key[1] for key in keys if key[0] == "pool"}
 
 
 def stated_confidence(model, observation, action):
@@ -33,11 +61,16 @@ def stated_confidence(model, observation, action):
     return yes / (yes + no)
 
 
-def run(name, model, backwards=False):
+def run(name, model, backwards=False, saved=False):
     kind, options, settings = RUNS[name]
     decisions, log = [], Log(f"stated-{name}")
+    for archive in (DATA / kind).glob("*.tar.xz"):
+        shutil.unpack_archive(archive, options["data"])
 
     def progress(tasks):
+        if saved:
+            yield from filter(pooled_tasks().__contains__, tasks)
+            return
         # Asked straight after sampling, while the prompt is still cached.
         to_ask = set(tasks[:ASKED] if name == "bfcl" else ()) - {r["task"] for r in log.rows()}
         for task in tasks[::-1] if backwards else tasks:
@@ -48,17 +81,31 @@ def run(name, model, backwards=False):
                 greedy = next(d for d in decisions if d.policy == "greedy")
                 log.add(task=task, stated=stated_confidence(model, observation, greedy.action))
 
+    settings = settings | ({"split": "test"} if saved else {})
     with closing(make(kind, **options)) as env:
-        return benchmark(
+        report = benchmark(
             env, model, save_to=POOLS, progress=progress, on_decision=decisions.append, **settings
         )
+    print(report, end="\n\n")
+    stated = {row["task"]: row["stated"] for row in log.rows()}
+    if asked := [x for x in report.results["greedy"].labels if x.conversation in stated]:
+        right = [label.correct for label in asked]
+        scores = {
+            "confidence": [x.confidence for x in asked],
+            "asking": [stated[x.conversation] for x in asked],
+        }
+        rows = [
+            [way, len(asked), scored(roc_auc_score, right, some)] for way, some in scores.items()
+        ]
+        table(["doubting the greedy call by", "n", "AUROC"], rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", default=list(RUNS))
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
+    parser.add_argument("--saved", action="store_true", help="Only test tasks that have a pool.")
     arguments = parser.parse_args()
     loaded = load_model(MODEL)
     for name in arguments.runs:
-        print(run(name, loaded, arguments.backwards))
+        run(name, loaded, arguments.backwards, arguments.saved)
