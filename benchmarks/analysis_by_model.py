@@ -82,7 +82,7 @@ def guided():
     goals = rng.sample(sorted({c["labels"]["goal"] for c in conversations}), 10)
     chosen = rng.sample([c for c in conversations if c["labels"]["goal"] in goals], 250)
     model, rows = load_model(LARGE), []
-    for method in ("local", "guided", "named"):
+    for method in ("local", "guided"):
         if not log.rows(method=method):
             found = analyze(
                 written(chosen),

@@ -37,11 +37,15 @@ TOKENS = {"AGENTGUARD_TOKEN": "agent", "AGENTGUARD_OPERATOR_TOKEN": "operator"}
 
 def command(*arguments):
     """Its seconds and peak megabytes."""
-    started = time.perf_counter()
-    child = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+    # Through a small process, since a child's peak starts at its parent's size.
+    between = (
+        "import resource, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
+    )
+    between += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    seconds, peak = timed(
+        subprocess.check_output, [sys.executable, "-c", between, *COMMAND, *map(str, arguments)]
+    )
+    return seconds, int(peak) / 1024
 
 
 @contextmanager
@@ -114,7 +118,7 @@ def recording(folder):
         for size, named in ((20, True), (200, True), (200, False)):
             runs = [
                 steps(Guard(model, store=folder / f"{time.time()}.db"), size, named)
-                for _ in range(3)
+                for _ in range(7)
             ]
             added = [median_of(run[at] - bare[size][at] for run in runs) for at in (0, 1)]
             rows.append([what, size, "given" if named else "joined", *added])

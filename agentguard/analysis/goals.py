@@ -15,7 +15,7 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.clustering import MOST_FITTED, Labels, centroids, members
 from agentguard.analysis.embedding import Embedder, Vectors
-from agentguard.analysis.naming import names_for
+from agentguard.analysis.naming import names_for, told_apart
 from agentguard.traces.conversation import Json, digest
 
 Grouper = Callable[[Vectors, Sequence[str]], tuple[Labels, list[str] | None]]
@@ -201,5 +201,5 @@ def _goals_of(
     names = names or names_for([[texts[at] for at in group] for group in groups])
     return [
         Goal(0, name, centre, _floor(fits[group]))
-        for name, centre, group in zip(names, centres, groups, strict=True)
+        for name, centre, group in zip(told_apart(names), centres, groups, strict=True)
     ]

@@ -52,8 +52,13 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[str]:
         }
         name = _joined(sorted(scores, key=lambda p: (-scores[p], p))) or texts[0][:_LONGEST]
         name = name[:1].upper() + name[1:] if name else "No request"
-        names.append(f"{name} ({len(names) + 1})" if name in names else name)
+        names.append(name)
     return names
+
+
+def told_apart(names: Sequence[str]) -> list[str]:
+    earlier = [names[:at].count(name) for at, name in enumerate(names)]
+    return [f"{name} ({n + 1})" if n else name for name, n in zip(names, earlier, strict=True)]
 
 
 def _joined(phrases: list[str]) -> str:
