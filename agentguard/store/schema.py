@@ -53,7 +53,7 @@ conversations = Table(
     Column("version", Text),
     Column("size", Integer, nullable=False),
     Column("opening", Text, nullable=False),
-    Index("conversations_by_time", "time", "id"),
+    Index("conversations_by_time", "time", "id", "opening"),  # A search reads nothing else.
 )
 
 transcripts = Table(

@@ -28,7 +28,7 @@ def upgrade() -> None:
         sa.Column("opening", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
-    op.create_index("conversations_by_time", "conversations", ["time", "id"])
+    op.create_index("conversations_by_time", "conversations", ["time", "id", "opening"])
     op.create_table(
         "decisions",
         sa.Column("id", sa.Text(), nullable=False),
