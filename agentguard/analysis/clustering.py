@@ -29,6 +29,7 @@ _SPELLING_WEIGHT = 0.5
 _SHARPNESS = 6
 """After smoothing every silhouette is near 1, so a power is needed to tell them apart."""
 _FEW = 16
+_MANY = 100
 _ALIKE = 0.5
 _SAME = 0.93
 
@@ -50,8 +51,9 @@ def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
     tree = linkage(np.sqrt(2 * _distances(smoothed)), "ward")
     sizes = np.unique(np.geomspace(2, min(MOST_GOALS, max(5, len(texts) / 6)), 60).astype(int))
     cuts = [fcluster(tree, size, "maxclust").astype(np.intp) - 1 for size in sizes]
+    power = _SHARPNESS if len(texts) >= _MANY else 1  # On few texts it splits goals by wording.
     labels = max(
-        cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut) ** _SHARPNESS
+        cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut) ** power
     )
     # Centring hides the case where everyone wants the same.
     return _within(centroids(vectors, labels), _SAME)[labels]
