@@ -6,11 +6,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentguard.actions.markup import thought_end
 from agentguard.analysis.embedding import Progress
 from agentguard.errors import ModelError
-from agentguard.flow import MAX_CONCURRENT, Flow, Gather, perform, run
-from agentguard.models import Model, Prompt, Request
+from agentguard.flow import MAX_CONCURRENT, Flow, Gather, run
+from agentguard.models import Model
+from agentguard.models.asking import short_answer
 from agentguard.store.cache import Cache
 from agentguard.store.database import batches
 from agentguard.traces.conversation import Json, digest, plain
@@ -26,7 +26,6 @@ class Asker:
     model: Model
     cache: Cache
     progress: Progress
-    calls: int = 0
 
     def unanswered(self, questions: Sequence[str]) -> int:
         keys = set(map(self._key, questions))
@@ -49,7 +48,6 @@ class Asker:
             )
             answers |= good
             done += len(good)
-            self.calls += len(good)
             for error in (result for result in results if isinstance(result, Exception)):
                 raise ModelError(f"{error} The answers so far are kept: run it again.") from error
         return [answers[key] for key in keys]
@@ -58,13 +56,8 @@ class Asker:
         return digest([self.model.name, question])
 
     def _ask(self, question: str, tokens: int) -> Flow[str]:
-        # A hosted model may spend any number of tokens on thought before a short answer.
-        limit = None if self.model.capabilities.remote else tokens
-        prompt = Prompt([{"role": "user", "content": question}])
-        request = Request(prompt, temperature=0, max_tokens=limit, logprobs=False)
-        (sample,) = (yield from perform(self.model.sample, request)).samples
-        text = sample.action.text if sample.action else sample.text
-        return plain(text[thought_end(text) :].strip())
+        asked = [{"role": "user", "content": question}]
+        return plain((yield from short_answer(self.model, asked, tokens)))
 
 
 def _together(flows: list[Flow[str]]) -> Flow[list[str | Exception]]:

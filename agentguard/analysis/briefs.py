@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from agentguard.analysis.endings import dialogue
 from agentguard.models.tool_prompt import text_of
 from agentguard.traces import Conversation
 from agentguard.traces.conversation import Json, plain
@@ -63,7 +64,7 @@ def _levelled(text: str) -> str:
 
 
 def brief_of(conversation: Conversation) -> Brief:
-    messages = [m for m in conversation.messages if m["role"] not in ("system", "developer")]
+    messages = dialogue(conversation.messages)
     calls = [
         (c["function"]["name"], c["function"]["arguments"]) for m in messages for c in calls_of(m)
     ]

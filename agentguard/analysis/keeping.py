@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from agentguard.analysis.endings import Endings
 from agentguard.analysis.goals import Goal, Goals
@@ -14,13 +14,13 @@ from agentguard.store import Store
 from agentguard.store.database import batches, rows_in, upsert
 from agentguard.store.schema import (
     conversations,
-    decisions,
     documents,
     findings,
     goals,
     outcomes,
     reviews,
 )
+from agentguard.store.store import DOUBTS
 
 
 class Recorded(NamedTuple):
@@ -31,18 +31,12 @@ class Recorded(NamedTuple):
 
 
 def recorded(store: Store) -> Recorded:
-    columns = decisions.c
-    doubts = select(
-        columns.conversation,
-        func.count().filter(columns.escalate).label("escalations"),
-        func.min(columns.confidence).filter(columns.guarded).label("confidence"),
-    ).group_by(columns.conversation)
     waiting = select(reviews.c.conversation).where(
         reviews.c.delivered.is_(False), reviews.c.deadline > time.time()
     )
     with store.database.transaction() as connection:
         return Recorded(
-            {row.conversation: row for row in connection.execute(doubts)},
+            {row.conversation: row for row in connection.execute(DOUBTS)},
             set(connection.scalars(waiting)),
             {row.conversation: row.success for row in connection.execute(select(outcomes))},
         )

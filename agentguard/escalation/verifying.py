@@ -5,21 +5,18 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from agentguard.actions import Action
-from agentguard.actions.markup import thought_end
 from agentguard.errors import InputError
 from agentguard.flow import Flow, perform
-from agentguard.models import Message, Meter, Model, Prompt, Request, load_model
+from agentguard.models import Message, Model, load_model
+from agentguard.models.asking import short_answer
 from agentguard.models.tool_prompt import text_of
 
 logger = logging.getLogger("agentguard")
-
-Check = Callable[[Sequence[Message], Action], "str | None"]
-"""Gets the history and the writes. Gives its objection, or None."""
 
 _IDENTIFIER = re.compile(r"(?=.*(?:\d|@))[\w#@.:/+-]{3,100}|[A-Z]{6}")
 _NOT_AN_IDENTIFIER = re.compile(
@@ -86,13 +83,7 @@ class ModelCheck:
             {"role": "system", "content": _INSTRUCTIONS},
             {"role": "user", "content": f"Log:\n{lines}\n\nNext action: {action}\n\n{_QUESTION}"},
         ]
-        limit = None if self.model.capabilities.remote else 48
-        request = Request(
-            Prompt(asked), temperature=0, max_tokens=limit, meter=Meter(), logprobs=False
-        )
-        (sample,) = (yield from perform(self.model.sample, request)).samples
-        text = sample.action.text if sample.action else sample.text
-        answer = " ".join(text[thought_end(text) :].split())
+        answer = " ".join((yield from short_answer(self.model, asked, 48)).split())
         if re.match(r"\W*yes\b", answer, re.I):
             return None
         return f"{self.model.name} did not clear it: {answer[:200] or 'it gave no answer.'}"

@@ -73,7 +73,7 @@ class Recorder:
 
 
 def provider_of(model: Any) -> str:
-    return str(getattr(model, "provider", type(model).__name__.removesuffix("Model").lower()))
+    return type(model).__name__.removesuffix("Model").lower()
 
 
 def _telemetry() -> Any:

@@ -25,6 +25,13 @@ from agentguard.traces.formats import Fault, Options, read_paths
 from agentguard.traces.formats.records import MALFORMED
 from agentguard.traces.masking import masked_id
 
+DOUBTS = select(
+    schema.decisions.c.conversation,
+    func.count().filter(schema.decisions.c.escalate).label("escalations"),
+    func.min(schema.decisions.c.confidence).filter(schema.decisions.c.guarded).label("confidence"),
+).group_by(schema.decisions.c.conversation)
+"""For each conversation, its count of escalations and its least confidence."""
+
 DAY = 86_400
 MAX_FAULTS_KEPT = 100
 _BATCH_MESSAGES = 10_000
@@ -62,13 +69,12 @@ class Store:
         return f"Store({self.database.name!r})"
 
     def add(
-        self, items: Iterable[Conversation | Step], redact: str | Redactor | Masker | None = None
+        self, items: Iterable[Conversation | Step], redact: str | Redactor | None = None
     ) -> Filing:
         """Store all of these or, on an error, none."""
-        masker = redact if isinstance(redact, Masker) else Masker(redact)
-        return self._file(list(map(masker.item, items)))
+        return self.add_masked(list(map(Masker(redact).item, items)))
 
-    def _file(self, masked: list[Conversation | Step]) -> Filing:
+    def add_masked(self, masked: list[Conversation | Step]) -> Filing:
         self.tidy()
         with self.database.exclusive() as connection:
             return Filing(connection).add(masked)
@@ -85,7 +91,7 @@ class Store:
         report, masker = ImportReport(), Masker(redact)
         paths = [paths] if isinstance(paths, str | Path) else paths
         for batch in _batched(_masked(read_paths(paths, Options(**options)), masker, report)):
-            filed = self._file(batch)
+            filed = self.add_masked(batch)
             report.ids |= filed.seen
             report.ids -= filed.merged
             report.new_conversations += filed.new_conversations

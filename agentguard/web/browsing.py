@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from agentguard.reviews import ReviewQueue
 from agentguard.store import Store
 from agentguard.store.database import rows_in
 from agentguard.store.filing import WHOLE, conversation_of
 from agentguard.store.schema import conversations, decisions, findings
+from agentguard.store.store import DOUBTS
 from agentguard.traces.conversation import Json, as_id, plain
 from agentguard.web.overview import goal_names
 from agentguard.web.requests import Refused
@@ -39,11 +40,6 @@ def listing(
     query = (
         query.order_by(conversations.c.time.desc(), id.desc()).offset(page * PAGE).limit(PAGE + 1)
     )
-    steps = select(
-        decisions.c.conversation,
-        func.count().filter(decisions.c.escalate).label("escalations"),
-        func.min(decisions.c.confidence).filter(decisions.c.guarded).label("confidence"),
-    ).group_by(decisions.c.conversation)
     with store.database.transaction() as connection:
         rows, names = connection.execute(query).all(), goal_names(connection)
         found: list[dict[str, Any]] = [
@@ -51,7 +47,7 @@ def listing(
                 r.conversation: r
                 for r in rows_in(connection, part, table.c.conversation, (row.id for row in rows))
             }
-            for part, table in ((select(findings), findings), (steps, decisions))
+            for part, table in ((select(findings), findings), (DOUBTS, decisions))
         ]
     return {
         "goals": names,

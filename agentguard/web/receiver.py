@@ -63,7 +63,7 @@ def _store(store: Store, masker: Masker, document: Json) -> list[Exception]:
         read = [attempt(masker.item, i) if isinstance(i, Step) else i for i in otlp_items(document)]
     except MALFORMED as error:
         raise Refused(400, f"The body is not an OTLP request: {describe(error)}.") from None
-    store.add([item for item in read if not isinstance(item, Exception)], "none")
+    store.add_masked([item for item in read if not isinstance(item, Exception)])
     return [item for item in read if isinstance(item, Exception)]
 
 
