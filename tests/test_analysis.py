@@ -14,6 +14,7 @@ from test_cli import agentguard
 
 from agentguard import InputError, ModelError, ScriptedModel
 from agentguard.analysis import Monitor, analyze, embedding
+from agentguard.analysis.briefs import brief_of
 from agentguard.traces import Conversation
 from agentguard.web.overview import change_goal
 
@@ -146,6 +147,12 @@ def test_hand_offs_live_conversations_and_loops_are_told_apart(lite):
         found[f"{g}-1"].goal for g in ("refund", "password")
     }
     assert "'nobody'" in "".join(analysis.notes)
+
+
+def test_a_hand_off_is_told_by_whole_words_of_a_tools_name():
+    to_people = ["transfer_to_human_agents", "escalateToHuman", "request_live_agent", "escalate"]
+    names = [*to_people, "request_delivery", "transfer_personal_funds"]
+    assert [n for n in names if brief_of(Conversation(n, [calls(n)])).handed_off] == to_people
 
 
 def test_goals_keep_their_ids_and_names_and_a_new_one_is_noticed(store, monkeypatch):

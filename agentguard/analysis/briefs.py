@@ -21,7 +21,9 @@ _NUMBER = re.compile(r"\d+")
 _ERROR = re.compile(r"\W{0,4}(\w*error|invalid|exception|traceback|fail)", re.I)
 _TO_A_PERSON = re.compile(
     r"(transfer|escalat|hand_?o(ff|ver)|connect|route|contact|request|forward)\w*?"
-    r"(human|person|live|operator|representative|supervisor|manager|staff)|^escalate$",
+    r"(?:(?<=_)|(?-i:(?=[A-Z])))"  # A whole word, and not the "live" in "delivery".
+    r"(human|person|live|operator|representative|supervisor|manager|staff)s?(?-i:(?![a-z]))"
+    r"|^escalate$",
     re.I,
 )
 _SAID_TO_A_PERSON = re.compile(
