@@ -10,15 +10,17 @@ import math
 import shutil
 from contextlib import closing
 
+import eight_bit
 from harness import DATA, RESULTS, Log, table
 from logs import scored
 from sklearn.metrics import roc_auc_score
 
 from agentguard import Action
-from agentguard.models import Meter, Prompt, load_model
+from agentguard.models import Meter, Prompt
 from agentguard_envs import benchmark, make
+from agentguard_envs.webshop import WebShopEnv
 
-MODEL = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 POOLS = RESULTS / "pools"
 QUESTION = "Is your answer above correct? Answer Yes or No."
 ASKED = 200
@@ -26,7 +28,8 @@ ASKED = 200
 PAPER = ["greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc"]
 POOLED = {"policies": [*PAPER, "auto"]}
 EPISODES = {"policies": PAPER[:3], "k": 5, "limit": 30}
-SCORED = {"black_box": True, "scorer": "hf:HuggingFaceTB/SmolLM2-360M-Instruct"}
+ROLLOUTS = EPISODES | {"policies": [*WebShopEnv.paper_policies, "auto"]}
+SCORER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def bfcl(categories):
@@ -36,14 +39,21 @@ def bfcl(categories):
 RUNS = {
     "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
     "bash": ("bash", {"data": DATA / "bash"}, POOLED),
-    "black-box": (*bfcl("simple,multiple"), POOLED | SCORED | {"split": "all"}),
+    "bash-dev": ("bash", {"data": DATA / "bash"}, POOLED | {"split": "dev"}),
+    "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "split": "all"}),
     **{kind: (*bfcl(kind), POOLED | {"limit": 100}) for kind in ("parallel", "irrelevance")},
     **{
-        f"dyval-{n}": ("dyval", {"difficulty": n, "count": 25}, POOLED | {"split": "all"})
+        f"dyval-{n}": (
+            "dyval",
+            {"difficulty": n, "count": 25, "prompt": "zero-shot"},
+            POOLED | {"split": "all"},
+        )
         for n in (1, 2)
     },
-    "webshop": ("webshop", {"data": DATA / "webshop"}, EPISODES),
+    "webshop": ("webshop", {"data": DATA / "webshop", "page_size": 3}, ROLLOUTS),
+    "webshop-easiest": ("webshop", {"difficulty": 1, "page_size": 3}, ROLLOUTS),
     "alfworld": ("alfworld", {"data": RESULTS / "alfworld"}, EPISODES),
+    "alfworld-easiest": ("alfworld", {"difficulty": 1}, EPISODES),
 }
 
 
@@ -82,6 +92,8 @@ def run(name, model, backwards=False, saved=False):
                 log.add(task=task, stated=stated_confidence(model, observation, greedy.action))
 
     settings = settings | ({"split": "test"} if saved else {})
+    if settings.get("black_box"):
+        settings |= {"scorer": eight_bit.load(SCORER)}
     with closing(make(kind, **options)) as env:
         report = benchmark(
             env, model, save_to=POOLS, progress=progress, on_decision=decisions.append, **settings
@@ -106,6 +118,6 @@ if __name__ == "__main__":
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
     parser.add_argument("--saved", action="store_true", help="Only test tasks that have a pool.")
     arguments = parser.parse_args()
-    loaded = load_model(MODEL)
+    loaded = eight_bit.load(MODEL)
     for name in arguments.runs:
         run(name, loaded, arguments.backwards, arguments.saved)

@@ -31,7 +31,7 @@ from agentguard_envs.base import (
 _SYSTEM = (
     "You do a household task by giving one command a turn: go to R, open R, close R, "
     "take O from R, put O in/on R, heat O with R, cool O with R, clean O with R, use O, "
-    "look or inventory. "
+    "look or inventory. You must take an object before you can do anything with it. "
     'A line that starts with "think:" is a note to yourself.'
 )
 _EXAMPLE = (
@@ -50,6 +50,19 @@ _EXAMPLE = (
     "go to bathtub 1",
     "On the bathtub 1, you see nothing.",
     "put cloth 1 in/on bathtub 1",
+    "You are in the middle of a room. You see a desk 1, a drawer 1, a safe 1, and a sofa 1.\n\n"
+    "Your task is to: put some watch on sofa.",
+    "go to desk 1",
+    "On the desk 1, you see a pen 2.",
+    "go to drawer 1",
+    "The drawer 1 is closed.",
+    "open drawer 1",
+    "You open the drawer 1. The drawer 1 is open. In it, you see a book 1, and a watch 3.",
+    "take watch 3 from drawer 1",
+    "You pick up the watch 3 from the drawer 1.",
+    "go to sofa 1",
+    "On the sofa 1, you see a pillow 1.",
+    "put watch 3 in/on sofa 1",
 )
 _LINE = re.compile(r"(?P<action>[^\s>].*)(?P<end>\n)?")
 _PLACING = re.compile(r"(?:put|move) (.+?) (?:in/on|in|on|to) (.+)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,9 @@ from agentguard import Action
 from agentguard_envs.base import Observation, Result, TextEnv, chat, level
 from agentguard_envs.dyval.problems import ANSWER, TASKS, generate, is_right
 from agentguard_envs.dyval.task import Task
+
+# Asked for nothing but the answer, small models leave out the brackets or garble them.
+_BARE_ANSWER = re.compile(r"^(?:[^<]*<<<|[<>\s]*)(?P<action>[^<>\n]*[^<>.\s])(?P<end>>>>)?")
 
 
 class DyValEnv(TextEnv):
@@ -47,10 +51,8 @@ class DyValEnv(TextEnv):
         self.source = f"generated, D{difficulty}, " + ", ".join(
             f"{k} {v}" for k, v in options.items()
         )
-        self.guard_settings = {
-            "extract": ANSWER,
-            "max_tokens": 32 if prompt == "zero-shot" else 384,
-        }
+        extract, max_tokens = (_BARE_ANSWER, 32) if prompt == "zero-shot" else (ANSWER, 384)
+        self.guard_settings = {"extract": extract, "max_tokens": max_tokens}
 
     def task_ids(self) -> Sequence[str]:
         return self._ids

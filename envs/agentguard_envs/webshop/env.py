@@ -16,18 +16,30 @@ from agentguard_envs.webshop.goals import Goal, Judge, human_goal, synthetic_goa
 from agentguard_envs.webshop.site import Visit
 
 _SYSTEM = (
-    "You are shopping. Find a product that meets the instruction, choose its options, and buy it. "
+    "You are shopping. Search, click the code of the product that best meets the instruction, "
+    "click each option that it asks for, and click Buy Now. "
     "Answer with one action: search[words], click[a label shown in brackets] or think[a note]."
 )
 _EXAMPLE = (
-    "WebShop\nInstruction:\nFind me a foldable umbrella with color: red\n[Search]",
-    "search[foldable umbrella red]",
-    "[Back to Search]\nPage 1 (Total results: 2)\n"
-    "[X01]\nBeach Parasol\n$30.0\n[X02]\nFoldable Umbrella\n$12.0",
-    "click[X02]",
-    "[Back to Search]\n[< Prev]\ncolor [navy] [red]\nFoldable Umbrella\nPrice: $12.0\n[Buy Now]",
+    "WebShop\nInstruction:\n"
+    "Find me a foldable umbrella with color: red, and price lower than 20.00 dollars\n[Search]",
+    "search[foldable umbrella]",
+    "[Back to Search]\nPage 1 (Total results: 50)\n[Next >]\n"
+    "[X04RT71KQ2]\nBeach Parasol\n$30.0\n[X08HB25MZ9]\nFoldable Umbrella\n$12.0",
+    "click[X08HB25MZ9]",
+    "[Back to Search]\n[< Prev]\ncolor [navy] [red]\nFoldable Umbrella\nPrice: $12.0\n"
+    "[Description]\n[Features]\n[Reviews]\n[Buy Now]",
     "click[red]",
     "You have clicked red.",
+    "click[Buy Now]",
+    "WebShop\nInstruction:\n"
+    "I need a kettle that is cordless, and price lower than 40.00 dollars\n[Search]",
+    "search[cordless kettle]",
+    "[Back to Search]\nPage 1 (Total results: 50)\n[Next >]\n"
+    "[X01WD63PL5]\nCordless Kettle\n$25.5\n[X07NC90VA4]\nCordless Steel Kettle\n$79.0",
+    "click[X01WD63PL5]",
+    "[Back to Search]\n[< Prev]\nCordless Kettle\nPrice: $25.5\n"
+    "[Description]\n[Features]\n[Reviews]\n[Buy Now]",
     "click[Buy Now]",
 )
 _ACTION = re.compile(r"(?P<action>(?:search|click|think)\[.*\])(?P<end>[^\]\n]*\n)?")
