@@ -15,6 +15,7 @@ from test_cli import agentguard
 from agentguard import InputError, ModelError, ScriptedModel
 from agentguard.analysis import Monitor, analyze, embedding
 from agentguard.analysis.briefs import brief_of
+from agentguard.analysis.guided import stated_goal
 from agentguard.traces import Conversation
 from agentguard.web.overview import change_goal
 
@@ -103,6 +104,38 @@ def test_other_languages_get_their_own_embedder(lite):
     assert (analysis.embedder, agreement(analysis)) == (embedding.MULTILINGUAL, 1)
 
 
+@pytest.mark.parametrize(
+    ("command", "embedder"),
+    [
+        ("Calibrate the humidity sensor today. Number 1 Yes", embedding.ENGLISH),
+        ("Restart payment service production cluster", embedding.ENGLISH),
+        ("Quiero calibrar el sensor de humedad por favor", embedding.MULTILINGUAL),
+        ("Comment changer mon mot de passe", embedding.MULTILINGUAL),
+        ("Come posso cambiare la password del mio account", embedding.MULTILINGUAL),
+    ],
+)
+def test_terse_commands_are_told_from_other_languages(command, embedder):
+    assert embedding.embedder_for([command]) == embedder
+
+
+def test_giving_up_that_is_learned_as_an_ending_is_noted_and_outcomes_show_it(lite, tmp_path):
+    logs = support_logs()
+    failed = [c for c in logs if c.id.startswith("password") and len(c.messages) == 8][:20]
+    for conversation in failed:
+        conversation.messages[5:] = [says("I can't reach that system.")]
+    analysis = analysed(lite, logs)
+    (goal,) = [goal for goal in analysis.goals if goal.id == goal_of(analysis, "password-1")]
+    (note,) = analysis.notes
+    assert note.startswith("20 count as finished")
+    assert f"20 of them in {goal.name!r}" in note
+    assert "succeeded" not in str(analysis)
+    rows = [f"{c.id},{c not in failed}" for c in logs]
+    (tmp_path / "outcomes.csv").write_text("\n".join(["id,success", *rows]))
+    analysis = analyze(lite, outcomes=tmp_path / "outcomes.csv")
+    assert analysis.notes == []
+    assert re.search(rf"{goal.name} .* 33% \(19% to 51%\)", str(analysis))
+
+
 def test_conversations_that_just_stop_are_said_to(lite):
     rng = random.Random(0)
     words = ["red", "green", "blue", "tall", "short", "cold", "warm", "old", "new"]
@@ -185,7 +218,7 @@ def test_recent_conversations_and_part_of_a_store_change_no_figures(lite, tmp_pa
     done = agentguard(
         "analyze", file_of(tmp_path, support_logs(goals=["refund"])), "--store", lite.location
     )
-    assert "30 conversations, 1 goals" in done.stdout
+    assert "30 conversations, 1 goal," in done.stdout
     assert lite.document("analysis") == saved
 
 
@@ -206,7 +239,7 @@ def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, monkeypatch, compare
     logs[0].id, logs[1].messages[0]["content"] = "=cmd()", "Refund <script>alert(1)</script>"
     outputs = [
         "--html",
-        tmp_path / "r.html",
+        tmp_path / "new folder" / "r.html",
         "--csv",
         tmp_path / "r.csv",
         "--json",
@@ -226,7 +259,7 @@ def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, monkeypatch, compare
         next(csv.DictReader(io.StringIO((tmp_path / "r.csv").read_text("utf-8-sig"))))["id"]
         == "'=cmd()"
     )
-    page = (tmp_path / "r.html").read_text()
+    page = (tmp_path / "new folder" / "r.html").read_text()
     assert "<svg" in page
     assert not re.search(r"<script|src=|https?://", page)
 
@@ -240,13 +273,14 @@ def knowing(prompt):
             "password" if "password" in text.lower() else "parcel" if "parcel" in text else "refund"
         )
 
+    assert "User's goal" not in question
     if "Group A:" in question:
         one, other = question.partition("Group A:")[2].split("Group B:")
         return "Yes" if goal(one) == goal(other) else "No"
     if "This group's goals:" in question:
         return f"Help with a {goal(question.partition('This group')[2])}"
     if "User: " in question:
-        return question.partition("User: ")[2].partition(" 1")[0]
+        return "User's goal: " + question.partition("User: ")[2].partition(" 1")[0]
     return "Yes" if "oodbye" in question else "No"
 
 
@@ -267,6 +301,21 @@ def test_a_model_guides_the_goals_and_a_failed_run_resumes(lite, method):
     before = model.calls
     analyze(lite, model=model, goals=method, refit=True)
     assert model.calls == before
+
+
+@pytest.mark.parametrize(
+    ("answer", "goal"),
+    [
+        ("User's goal: Reset a password.", "Reset a password"),
+        ("The user's goal is to reset a password.\nThey", "reset a password"),
+        ("The goal of the user is tomato care", "tomato care"),
+        ("**Goal:**\nReset a password", "Reset a password"),
+        ("Goal issues in the savings plan", "Goal issues in the savings plan"),
+        ("Change a savings goal: monthly", "Change a savings goal: monthly"),
+    ],
+)
+def test_a_summary_loses_the_echo_of_its_question(answer, goal):
+    assert stated_goal(answer) == goal
 
 
 def test_a_judge_and_trees_use_the_model(lite, smol):

@@ -33,6 +33,11 @@ _SAID_TO_A_PERSON = re.compile(
     r"(human|live|person|colleague|specialist|representative|supervisor|agent)",
     re.I,
 )
+_GIVING_UP = re.compile(
+    r"\b(i|we)(['\u2019]m| am| was| are| were)? (can ?not|can['\u2019]t|could not|couldn['\u2019]t"
+    r"|unable to|not able to)|\btry again later|\bsomething went wrong",
+    re.I,
+)
 
 
 @dataclass(slots=True)
@@ -53,6 +58,8 @@ class Brief:
     repeats: int
     tools: Counter[str]
     handed_off: bool
+    gave_up: bool
+    """The agent's last words say, in English, that it could not do something."""
 
 
 def request_of(messages: Sequence[Json]) -> str:
@@ -87,4 +94,5 @@ def brief_of(conversation: Conversation) -> Brief:
         len(calls) - len(set(calls)),
         tools,
         any(map(_TO_A_PERSON.search, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),
+        any(map(_GIVING_UP.search, closing[-1:])),
     )

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 
+import numpy as np
+
 from agentguard.analysis.asking import Asker, says_yes, transcript
+from agentguard.analysis.clustering import Labels
 from agentguard.analysis.embedding import Progress
 from agentguard.analysis.endings import FEWEST, MOST_TRAINED, dialogue
+from agentguard.analysis.options import Options
 from agentguard.errors import InputError
 from agentguard.guard import Guard
 from agentguard.models import Model
+from agentguard.store import Store
 from agentguard.traces import Conversation
 from agentguard.traces.conversation import Json
 
@@ -62,7 +67,20 @@ def by_end_tag(
     return chances, left
 
 
-def tree_statistics(conversation: Conversation, model: Model) -> Json | None:
+def trees_of(
+    store: Store, ids: Sequence[str], goals: Labels, options: Options, asker: Callable[[], Asker]
+) -> dict[int, Json | None]:
+    """By each conversation's index, for the first few of each goal."""
+    chosen = [at for id in np.unique(goals) for at in np.flatnonzero(goals == id)[: options.trees]]
+    trees = {}
+    for number, at in enumerate(chosen, 1):
+        options.progress(f"Growing tree {number:,} of {len(chosen):,}")
+        if conversation := store.get(ids[at]):
+            trees[int(at)] = _tree_statistics(conversation, asker().model)
+    return trees
+
+
+def _tree_statistics(conversation: Conversation, model: Model) -> Json | None:
     """Of the agent's last answer, as this model would have gone about it."""
     if not model.capabilities.trees:
         raise InputError(f"{model.name} cannot list its continuations: use an hf: or vllm: model.")

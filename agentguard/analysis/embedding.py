@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -33,11 +34,26 @@ _ONNX = "onnx/model_quantized.onnx"
 
 
 def embedder_for(texts: Sequence[str]) -> str:
-    """English, unless more than a fifth of the sentences lack its commonest words."""
+    """English, unless more than a fifth of the sentences seem to be in another language."""
     sentences = [re.findall(r"[^\W\d]+", text.lower()) for text in texts]
     long = [words for words in sentences if len(words) > 3 or not "".join(words).isascii()]
-    foreign = sum(sum(w in ENGLISH_STOP_WORDS for w in words) < 0.17 * len(words) for words in long)
-    return MULTILINGUAL if foreign > len(long) / 5 else ENGLISH
+    return (
+        MULTILINGUAL if sum(not _is_english(words) for words in long) > len(long) / 5 else ENGLISH
+    )
+
+
+def _is_english(words: list[str]) -> bool:
+    if sum(word in ENGLISH_STOP_WORDS for word in words) >= 0.17 * len(words):
+        return True
+    # A terse command lacks the commonest words. Short ones are shared by too many languages.
+    telling = [word for word in words if len(word) > 3]
+    return sum(word in _english_vocabulary() for word in telling) > 0.6 * len(telling)
+
+
+@cache
+def _english_vocabulary() -> set[str]:
+    with _loading(ENGLISH):
+        return set(Tokenizer.from_file(_file(ENGLISH, "tokenizer.json")).get_vocab())
 
 
 def _file(name: str, path: str) -> str:
@@ -49,9 +65,15 @@ def _file(name: str, path: str) -> str:
 
 @cache
 def encoder(name: str) -> Callable[[list[str]], Vectors]:
-    try:
+    with _loading(name):
         is_onnx = name.startswith(("Xenova/", "onnx-community/")) or Path(name, _ONNX).exists()
         return _onnx_encoder(name) if is_onnx else _torch_encoder(name)
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError) as error:
         raise ModelError(
             f"Cannot load the embedder {name!r} ({str(error).strip().splitlines()[0]}): "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,9 @@ from agentguard.analysis.embedding import Embedder, Vectors
 
 _EXAMPLES = 10
 _EXAMPLE_LENGTH = 160
+_ECHO = re.compile(
+    r"\W*(the )?(user['\u2019]s goal|goal of the user|goal)(\**:\**| is\b( to\b|:)?)\s*", re.I
+)
 
 
 def summary_question(request: str, context: str | None) -> str:
@@ -31,8 +35,11 @@ def first_clusters(count: int) -> int:
     return min(count, MOST_GOALS, math.ceil(1.5 * math.sqrt(count)))
 
 
-def first_line(answer: str) -> str:
-    return next(iter(answer.splitlines()), "").strip("*\"'.: ")
+def stated_goal(answer: str) -> str:
+    """Models often repeat the question's last words, which would make all summaries look alike."""
+    echo = _ECHO.match(answer)
+    rest = answer[echo.end() :] if echo else answer
+    return next(iter(rest.splitlines()), "").strip("*\"'.: ")
 
 
 @dataclass
@@ -108,7 +115,7 @@ class Guided:
             for group in groups
         ]
         answers = zip(self.ask("Naming", questions, 12), groups, strict=True)
-        return [(first_line(answer) or texts[group[0]])[:80] for answer, group in answers]
+        return [(stated_goal(answer) or texts[group[0]])[:80] for answer, group in answers]
 
     def _merge_question(self, one: list[int], other: list[int], texts: Sequence[str]) -> str:
         return (

@@ -108,36 +108,9 @@ class Analysis(Record):
     conversations: list[Finding]
 
     def __str__(self) -> str:
-        rows = [
-            [
-                "goal",
-                "",
-                "conversations",
-                "finished (95%)",
-                "unfinished",
-                "handed off",
-                "likely failed",
-                "escalations",
-            ]
-        ]
-        for goal in self.goals[:_SHOWN_GOALS]:
-            counts = (goal.unfinished, goal.handed_off, goal.likely_failures, goal.escalations)
-            name = goal.name + " (new)" * goal.is_new
-            rows.append(
-                [
-                    str(goal.id),
-                    name,
-                    f"{goal.conversations:,}",
-                    str(goal.completion or "-"),
-                    *map(str, counts),
-                ]
-            )
         finished = f", {self.completion} finished" if self.completion else ""
-        lines = [
-            f"{len(self.conversations):,} conversations, {len(self.goals)} goals{finished}",
-            "",
-            aligned(rows),
-        ]
+        found = f"{len(self.goals)} goal{'s' * (len(self.goals) != 1)}"
+        lines = [f"{len(self.conversations):,} conversations, {found}{finished}", "", self._table()]
         if len(self.goals) > _SHOWN_GOALS:
             lines.append(f"and {len(self.goals) - _SHOWN_GOALS} more: see --json or --html.")
         if self.comparison:
@@ -155,6 +128,20 @@ class Analysis(Record):
         )
         remarks = [[remark] for remark in (*stability, *self.notes, *self.alerts)]
         return "\n".join([*lines, "", aligned(remarks)]).rstrip()
+
+    def _table(self) -> str:
+        has_outcomes = any(goal.success for goal in self.goals)
+        rates = ["finished (95%)", *["succeeded (95%)"] * has_outcomes]
+        counted = ["unfinished", "handed off", "likely failed", "escalations"]
+        rows = [["goal", "", "conversations", *rates, *counted]]
+        for goal in self.goals[:_SHOWN_GOALS]:
+            name = goal.name + " (new)" * goal.is_new
+            shares = [share or "-" for share in (goal.completion, goal.success)[: len(rates)]]
+            counts = goal.unfinished, goal.handed_off, goal.likely_failures, goal.escalations
+            rows.append(
+                list(map(str, [goal.id, name, f"{goal.conversations:,}", *shares, *counts]))
+            )
+        return aligned(rows)
 
     def to_csv(self) -> str:
         """A row for each conversation."""

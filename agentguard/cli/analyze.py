@@ -57,11 +57,10 @@ def analyze(
     as_json: options.Json = False,
 ) -> None:
     """Find users' goals, and how often each is finished."""
-    from agentguard.analysis.analyzing import Options, Run
+    from agentguard.analysis.analyzing import analyze_store
+    from agentguard.analysis.options import Options
     from agentguard.reviews.webhook import send
     from agentguard.store import Store, temporary_store
-    from agentguard.store.cache import Cache
-    from agentguard.traces.formats.labels import read_outcomes
 
     def announce(cost: str) -> None:
         typer.echo(cost, err=True)
@@ -78,7 +77,7 @@ def analyze(
         embedder=embedder,
         refit=refit,
         stability=stability,
-        outcomes=read_outcomes(outcomes) if outcomes else {},
+        outcomes=outcomes,
         compare=compare,
         idle_minutes=idle_minutes,
         seed=seed,
@@ -86,6 +85,8 @@ def analyze(
         announce=announce,
         **chosen,
     )
+    for report_path in filter(None, (html, csv)):
+        report_path.parent.mkdir(parents=True, exist_ok=True)
     ids = None
     is_kept = bool(store or os.environ.get("AGENTGUARD_STORE") or not files)
     with ExitStack() as stack:
@@ -98,7 +99,7 @@ def analyze(
         else:
             source = options.existing_store(store)
         settings.progress = stack.enter_context(options.status())
-        analysis = Run(source, Cache(source if is_kept else None), settings, ids).analysis(is_kept)
+        analysis = analyze_store(source, settings, ids, is_kept)
     print(analysis.model_dump_json() if as_json else analysis)
     if html:
         html.write_text(analysis.to_html(), "utf-8")
