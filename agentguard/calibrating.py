@@ -7,11 +7,14 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from sqlalchemy import func, select
+
 from agentguard.errors import InputError
 from agentguard.escalation import Decision, bounding
 from agentguard.escalation.calibration import Calibration, Label, Setup
 from agentguard.reviews import ReviewQueue
 from agentguard.store import Store
+from agentguard.store.schema import reviews
 from agentguard.traces.conversation import Json
 from agentguard.traces.formats.labels import read_facts, truth
 
@@ -24,7 +27,7 @@ _SPELLINGS = {
 }
 _LATEST = 50
 
-Source = Store | str | os.PathLike[str] | Label | tuple[Decision, bool]
+Source = Store | str | os.PathLike[str] | Label | tuple[Decision | float, bool]
 
 
 def calibrate(
@@ -33,6 +36,7 @@ def calibrate(
     """The lowest threshold at which at most `risk` of the writes that run unasked are wrong.
 
     `labels` is a store, a file, or any number of these and of (decision, correct) pairs.
+    A confidence can stand for a decision.
     """
     if not isinstance(labels, Store):
         sources = [labels] if isinstance(labels, str | os.PathLike) else labels
@@ -41,16 +45,34 @@ def calibrate(
         each = labels.writes_each()
         return bounding.calibrate(labels_in(labels), risk, certainty, writes_each=each)
     except bounding.NotEnoughLabelsError as error:
-        waiting = ReviewQueue(labels).counts()["audits"]
-        cure = f"{waiting} audits await a label." if waiting else "Set audit_rate to collect them."
-        raise bounding.NotEnoughLabelsError(f"{error} {cure}", error.more) from None
+        raise bounding.NotEnoughLabelsError(f"{error} {_cure(labels)}", error.more) from None
+
+
+def labels_held_back(store: Store) -> str | None:
+    """Says so, if labels were given that do not count because an older step has none."""
+    given = select(func.count()).where(reviews.c.sampled.is_(True), reviews.c.correct.is_not(None))
+    counted = len(ReviewQueue(store).labels())
+    with store.database.transaction() as connection:
+        held = (connection.scalar(given) or 0) - counted
+    if not held:
+        return None
+    return f"Labels that do not count until every older step has one: {held:,}."
+
+
+def _cure(store: Store) -> str:
+    waiting, held_back = ReviewQueue(store).counts()["audits"], labels_held_back(store)
+    audits = f"Audits that await agentguard review --audits: {waiting:,}." if waiting else None
+    return " ".join(filter(None, [held_back, audits])) or "Set audit_rate to collect them."
 
 
 def labels_in(source: Source) -> list[Label]:
     if isinstance(source, Label):
         return [source]
     if isinstance(source, tuple):
-        return [Label.of(*source)] if source[0].guarded else []
+        judged, correct = source
+        if isinstance(judged, Decision):
+            return [Label.of(judged, correct)] if judged.guarded else []
+        return [_bare_label({"confidence": judged}, truth(correct))]
     if isinstance(source, Store):
         labels = ReviewQueue(source).labels()
         # A store outlives a change of model or settings, and only today's set-up matters.
@@ -66,9 +88,13 @@ def _label(row: Json) -> Label | None:
     if "decision" in row:
         decision = Decision.model_validate(row["decision"])
         return Label.of(decision, correct, row.get("conversation")) if decision.guarded else None
+    return _bare_label(row, correct)
+
+
+def _bare_label(row: Json, correct: bool) -> Label:
     stated = {name: str(row[name]).strip() for name in ("model", "basis") if row.get(name)}
     return Label(
-        confidence=_share(row["confidence"]),
+        confidence=_confidence(row["confidence"]),
         correct=correct,
         conversation=str(row.get("conversation") or os.urandom(8).hex()).strip(),
         setup=row.get("setup") or stated,  # type: ignore[arg-type]
@@ -76,9 +102,14 @@ def _label(row: Json) -> Label | None:
     )
 
 
-def _share(value: Any) -> float:
-    text = str(0 if value is None else value).strip().replace(",", ".")
-    share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+def read_share(text: str) -> float:
+    """As people write one: 0.05, 0,05 or 5%."""
+    text = text.strip().replace(",", ".")
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+
+
+def _confidence(value: Any) -> float:
+    share = read_share(str(0 if value is None else value))
     if not 0 <= share <= 1:
         raise InputError(f"the confidence {value!r} is not between 0 and 1")
     return share

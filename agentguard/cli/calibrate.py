@@ -1,17 +1,20 @@
 """`agentguard calibrate`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from agentguard.cli import options
-from agentguard.errors import needs_extra
+from agentguard.errors import InputError, needs_extra
 from agentguard.escalation.calibration import Calibration
 
 
 def calibrate(
-    risk: Annotated[float, Option(help="The most that may be wrong of what runs unasked: 0.05.")],
+    risk: Annotated[
+        str, Option(help="The most that may be wrong of what runs unasked: 0.05 or 5%.")
+    ],
     files: Annotated[
         list[Path] | None, Argument(help="Labelled decisions. Without any, the store's audits.")
     ] = None,
@@ -26,11 +29,17 @@ def calibrate(
     """Find the escalation threshold for a chosen error rate."""
     from agentguard import calibrating
 
-    source = files or options.existing_store(store)
-    calibration = calibrating.calibrate(source, risk, certainty)
+    try:
+        share = calibrating.read_share(risk)
+    except ValueError:
+        raise InputError(f"--risk {risk} is not a number: write 0.05 or 5%.") from None
+    opened = options.existing_store(store) if store or not files else None
+    calibration = calibrating.calibrate(files or opened or [], share, certainty)
     calibration.save(out)
-    if not isinstance(source, list):
-        source.put_document("calibration", calibration.model_dump(mode="json"))
+    if opened:
+        opened.put_document("calibration", calibration.model_dump(mode="json"))
+    if opened and not files and (held_back := calibrating.labels_held_back(opened)):
+        print(held_back, file=sys.stderr)
     print(calibration.model_dump_json() if as_json else f"{calibration}\n\nSaved to {out}.")
     if plot:
         _draw(calibration, plot)

@@ -39,21 +39,30 @@ def review(
     while True:
         item = next((i for i in waiting(len(skipped) + 1) if i.id not in skipped), None)
         if item:
-            print(_describe(item))
+            print(_describe(item, queue.counts()["audits" if audits else "pending"]))
             skipped.add(item.id)
             if not _answer(queue, item, reviewer or getpass.getuser(), audits):
-                return
+                break
         elif watch:
             time.sleep(1)
         else:
-            print("Nothing more is waiting.")
-            return
+            break
+    print(f"\n{_what_is_left(queue)}")
 
 
-def _describe(item: "Item") -> str:
+def _what_is_left(queue: "ReviewQueue") -> str:
+    from agentguard.calibrating import labels_held_back
+
+    kinds = {"pending": "Escalations still waiting", "audits": "Audits to label, with --audits"}
+    waiting = [f"{kinds[kind]}: {count:,}." for kind, count in queue.counts().items() if count]
+    lines = [*waiting, labels_held_back(queue.store)]
+    return "\n".join(filter(None, lines)) or "Nothing more is waiting."
+
+
+def _describe(item: "Item", waiting: int) -> str:
     from agentguard.traces.dialects import one_line
 
-    lines = ["", f"── conversation {item.conversation_id}"]
+    lines = ["", f"── conversation {item.conversation_id} ({waiting:,} waiting)"]
     first = [m for m in item.messages[:-_SHOWN_MESSAGES] if m["role"] == "user"][:1]
     for message in first + item.messages[-_SHOWN_MESSAGES:]:
         lines.append(f"{message['role']:<12}{one_line(message)[:_SHOWN_CHARACTERS]}")
