@@ -13,8 +13,8 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.types import Command
 from shop import ASK, call, refund
 
-from agentguard import Guard, InputError, ScriptedModel
-from agentguard_langgraph import GuardedChatModel, GuardMiddleware
+from agentguard import Guard, InputError, ReviewQueue, ScriptedModel
+from agentguard_langgraph import GuardedChatModel, GuardMiddleware, resume
 from agentguard_langgraph.pending import Pending
 
 UNSURE = {refund(5): 0.4, refund(77777): 0.3, refund(88888): 0.3}
@@ -313,3 +313,29 @@ def test_a_plain_answer_carries_no_losers_and_is_never_lost():
 def test_a_stop_string_is_one_string():
     model = GuardedChatModel(Guard(ScriptedModel("The answer\nObservation: x")))
     assert model.bind(stop="\nObservation").invoke("?").text == "The answer"
+
+
+def test_the_middleware_shows_what_a_guarded_model_observed():
+    agent = Shop(GuardedChatModel(ScriptedModel(UNSURE, "Done.")), mode="observe")
+    assert agent.start() is None
+    assert sorted(d.escalate for d in agent.middleware[0].guard.observer.wait()) == [False, True]
+
+
+@pytest.mark.parametrize("wrapped", [lambda model: model, Guard], ids=["model", "guard"])
+def test_a_guarded_model_takes_the_guards_settings(wrapped):
+    answer = GuardedChatModel(wrapped(ScriptedModel("Hello.")), k=3).invoke("Hi")
+    assert answer.response_metadata["agentguard"]["usage"]["samples"] == 3
+
+
+def test_resuming_from_the_wrong_store_rejects_nothing(lite, tmp_path):
+    unqueued, queued = (Shop(ScriptedModel(UNSURE, "Done."), store=s) for s in (False, lite))
+    unqueued.start()
+    with pytest.raises(InputError, match="give the guard a store"):
+        resume(unqueued.graph, CONFIG, lite)
+    question = queued.start()
+    ReviewQueue(lite).decide(question["decision_id"], "approve", reviewer="r")
+    with pytest.raises(InputError, match="the store that the guard has"):
+        resume(queued.graph, CONFIG, tmp_path / "mistyped.db")
+    (tmp_path / "other name").symlink_to(tmp_path)
+    resume(queued.graph, CONFIG, tmp_path / "other name" / "lite.db")
+    assert queued.ran == [("A", question["action_requests"][0]["args"]["amount"])]

@@ -54,7 +54,7 @@ def ask(pending: Pending, calls: Sequence[ToolCall], inbox: Inbox | None) -> lis
         )
     tools = Toolbox(pending.tools if calls else [_REPLY_TOOL])
     asked = calls or [reply_as_call(pending.decision.action.content)]
-    question = _question(pending, asked, tools)
+    question = _question(pending, asked, tools) | {"queue": inbox and inbox.queue}
 
     def checked(answer: Any) -> list[Verdict]:
         return _checked(answer, pending, asked, tools)

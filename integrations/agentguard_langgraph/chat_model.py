@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
 from typing import Any
@@ -30,7 +31,8 @@ from agentguard_langgraph.history import (
 from agentguard_langgraph.pending import Pending
 
 _SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
-_GUARD_SETTINGS = ("temperature", "max_tokens", "seed")
+_SETTINGS = {field.name for field in dataclasses.fields(Guard)}
+_CALL_SETTINGS = ("temperature", "max_tokens", "seed")
 
 
 class GuardedChatModel(BaseChatModel):
@@ -52,11 +54,17 @@ class GuardedChatModel(BaseChatModel):
     answer_tools: frozenset[str] | None = Field(default=None, exclude=True, repr=False)
     """Under structured output, the tools that only carry the answer."""
 
-    def __init__(self, guard: Guard | None = None, /, **fields: Any) -> None:
+    def __init__(self, guard: Any = None, /, **fields: Any) -> None:
+        """Takes a guard or its model, and any of the settings of `Guard`."""
+        guard = fields.pop("guard", guard)
+        settings = {name: fields.pop(name) for name in _SETTINGS & fields.keys()}
+        if not isinstance(guard, Guard):
+            guard = Guard(**{"model": guard} | settings)
+        elif settings:
+            guard = guard.replace(**settings)
         # A cached answer would repeat a decision without the guard having seen the step.
         fields.setdefault("cache", False)
-        fields.setdefault("guard", guard)
-        super().__init__(**fields)
+        super().__init__(**fields | {"guard": guard})
         backend = self._backend
         if isinstance(backend, LangChainModel):
             self.profile = backend.chat_model.profile
@@ -172,7 +180,7 @@ class GuardedChatModel(BaseChatModel):
             originals = tools.originals if isinstance(tools, _Tools) else tools
             backend = backend.given(told, originals, options | ({"stop": stop} if stop else {}))
         else:
-            changes = {name: options[name] for name in _GUARD_SETTINGS if name in options}
+            changes = {name: options[name] for name in _CALL_SETTINGS if name in options}
         if self.answer_tools is not None:
             changes["read_only"] = {*guard.read_only, *self.answer_tools}
             guard = guard.letting_replies_through()

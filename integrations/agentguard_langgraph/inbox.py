@@ -16,6 +16,7 @@ from agentguard import Guard, InputError, Store, ToolCall
 from agentguard.flow import Call, Flow, arun, run
 from agentguard.reviews import Desk, ReviewQueue, Verdict
 from agentguard.reviews.desk import pause
+from agentguard.traces.conversation import digest
 from agentguard_langgraph.convert import to_prompt
 from agentguard_langgraph.history import REPLY
 from agentguard_langgraph.pending import Pending
@@ -36,6 +37,7 @@ class Inbox:
     ) -> None:
         self._guard = guard if guard and guard.recorder.store else None
         self._desk = Desk((guard.recorder.store if guard else None) or Store(pending.store), guard)
+        self.queue = _queue_of(self._desk.store) if self._guard else None
         self._names, self._tools, self._history = [c.name for c in calls], pending.tools, history
         # Other middleware may have changed a call, and the reviewer must see what would run.
         shown = {call.id: call for call in [*pending.decision.action.tool_calls, *calls]}
@@ -68,6 +70,11 @@ class Inbox:
                     verdict.arguments[at] = entry["edited_action"]["args"]
         earlier = self._desk.note(self._decision.id, verdict, verdict.agrees_with(self._decision))
         return _answer(earlier, self._names, self._places) if earlier else None
+
+
+def _queue_of(store: Store) -> str:
+    """An interrupt may be shown to users, so it does not hold the store's address."""
+    return digest(store.database.name)
 
 
 def _answer(verdict: Verdict, names: list[str], places: list[int]) -> Answer:
@@ -112,6 +119,7 @@ def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | Non
     answers, ids = {}, [question["decision_id"] for question in questions.values()]
     for key, question in questions.items():
         id = question["decision_id"]
+        yield Call(partial(_refuse_other_store, question, desk.store))
         while not (verdict := (yield Call(partial(desk.peek, id)))):
             if time.monotonic() >= until:
                 return None
@@ -132,6 +140,21 @@ def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | Non
         yield Call(partial(desk.release, min(ids)))
         raise
     return result
+
+
+def _refuse_other_store(question: dict[str, Any], store: Store) -> None:
+    """There the review would read as deleted, and an approved action would be rejected."""
+    if question["queue"] == _queue_of(store):
+        return
+    try:
+        ReviewQueue(store).get(question["decision_id"])  # One store can have several addresses.
+    except InputError:
+        cure = (
+            "pass the store that the guard has"
+            if question["queue"]
+            else "give the guard a store, or resume with Command(resume=...)"
+        )
+        raise InputError(f"This pause is not queued in {store.database.name}: {cure}.") from None
 
 
 def _questions(agent: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:

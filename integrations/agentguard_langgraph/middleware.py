@@ -53,12 +53,15 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             raise InputError("GuardMiddleware takes a Guard or its settings, such as k=5.")
         if max_repeats < 1:
             raise InputError(f"max_repeats is {max_repeats}: use 1 or more.")
-        self.guard = guard.replace(**settings) if guard else Guard(**settings)
+        self._own = self._latest = guard.replace(**settings) if guard else Guard(**settings)
         self._settings = settings
-        self._latest = self.guard
-        """A guarded model brings a guard of its own, and perhaps a store."""
         self._max_repeats = max_repeats
         self._stand_ins: dict[int, tuple[Any, GuardedChatModel]] = {}
+
+    @property
+    def guard(self) -> Guard:
+        """The guard at work: a guarded model brings its own observer, and perhaps a store."""
+        return self._latest
 
     def wrap_model_call(
         self, request: Request, handler: Callable[[Request], ModelResponse[Any]]
@@ -87,7 +90,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             shown,
             self._max_repeats,
             answered,
-            self._latest,
+            self.guard,
             state["messages"],
         ).resolve()
         update: dict[str, Any] = {"messages": review.updates(), _PENDING: None}
@@ -139,7 +142,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         """Kept for each model, since it remembers which parameters the server refuses."""
         known = self._stand_ins.get(id(model))
         if known is None:
-            guard, backend = self.guard, None
+            guard, backend = self._own, None
             if guard.backend is None and isinstance(model, GuardedChatModel):
                 guard = self._latest = model.guard.replace(**self._settings)
             elif guard.backend is None:
