@@ -1,0 +1,73 @@
+"""Import a week of traces, and find the goal that the agent fails most.
+
+python examples/find_failing_goal.py [FILE]
+"""
+
+import json
+import random
+import sys
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from agentguard import Store
+from agentguard.analysis import analyze
+
+# Each goal's share of users who leave before the end, and what they ask for.
+GOALS = [
+    (0.05, ["Water the seedlings", "Give the seedlings some water", "The seedlings need water"]),
+    (0.05, ["Turn on the grow lights", "Switch the grow lights on", "Dim the grow lights"]),
+    (0.1, ["Order more compost", "Buy more compost", "Get compost delivered"]),
+    (
+        0.5,
+        ["Calibrate the humidity sensor", "Fix the humidity sensor", "Reset the humidity sensor"],
+    ),
+]
+CLOSINGS = [".", ", please.", " today."]
+
+
+def conversation(dice):
+    leaving, requests = dice.choice(GOALS)
+    said = [
+        dice.choice(requests) + dice.choice(CLOSINGS),
+        "In which greenhouse?",
+        f"Number {dice.randint(1, 9)}",
+        "Shall I go ahead?",
+        "Yes",
+        dice.choice(["That is done.", "Done. Have a good day."]),
+    ]
+    kept = said[: dice.choice([2, 4])] if dice.random() < leaving else said
+    return [
+        {"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(kept)
+    ]
+
+
+def write_week(path, count=300):
+    dice, monday = random.Random(0), datetime(2026, 6, 1, tzinfo=UTC)
+    with path.open("w") as file:
+        for number in range(count):
+            time = (monday + timedelta(weeks=number / count)).isoformat()
+            record = {"id": f"chat-{number}", "timestamp": time, "messages": conversation(dice)}
+            print(json.dumps(record), file=file)
+    return path
+
+
+folder = TemporaryDirectory()
+store = Store(Path(folder.name, "week.db"))
+imported = store.import_files(sys.argv[1:] or write_week(Path(folder.name, "week.jsonl")))
+for fault in imported.faults:
+    print(f"Skipped {fault}", file=sys.stderr)
+
+analysis = analyze(store)
+print(analysis)
+
+worst = analysis.goals[0]
+unfinished = [
+    c.id for c in analysis.conversations if c.goal == worst.id and c.status == "unfinished"
+]
+if unfinished:
+    print(
+        f"\nFails most: {worst.name}, with {worst.unfinished} of {worst.conversations} unfinished."
+    )
+    for message in store.get(unfinished[0]).messages:
+        print(f"  {message['role']}: {message['content']}")
