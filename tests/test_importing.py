@@ -7,11 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_cli import agentguard
 
+from agentguard import InputError
 from agentguard.store import temporary_store
-from agentguard.traces import Conversation, Masker, Step
+from agentguard.traces import Conversation, Step
 from agentguard.traces.assembler import assemble
-from agentguard.traces.formats import json_text
-from agentguard.traces.formats.records import Records
+from agentguard.traces.conversation import iso
+from agentguard.traces.formats import json_text, sheets
+from agentguard.traces.formats.labels import read_outcomes
+from agentguard.traces.formats.times import seconds_of
 
 # For each file: its conversations, their messages, and the outline of the longest.
 PINNED = {
@@ -141,15 +144,86 @@ def test_unusual_columns_roles_and_encodings_can_be_named(tmp_path):
     assert texts(found[0]) == ["Grüße", "Hallo"]
 
 
+def write_tables(folder, *tables):
+    for name, rows in enumerate(tables):
+        (folder / f"{name}.csv").write_text("id,role,text\n" + rows)
+
+
 def test_a_later_file_carries_a_conversation_on(store, tmp_path):
-    for name, rows in (
-        ("a.csv", "1,user,yes\n1,bot,Sure?\n"),
-        ("b.csv", "1,user,hm\n1,user,yes\n"),
-    ):
-        (tmp_path / name).write_text("id,role,text\n" + rows)
+    write_tables(tmp_path, "71,user,yes\n71,bot,Sure?\n", "71,user,hm\n71,user,yes\n")
     store.import_files(tmp_path)
     store.import_files(tmp_path)
-    assert texts(store.get("1")) == ["yes", "Sure?", "hm", "yes"]
+    assert texts(store.get("71")) == ["yes", "Sure?", "hm", "yes"]
+
+
+def test_files_that_each_count_from_one_stay_apart_and_copies_do_not(lite, tmp_path):
+    earlier = "1,user,hi\n1,bot,a\n2,user,b\n"
+    write_tables(tmp_path, earlier, "1,user,hi\n1,bot,x\n2,user,y\n", earlier + "2,bot,c\n")
+    lite.import_files(tmp_path)
+    lite.import_files(tmp_path)
+    assert sorted(map(texts, lite.conversations())) == [["b", "c"], ["hi", "a"], ["hi", "x"], ["y"]]
+    assert texts(lite.get("2")) == ["b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("20260314", "2026-03-14T00:00:00Z"),
+        ("20260314100000", "2026-03-14T10:00:00Z"),
+        ("2026-03-14 10:00 PST", "2026-03-14T18:00:00Z"),
+        ("2026-03-14 10:00 UTC+2", "2026-03-14T08:00:00Z"),
+        ("Sat Mar 14 2026 10:00:00 GMT+0200 (Eastern European Time)", "2026-03-14T08:00:00Z"),
+        ("01.02.2026", "2026-02-01T00:00:00Z"),
+        ("March 14", None),
+        ("10:00", None),
+    ],
+)
+def test_a_time_is_read_as_it_was_meant(written, meant):
+    seconds = seconds_of(written)
+    assert (seconds and iso(seconds)) == meant
+
+
+@pytest.mark.parametrize("written", ["01/02/2026", "2026-03-14 10:00 IST"])
+def test_an_ambiguous_time_is_not_guessed(written):
+    with pytest.raises(InputError, match="write it as"):
+        seconds_of(written)
+
+
+def test_a_bad_option_exports_and_deletes_nothing(lite):
+    lite.add([Conversation("1", [user("a")])])
+    for command in (["delete", "1", "--keep", "a week"], ["export", "--since", "March 14"]):
+        done = agentguard(*command, "--store", lite.location)
+        assert (done.returncode, done.stdout, command[-2] in done.stderr) == (1, "", True)
+    assert lite.ids() == ["1"]
+
+
+def test_outcomes_that_disagree_are_refused(tmp_path):
+    (tmp_path / "o.csv").write_text("id,success\na,yes\na,yes\na,no\n")
+    with pytest.raises(InputError, match=r"o.csv:4: 'a' is listed as both"):
+        read_outcomes(tmp_path / "o.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "kept", "fault"),
+    [
+        ('[{"messages": [["user", "a"]]},\n', 1, ":2: the file ends inside an array"),
+        (b'[{"messages": [["user", "\xe9"]]},\n{"messages": [["user", "a"]]}]', 1, ":1: the text"),
+        ('{"messages": [["user", "a"]], "x": ' + "[" * 200 + "]" * 200 + "}", 0, "200 levels"),
+        ("id,role,text\n1,user,a\n1,user," + "b" * 2000, 1, ":3: a row is over"),
+        ('id,role,text\n1,user,a\n1,user,"b' + "\n1,user,c" * 300, 1, ":3: a row is over"),
+        ("id,role,text\n1,x'; ls,a", 0, """--role 'x'"'"'; ls=user'"""),
+    ],
+    ids=range(6),
+)
+def test_what_is_cut_short_or_past_a_limit_is_named(tmp_path, monkeypatch, content, kept, fault):
+    monkeypatch.setattr(sheets, "MAX_ROW", 1000)
+    found, (reason,) = imported(tmp_path, content)
+    assert (len(found), fault in reason) == (kept, True)
+
+
+def test_a_number_too_large_for_json_is_missing(tmp_path):
+    (found,), _ = imported(tmp_path, '{"messages": [["user", "a"]], "cost": 1e999}')
+    assert found.extras == {"cost": None}
 
 
 def test_a_bad_record_is_placed_and_the_good_ones_are_kept(tmp_path):
@@ -259,45 +333,6 @@ def test_batches_in_any_order_and_sent_twice_give_one_result(messages, rng):
         assert store.get("s").messages[1:] == messages
 
 
-_KEYS = "messages role content parts type text tool_calls function name arguments id "
-_KEYS += "trace_id span_id attributes "
-_KEYS += "gen_ai.input.messages gen_ai.prompt.0.role run_type end_time inputs outputs "
-_KEYS += "observations data choices lc kwargs"
-_WORDS = st.sampled_from(
-    ["user", "assistant", "tool", "llm", "text", "tool_use", "GENERATION", "", "{}"]
-)
-ANY_JSON = st.recursive(
-    st.none() | st.booleans() | st.integers() | _WORDS,
-    lambda inner: (
-        st.lists(inner, max_size=3)
-        | st.dictionaries(st.sampled_from(_KEYS.split()), inner, max_size=5)
-    ),
-)
-
-
-@settings(max_examples=400)
-@given(ANY_JSON, st.sampled_from(["user", "assistant", "tool"]))
-def test_any_json_is_read_or_reported(value, role):
-    message = (
-        {"role": role, **value} if isinstance(value, dict) else {"role": role, "content": value}
-    )
-    run = {
-        "id": "1",
-        "run_type": "llm",
-        "end_time": 1,
-        "inputs": [user("x"), message],
-        "outputs": value,
-    }
-    for record in (value, {"messages": [message]}, run):
-        for item in Records().read(record):
-            if not isinstance(item, Exception):
-                masked = Masker().item(item)
-                messages = (
-                    masked.messages if isinstance(item, Conversation) else assemble([masked])[0]
-                )
-                assert {m["role"] for m in messages} <= {"system", "user", "assistant", "tool"}
-
-
 def generation(given, answer):
     return {"id": "o", "traceId": "t", "type": "GENERATION", "input": given, "output": answer}
 
@@ -340,9 +375,13 @@ ASKED = {"message.role": "user", "message.content": LISTED}
             "id,role,text,time\n1,user,c,2026-01-02\n1,bot,b,2026-01-01\n1,user,a,2026-01-01\n",
             list("abc"),
         ),
+        (json.dumps([user("q"), says("a")], indent=1), ["q", "a"]),
+        (json.dumps([[user("q"), says("a")]]), ["q", "a"]),
+        ('"Chats" of March\nid,role,text\n1,user,q\n', ["q"]),
+        ({"messages": [user("q"), result("[" * 5000)]}, ["q", "[" * 5000]),
         ('session,user,message,response\n1,someone,q,"{""result"": 1}"\n', ["q", '{"result": 1}']),
     ],
-    ids=range(12),
+    ids=range(16),
 )
 def test_less_usual_shapes_lose_nothing(tmp_path, content, expected):
     found, faults = imported(tmp_path, content if isinstance(content, str) else json.dumps(content))

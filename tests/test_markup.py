@@ -71,6 +71,20 @@ def test_json_and_prose_are_not_calls(text):
     assert find_calls(text, 0, BOX) is None
 
 
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"enum": ["7", "8"]}, "7"),
+        ({"oneOf": [{"type": ["string", "null"]}]}, "7"),
+        ({"enum": [7, 8]}, 7),
+        ({"anyOf": [True], "type": None}, 7),
+    ],
+)
+def test_the_schema_tells_a_tagged_number_from_text(schema, value):
+    box = Toolbox([{"name": "refund", "parameters": {"properties": {"order": schema}}}])
+    assert find_calls(TAGGED, 0, box).calls[0].call.arguments["order"] == value
+
+
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text() | st.just("</tool_call><tool_call>"),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
@@ -122,6 +136,7 @@ def test_calls_in_an_unknown_format_are_found_by_their_values():
     [
         ("code", "First\n```bash\nls -R\n  wc\n```\nthen ```x```", "ls -R\n  wc", True),
         ("code", "```pwd```", "pwd", True),
+        ("code", "````sh\necho '```'\n````", "echo '```'", True),
         ("action", "Thought: hm\nAction: open door\nObservation: x", "open door", True),
         ("action", "Action 2: look", "look", False),
         (re.compile(r"<<<(.*)>>>"), "so <<< 4 >>>", "4", False),

@@ -5,6 +5,7 @@ import math
 import random
 import re
 import string
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -28,13 +29,18 @@ class ToolCall(Record):
     @classmethod
     def from_json(cls, name: str, arguments: Any, id: str | None = None) -> "ToolCall":
         """A call whose arguments came as JSON text, as providers send them, or already parsed."""
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        try:
+        text = "(nested too deeply)"
+        with suppress(ValueError, RecursionError):
+            text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             parsed = STRICT_JSON.decode(text.strip() or "{}")
-            if isinstance(parsed, dict) and is_storable(parsed):
+            if isinstance(parsed, dict) and _is_storable(parsed) and _is_storable(name):
                 return cls(name=name, arguments=parsed, id=id)
-        except (ValueError, RecursionError):
-            pass
+        return cls.broken(name, text, id)
+
+    @classmethod
+    def broken(cls, name: str, text: str, id: str | None = None) -> "ToolCall":
+        # Half of a surrogate pair could not be stored, and then nobody could review the call.
+        name, text = (_SURROGATE.sub("\ufffd", part) for part in (name, text))
         return cls(name=name, id=id, unparsed=text)
 
     @property
@@ -83,12 +89,12 @@ def new_call_id() -> str:
     return "".join(random.SystemRandom().choices(string.ascii_letters + string.digits, k=9))
 
 
-def is_storable(value: Any, depth: int = 0) -> bool:
+def _is_storable(value: Any, depth: int = 0) -> bool:
     """Whether parsed JSON survives being written out: finite, valid Unicode and not too deep."""
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
-        return depth < MAX_NESTING and all(is_storable(item, depth + 1) for item in value)
+        return depth < MAX_NESTING and all(_is_storable(item, depth + 1) for item in value)
     if isinstance(value, str):
         return not _SURROGATE.search(value)
     return not isinstance(value, float) or math.isfinite(value)

@@ -19,7 +19,7 @@ class Found(NamedTuple):
 
 
 _PATTERNS = {
-    "code": r"```(?:[\w+#.-]*[ \t]*\r?\n)?(?P<action>(?s:.*?))(?P<end>```)",
+    "code": r"(?<!`)(`{3,}+)(?:[\w+#.-]*[ \t]*\r?\n)?(?P<action>(?s:.*?))(?P<end>\1)",
     "action": r"(?m)^[ \t]*Action(?: ?\d+)?:\s*(?P<action>\S.*)(?P<end>\n)?",
 }
 

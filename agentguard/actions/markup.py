@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agentguard.actions.action import STRICT_JSON, ToolCall
@@ -79,7 +79,7 @@ def find_calls(text: str, begin: int, toolbox: Toolbox) -> Markup | None:
         except (ValueError, RecursionError):
             rest = text[position:]
             name = _ANY_NAME.search(rest[:1000])
-            broken = ToolCall(name=(name[1] or name[2]) if name else "unknown", unparsed=rest)
+            broken = ToolCall.broken((name[1] or name[2]) if name else "unknown", rest)
             return Markup(start, [*calls, Written(broken, (position, len(text)), {})])
         opener = _OPENER.search(text, position)
         if not opener:
@@ -109,10 +109,12 @@ def _locate_from(text: str, start: int, calls: Sequence[ToolCall]) -> Markup | N
         position += len(call.name)
         places = {}
         for name, value in call.arguments.items():
-            after_name = text.find(name, position) + len(name)
+            if (named := text.find(name, position)) < 0:
+                return None
+            after_name = named + len(name)
             spellings = (json.dumps(value, ensure_ascii=False), str(value))
             hits = [(at, at + len(s)) for s in spellings if (at := text.find(s, after_name)) >= 0]
-            if after_name < position or not hits:
+            if not hits:
                 return None
             places[name] = min(hits)
             position = places[name][1]
@@ -176,12 +178,22 @@ def _read_tagged(
 
 def _typed(value: str, schema: Any) -> Any:
     """Tagged values have no quotes, so only the schema tells 7 from "7"."""
-    if any("string" in option.get("type", ()) for option in schema.get("anyOf", [schema])):
+    if _takes_text(schema):
         return value
     try:
         return STRICT_JSON.decode(value.lower() if value in ("True", "False") else value)
     except ValueError:
         return value
+
+
+def _takes_text(schema: Any) -> bool:
+    if isinstance(schema, list):
+        return any(map(_takes_text, schema))
+    if not isinstance(schema, Mapping):
+        return bool(schema == "string")
+    choices = schema.get("enum", [schema.get("const")])
+    lists_text = isinstance(choices, list) and all(isinstance(choice, str) for choice in choices)
+    return lists_text or _takes_text([schema.get(key) for key in ("type", "anyOf", "oneOf")])
 
 
 def _members(text: str, start: int) -> tuple[dict[str, Span], int]:

@@ -24,7 +24,8 @@ class Toolbox:
         return bool(self.definitions)
 
     def argument_schema(self, tool: str, argument: str) -> Mapping[str, Any]:
-        schema = (self.schemas.get(tool, {}).get("properties") or {}).get(argument)
+        properties = self.schemas.get(tool, {}).get("properties")
+        schema = properties.get(argument) if isinstance(properties, Mapping) else None
         return schema if isinstance(schema, Mapping) else {}
 
     def problem(self, call: ToolCall) -> str | None:
@@ -35,7 +36,7 @@ class Toolbox:
             return f"there is no tool named {call.name!r}"
         try:
             validator = _validator(json.dumps(self.schemas[call.name]))
-        except (ValueError, TypeError, jsonschema_rs.ReferencingError) as error:
+        except (ValueError, TypeError, RecursionError, jsonschema_rs.ReferencingError) as error:
             raise InputError(
                 f"The parameters of tool {call.name!r} are not a usable JSON Schema "
                 f"({str(error).splitlines()[0]}): correct its definition."
@@ -49,18 +50,19 @@ class Toolbox:
         """Equal for calls that differ in key order, spacing, id or spelled-out defaults."""
         kept = []
         for name, value in call.arguments.items():
-            schema, frozen = self.argument_schema(call.name, name), _frozen(value)
-            is_default = "default" in schema and frozen == _frozen(schema["default"])
+            schema, given = self.argument_schema(call.name, name), frozen(value)
+            is_default = "default" in schema and given == frozen(schema["default"])
             if name not in ignore and not is_default:
-                kept.append((name, frozen))
+                kept.append((name, given))
         return call.name, frozenset(kept), call.unparsed
 
 
-def _frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Hashable:
+    """Parsed JSON in a form that can be a key."""
     if isinstance(value, dict):
-        return frozenset((key, _frozen(item)) for key, item in value.items())
+        return frozenset((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):
-        return tuple(map(_frozen, value))
+        return tuple(map(frozen, value))
     # Python holds 1 and 1.0 equal, as JSON does, but also 1 and True.
     return (bool, value) if isinstance(value, bool) else value
 
@@ -71,6 +73,10 @@ def _in_chat_format(tool: Any) -> Mapping[str, Any]:
         raise InputError(
             f"The tool {tool!r:.80} has no name: pass OpenAI-format dicts, "
             '{"type": "function", "function": {"name": ..., "parameters": ...}}.'
+        )
+    if not isinstance(function.get("parameters") or {}, Mapping):
+        raise InputError(
+            f"The parameters of tool {function['name']!r} are not an object: give a JSON Schema."
         )
     if function is tool:
         function = {key: value for key, value in tool.items() if key != "type"}

@@ -1,8 +1,10 @@
 """`agentguard import`, `export` and `delete`."""
 
 import json
+import math
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +17,8 @@ from agentguard.terminal import printable
 
 if TYPE_CHECKING:
     from agentguard.store import ImportReport, Store
+
+_YEAR_1980 = 315_532_800
 
 Columns = Annotated[
     list[str] | None,
@@ -110,9 +114,14 @@ def export(
     """Write the stored conversations as JSON Lines."""
     from agentguard.traces.formats.times import seconds_of
 
+    if ids and since:
+        raise InputError("Give ids or --since, not both.")
+    start = seconds_of(since)
+    if since and (start or 0) < _YEAR_1980:
+        raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
     source, missing = options.existing_store(store), set(ids or ())
     try:
-        for conversation in source.conversations(ids or None, since=seconds_of(since)):
+        for conversation in source.conversations(ids or None, since=start):
             record = conversation.to_json()
             missing.discard(conversation.id)
             if decisions:
@@ -127,6 +136,13 @@ def export(
         raise InputError(f"There is no conversation {min(missing)!r}.")
 
 
+def _days(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise InputError(f"--keep is {text!r}: give a number of days above 0, or 'all'.")
+
+
 def delete(
     ids: Annotated[list[str] | None, Argument(help="The conversations.")] = None,
     store: options.Store = None,
@@ -139,11 +155,12 @@ def delete(
     """Delete conversations, with their decisions and reviews."""
     if not ids and older_than is None and keep is None:
         raise InputError("Say what to delete: ids, --older-than DAYS or --keep DAYS.")
+    days = None if keep is None or keep.lower() == "all" else _days(keep)
     source = options.existing_store(store)
     for id in ids or ():
         if source.get(id) is None:
             raise InputError(f"There is no conversation {id!r}, so nothing was deleted.")
     count = source.delete(*ids or (), older_than_days=older_than)
-    if keep:
-        count += source.keep_for(None if keep == "all" else float(keep))
+    if keep is not None:
+        count += source.keep_for(days)
     print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")

@@ -5,11 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import product, takewhile
 
+from agentguard.actions.toolbox import frozen
 from agentguard.models.tool_prompt import text_of
 from agentguard.traces.conversation import Json, Step
-from agentguard.traces.dialects import call_answered_by, calls_of, decoded, with_calls_joined
+from agentguard.traces.dialects import calls_of, decoded
+from agentguard.traces.dialects.calls import (
+    CallIndex,
+    Clue,
+    as_one,
+    call_clues,
+    result_clues,
+    with_calls_joined,
+)
+
+_TURNS_SEARCHED = 200
+"""How far back, beyond its own length, a trimmed history may meet the transcript."""
+_MOST_JOINED = 200
+"""A run of steps that each give one call is cut into answers of this many."""
 
 
 @dataclass(eq=False)
@@ -27,13 +41,17 @@ class _Turn:
     @cached_property
     def key(self) -> object:
         """Ids and spacing often differ between an answer and its copy in the next history."""
-        calls = [(call["function"]["name"], _arguments(call)) for call in calls_of(self.message)]
+        calls = tuple(map(_meaning, calls_of(self.message)))
         return self.message["role"], "".join(text_of(self.message).split()), calls
 
-    @property
-    def open_calls(self) -> dict[int, Json]:
-        calls = enumerate(calls_of(self.message))
-        return {index: call for index, call in calls if index not in self.results}
+    @cached_property
+    def without_result(self) -> CallIndex:
+        clues = ([*call_clues(call), _meaning(call)] for call in calls_of(self.message))
+        return CallIndex(clues, self.results)
+
+    @cached_property
+    def unconfirmed(self) -> CallIndex:
+        return CallIndex(map(call_clues, calls_of(self.message)), self.confirmed)
 
     def answer(self, index: int, result: Json) -> None:
         id = calls_of(self.message)[index].get("id")
@@ -48,8 +66,9 @@ class _Turn:
             self.confirmed.add(index)
 
 
-def _arguments(call: Json) -> object:
-    return decoded(call["function"]["arguments"].strip()) or {}
+def _meaning(call: Json) -> Clue:
+    arguments = decoded(call["function"]["arguments"].strip()) or {}
+    return "call", call["function"]["name"], frozen(arguments)
 
 
 def shared_length(ours: list[Json], theirs: list[Json]) -> int:
@@ -104,7 +123,8 @@ class _Transcript:
         self._last = Step("", "model")
         self._after_last = 0
         """How many turns the last model step's history reached."""
-        self._tools: list[Step] = []
+        self._longest_tool: dict[str, Step] = {}
+        """For each trace, the tool step that ends last."""
 
     def flattened(self) -> tuple[list[Json], dict[str, int]]:
         messages, places = list(self._system), {}
@@ -134,12 +154,13 @@ class _Transcript:
         if not answers:
             return
         answers[0].steps.append(step.id)
-        rest = self._turns[at:]
-        if rest and rest[0].key == answers[0].key:
-            rest[0].steps.append(step.id)
+        if at < len(self._turns) and self._turns[at].key == answers[0].key:
+            self._turns[at].steps.append(step.id)
             return
         if not step.inputs and self._turns and self._continues(answers[0]):
-            answers[0] = self._joined(self._turns.pop(), answers[0])
+            earlier, later = self._turns.pop(), answers[0]
+            earlier.steps += later.steps
+            answers[0] = _Turn(as_one([earlier.message, later.message]), steps=earlier.steps)
         for answer in answers:
             answer.provisional = True
         # The same history under other instructions is a router or a title, and not a retry.
@@ -150,12 +171,11 @@ class _Transcript:
         call, result = calls_of(step.inputs[0])[0], step.outputs[0]
         nested = self._inside_a_tool(step)
         answers = list(takewhile(lambda t: t.message["role"] != "user", self._turns[:-9:-1]))
-        calls = [(t, i, c) for t in answers for i, c in enumerate(calls_of(t.message))]
-        same_id = [entry for entry in calls if call["id"] and entry[2].get("id") == call["id"]]
-        same_name = [e for e in calls if e[2]["function"]["name"] == call["function"]["name"]]
-        same_call = [entry for entry in same_name if _arguments(entry[2]) == _arguments(call)]
-        for turn, index, _ in same_id or [*same_call, *([] if nested else same_name)]:
-            if index not in turn.results:
+        by_id, by_name = ("id", str(call["id"])), ("name", call["function"]["name"])
+        same_id = any(by_id in turn.without_result for turn in answers)
+        clues = [by_id] if same_id else [_meaning(call), *([] if nested else [by_name])]
+        for clue, turn in product(clues, answers):
+            if (index := turn.without_result.first_open(clue)) is not None:
                 turn.answer(index, result)
                 break
         else:
@@ -164,20 +184,17 @@ class _Transcript:
             id = call["id"] or f"call_{step.id[-12:]}"
             self._turns.append(_Turn({**step.inputs[0], "tool_calls": [{**call, "id": id}]}))
             self._turns[-1].answer(0, result)
-        self._tools = [*(tool for tool in self._tools if (tool.end or 0) > (step.start or 0)), step]
+        if (step.end or 0) >= (self._longest_tool.get(step.trace, step).end or 0):
+            self._longest_tool[step.trace] = step
 
     def _inside_a_tool(self, step: Step) -> bool:
-        return any(_within(step, tool) for tool in self._tools)
+        return step.trace in self._longest_tool and _within(step, self._longest_tool[step.trace])
 
     def _continues(self, answer: _Turn) -> bool:
         previous = self._turns[-1]
-        is_open = previous.provisional and not previous.results
+        has_room = len(calls_of(previous.message)) < _MOST_JOINED
+        is_open = previous.provisional and not previous.results and has_room
         return is_open and bool(calls_of(answer.message)) and not text_of(answer.message)
-
-    @staticmethod
-    def _joined(earlier: _Turn, later: _Turn) -> _Turn:
-        (message,) = with_calls_joined([earlier.message, later.message])
-        return _Turn(message, steps=earlier.steps + later.steps)
 
     def _turns_of(self, messages: list[Json]) -> list[_Turn]:
         """Results at the very start answer the calls that the transcript ends with."""
@@ -185,12 +202,11 @@ class _Transcript:
         for message in with_calls_joined(messages):
             earlier = turns or self._turns
             owner = earlier[-1] if earlier and message["role"] == "tool" else None
-            calls = dict(enumerate(calls_of(owner.message))) if owner else {}
-            if owner and (waiting := [i for i in calls if i not in owner.confirmed]):
-                index = waiting[call_answered_by(message, [calls[i] for i in waiting])]
+            index = owner.unconfirmed.first_open(*result_clues(message)) if owner else None
+            if owner and index is not None:
                 owner.answer(index, message)
                 owner.confirmed.add(index)
-            elif turns or not calls:
+            elif turns or not (owner and calls_of(owner.message)):
                 turns.append(_Turn(message))
         return turns
 
@@ -227,18 +243,21 @@ class _Transcript:
             return 0, turns
         # The latest message that both hold, preferring an answer: users repeat themselves more.
         others = [i for i in range(answers[-1]) if turns[i].message["role"] == "user"]
+        recent = range(max(0, len(known) - len(turns) - _TURNS_SEARCHED), len(known))
+        places = {known[at].key: at for at in recent}
         for index in sorted(answers + others[-1:], reverse=True):
-            for at in reversed(range(len(known))):
-                if known[at].key == turns[index].key:
-                    return at, turns[index:]
+            if turns[index].key in places:
+                return places[turns[index].key], turns[index:]
         return len(known), turns
 
     def _replace_from(self, at: int, turns: list[_Turn]) -> None:
         """Answers that were retried, or changed by a reviewer, give way. Nothing else does."""
-        rest = self._turns[at:]
-        is_answer = turns[0].message["role"] == "assistant"
-        if is_answer and rest and all(turn.provisional and not turn.results for turn in rest):
-            turns[0].steps[:0] = [id for turn in rest for id in turn.steps]
+        rest = range(at, len(self._turns))
+        gives_way = (self._turns[i].provisional and not self._turns[i].results for i in rest)
+        if turns[0].message["role"] == "assistant" and rest and all(gives_way):
+            steps = self._turns[at].steps
+            steps += [id for turn in (*self._turns[at + 1 :], turns[0]) for id in turn.steps]
+            turns[0].steps = steps
             del self._turns[at:]
         self._turns += turns
 

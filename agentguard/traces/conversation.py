@@ -6,6 +6,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -61,15 +62,12 @@ class Step:
 
     def __post_init__(self) -> None:
         # Instructions often hold the time of day, so they take no part in matching histories.
-        count = 0
-        while (
-            self.kind == "model"
-            and count < len(self.inputs)
-            and self.inputs[count]["role"] in ("system", "developer")
-        ):
-            count += 1
-        if count:
-            self.system, self.inputs = self.inputs[:count], self.inputs[count:]
+        if self.kind == "model" and (instructions := list(takewhile(_instructs, self.inputs))):
+            self.system, self.inputs = instructions, self.inputs[len(instructions) :]
+
+
+def _instructs(message: Json) -> bool:
+    return message["role"] in ("system", "developer")
 
 
 def iso(seconds: float) -> str:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from agentguard.actions import Action
+from agentguard.actions import Action, ToolCall
 from agentguard.errors import InputError
 from agentguard.escalation import Decision
 from agentguard.traces.conversation import Conversation, Json, Step, digest
@@ -49,6 +49,7 @@ _CREDENTIALS: list[tuple[Sequence[str], re.Pattern[str]]] = [
     (["bearer "], re.compile(r"(bearer )(?=[\w.~+/=-]{0,60}[\d_])[\w.~+/=-]{8,}", re.I)),
     (["authorization"], re.compile(r"(authorization\W{1,6}(?:basic|token) )[\w+/=]{8,}", re.I)),
     (["://"], re.compile(r"(://[^\s:/@\"]{0,100}:)(?!\d+[?#])[^\s/\"]{1,200}(?=@)")),
+    (["--"], re.compile(rf"(--(?:{_NAMES}|token) )(?=[^\s\"'\\]{{0,60}}[\d_])[^\s\"'\\]+")),
     (["cookie:"], re.compile(r"(cookie: )\w+=[^\n\"\\]+", re.I)),
     (
         ["pass", "secret", "key", "token", "pwd"],
@@ -58,7 +59,7 @@ _CREDENTIALS: list[tuple[Sequence[str], re.Pattern[str]]] = [
             r"""(?:[ *]{0,4}=[ *]{0,4}|(?:[ *]{0,2}:[ *]{0,4}| is:? )(?=\[?\\?["']|[^\s*]{0,60}"""
             r"""[\d_!@#$%])|[ *]{0,2}:[ *]{0,4}(?=\w+(?:$|\n)))"""
             r"""(?:\[?\\?["'])?)(?!\[secret]|null\b|true\b|false\b|\d\d?\b)"""
-            r"""(?:(?<=")[^"\\\n]+|(?<=')[^'\\\n]+|[^\s"'\\,;&{}\[\]]+)""",
+            r"""(?:(?<=[^\\]")(?:[^"\\\n]|\\.)++|(?<=")[^"\\\n]+|(?<=')[^'\\\n]+|[^\s"'\\,;&{}\[\]]+)""",
             re.I,
         ),
     ),
@@ -145,16 +146,22 @@ class Masker:
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
             return self.text(value)
-        if type(value) is int and (masked := self.text(str(value))) != str(value):
-            return masked
+        if type(value) is int and (digits := self.text(str(value))) != str(value):
+            return digits
         if isinstance(value, list | tuple):
             return [self.value(item) for item in value]
         if isinstance(value, dict) and not self._off:
-            return {
-                self.value(name): SECRET if _is_secret(name, item) else self.value(item)
-                for name, item in value.items()
-            }
+            masked = {}
+            for place, (name, item) in enumerate(value.items()):
+                # Two names can mask alike, and neither may overwrite the other's value.
+                if (key := self.value(name)) in masked:
+                    key = f"{key} {place}"
+                masked[key] = self._named(name, item)
+            return masked
         return value
+
+    def _named(self, name: object, value: Any) -> Any:
+        return SECRET if _is_secret(name, value) and not self._off else self.value(value)
 
     def message(self, message: Json) -> Json:
         masked = dict(message)
@@ -162,14 +169,17 @@ class Masker:
             if name == "tool_calls" and value:
                 masked[name] = list(map(self._call, value))
             elif name not in ("role", "tool_call_id"):
-                masked[name] = self.value(value)
+                masked[name] = self._named(name, value)
         return masked
 
     def _call(self, call: Json) -> Json:
         written = call["function"]["arguments"]
         arguments = decoded(written)
         if (masked := self.value(arguments)) == arguments:
-            return call
+            # Of a repeated key, parsing shows only the last value.
+            masked = self.text(written)
+            if masked == written or ToolCall.from_json("", written).unparsed is None:
+                return call
         text = masked if isinstance(masked, str) else json.dumps(masked, ensure_ascii=False)
         return {**call, "function": {**call["function"], "arguments": text}}
 
@@ -187,23 +197,13 @@ class Masker:
         if isinstance(item, Conversation):
             messages, extras = self.messages(item.messages), self.value(item.extras)
             return replace(item, id=self.id(item.id), messages=messages, extras=extras)
-        lists = [
-            self.messages(some) if some else some
-            for some in (item.system, item.inputs, item.outputs)
-        ]
-        return Step(
-            item.id,
-            item.kind,
-            item.trace,
-            item.start,
-            item.end,
-            lists[0],
-            lists[1],
-            lists[2],
-            item.session and self.id(item.session),
-            item.tools and self.tools(item.tools),
-            item.version,
-            item.provisional,
+        return replace(
+            item,
+            system=self.messages(item.system),
+            inputs=self.messages(item.inputs),
+            outputs=self.messages(item.outputs),
+            session=item.session and self.id(item.session),
+            tools=item.tools and self.tools(item.tools),
         )
 
     def id(self, id: str) -> str:

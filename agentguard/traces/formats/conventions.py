@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any, Literal
 
-from agentguard.traces.conversation import Json, Step
+from agentguard.traces.conversation import MAX_ID_LENGTH, Json, Step
 from agentguard.traces.dialects import (
     as_text,
     call_of,
@@ -15,6 +16,7 @@ from agentguard.traces.dialects import (
     read_exchange,
     result_of,
 )
+from agentguard.traces.dialects.values import check_depth
 from agentguard.traces.formats.spans import Span
 
 Kind = Literal["model", "tool", "turn", "mark"]
@@ -69,7 +71,7 @@ def step_of(span: Span) -> Step:
         span.start,
         span.end,
         session=str(session) if session else None,
-        version=str(version) if version else None,
+        version=str(version)[:MAX_ID_LENGTH] if isinstance(version, str | int | float) else None,
     )
     if kind == "tool":
         return _with_tool(step, span)
@@ -78,13 +80,7 @@ def step_of(span: Span) -> Step:
         if instructions := decoded(attributes.get("gen_ai.system_instructions")):
             step.system = [{"role": "system", "content": as_text(instructions)}]
         step.tools = _tools(attributes)
-        return with_messages(step, inputs, outputs)
-    return step
-
-
-def with_messages(step: Step, inputs: list[Json], outputs: list[Json]) -> Step:
-    step.inputs, step.outputs = inputs, outputs
-    step.__post_init__()
+        return replace(step, inputs=inputs, outputs=outputs)
     return step
 
 
@@ -183,6 +179,7 @@ def _numbered(attributes: Json, prefix: str) -> list[Json]:
             for part in path:
                 node = node.setdefault(part, {})
             node[last] = from_json_text(value) if last == "content" else value
+    check_depth(root)
     return _lists(root) or []
 
 

@@ -18,7 +18,7 @@ from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Step
 from agentguard.traces.formats.json_text import json_records
 from agentguard.traces.formats.records import Item, Records
-from agentguard.traces.formats.tables import COLUMNS, Table
+from agentguard.traces.formats.tables import COLUMNS, Numberings, Table
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _HEAD = 1 << 16
@@ -57,9 +57,10 @@ def describe(error: Exception) -> str:
 
 
 def read_paths(
-    paths: Iterable[str | Path], options: Options | None = None
+    paths: Iterable[str | Path], options: Options
 ) -> Iterator[Conversation | Step | Fault]:
     """Everything in these files and folders. "-" is standard input."""
+    numberings = Numberings()
     for path in paths:
         files = _files_in(Path(path).expanduser())
         if not files:
@@ -67,8 +68,8 @@ def read_paths(
         for file in files:
             name = "standard input" if str(file) == "-" else str(file)
             try:
-                with opened(file, (options or Options()).encoding) as text:
-                    for line, item in _read(text, options or Options()):
+                with opened(file, options.encoding) as text:
+                    for line, item in _read(text, options, numberings):
                         yield (
                             Fault(name, line, describe(item))
                             if isinstance(item, Exception)
@@ -113,10 +114,13 @@ def is_json(head: str) -> bool:
     return bool(re.match(r'\s*(\{|\[\s*([\[\]{"]|$))', head) or re.search(r'\n\{"\w', head[:2000]))
 
 
-def _read(file: TextIO, options: Options) -> Iterator[tuple[int | None, Item]]:
+def _read(
+    file: TextIO, options: Options, numberings: Numberings
+) -> Iterator[tuple[int | None, Item]]:
     head = head_of(file)
     if not is_json(head):
-        yield from Table(options.columns, options.roles, options.day_first).read(head, file)
+        table = Table(options.columns, options.roles, options.day_first)
+        yield from table.read(head, file, numberings)
         return
     records = Records()
     for line, record in json_records(head, file):

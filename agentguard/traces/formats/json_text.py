@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any, TextIO
 
 from agentguard.errors import InputError
 from agentguard.traces.dialects import JSON
 
 MAX_RECORD = 128 << 20
-_TOO_LARGE = f"a record is over {MAX_RECORD >> 20} MiB: export less at a time"
-_BETWEEN = re.compile(r"[\s,\[\]]*")
+_REST_LOST = "so the rest of the file was not read"
+# An array that begins with a message is one chat, and is not stepped into.
+_BETWEEN = re.compile(r'(?:[\s,\]]|\[(?!\s*+\{\s*+"(?:role|content|from)"))*+')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -22,9 +22,23 @@ def check_decoded(text: str) -> None:
         raise InputError("the text is not UTF-8: save it as UTF-8, or give --encoding")
 
 
+def lines_of(head: str, file: TextIO, limit: int) -> Iterator[str]:
+    """A line that is over the limit comes in parts, the first of which is over it too."""
+    *whole, begun = head.split("\n")
+    yield from (f"{line}\n" for line in whole)
+    line = begun + file.readline(limit + 1)
+    while line:
+        yield line
+        line = file.readline(limit + 1)
+
+
+def _too_large() -> InputError:
+    return InputError(
+        f"a record is over {MAX_RECORD >> 20} MiB, {_REST_LOST}: export less at a time"
+    )
+
+
 def _reason(error: Exception) -> InputError:
-    if isinstance(error, RecursionError):
-        return InputError("the JSON is nested too deeply")
     if isinstance(error, json.JSONDecodeError):
         return InputError(f"not valid JSON ({error.msg}, column {error.colno})")
     return InputError(str(error))
@@ -42,46 +56,48 @@ def json_records(head: str, file: TextIO) -> Iterator[tuple[int, Any]]:
 
 
 def _lines(head: str, file: TextIO) -> Iterator[tuple[int, Any]]:
-    begun = (head + file.readline(MAX_RECORD)).removesuffix("\n").split("\n")
-    for number, line in enumerate(chain(begun, iter(lambda: file.readline(MAX_RECORD), "")), 1):
-        if len(line) >= MAX_RECORD:
-            yield number, InputError(_TOO_LARGE)
+    for number, line in enumerate(lines_of(head, file, MAX_RECORD), 1):
+        if len(line) > MAX_RECORD:
+            yield number, _too_large()
             return
         try:
             check_decoded(line)
-            if line.strip():
-                yield number, JSON.decode(line)
-        except (ValueError, RecursionError) as error:
+            if not line.isspace():
+                yield number, JSON.decode(line.removesuffix("\n"))
+        except ValueError as error:
             yield number, _reason(error)
 
 
 def _documents(text: str, file: TextIO) -> Iterator[tuple[int, Any]]:
-    at, line, ended = 0, 1, False
+    """Arrays are stepped into, so that only one of their members is in memory at a time."""
+    at, line, depth, ended = 0, 1, 0, False
     while True:
         between = _BETWEEN.match(text, at)
         assert between
-        at, line = between.end(), line + between[0].count("\n")
-        if ended and at == len(text):
+        start, first_line = between.end(), line + between[0].count("\n")
+        opened = between[0].count("[") - between[0].count("]")
+        if ended and start == len(text):
+            if depth + opened > 0:
+                yield first_line, InputError("the file ends inside an array, so it was cut short")
             return
         try:
-            record, end = JSON.raw_decode(text, at)
-            check_decoded(text[at:end])
-        except json.JSONDecodeError as error:
-            is_cut = error.pos > len(text) - 12 or error.msg.startswith("Unterminated")
+            record, end = JSON.raw_decode(text, start)
+        except ValueError as error:
+            place = error.pos if isinstance(error, json.JSONDecodeError) else start
+            is_cut = place > len(text) - 12 or str(error).startswith("Unterminated")
             if ended or not is_cut:
-                yield (
-                    line + text.count("\n", at, error.pos),
-                    InputError(f"{_reason(error)}, so the rest of the file was not read"),
-                )
+                reason = InputError(f"{_reason(error)}, {_REST_LOST}")
+                yield line + text.count("\n", at, place), reason
                 return
-            if len(text) - at >= MAX_RECORD:
-                yield line, InputError(_TOO_LARGE)
+            if (held := len(text) - at) > MAX_RECORD:
+                yield first_line, _too_large()
                 return
-            more = file.read(max(1 << 20, len(text) - at))
+            more = file.read(min(max(1 << 20, held), MAX_RECORD + 1 - held))
             text, at, ended = text[at:] + more, 0, not more
-        except (ValueError, RecursionError) as error:
-            yield line, _reason(error)
-            return
-        else:
-            yield line, record
-            at, line = end, line + text.count("\n", at, end)
+            continue
+        try:
+            check_decoded(text[start:end])
+        except InputError as error:
+            record = error
+        yield first_line, record
+        at, line, depth = end, line + text.count("\n", at, end), depth + opened

@@ -63,8 +63,14 @@ def read_facts(
 
 def read_outcomes(path: str | Path) -> dict[str, bool]:
     spellings = {"id": COLUMNS["id"], "success": "success succeeded outcome resolved"}
-    return dict(
-        read_facts(
-            path, spellings, spellings, lambda r: (str(r["id"]).strip(), truth(r["success"]))
-        )
-    )
+    outcomes: dict[str, bool] = {}
+
+    def checked(row: Json) -> tuple[str, bool]:
+        id, success = str(row["id"]).strip(), truth(row["success"])
+        if outcomes.get(id, success) != success:
+            raise InputError(f"{id!r:.60} is listed as both a success and a failure")
+        return id, success
+
+    for id, success in read_facts(path, spellings, spellings, checked):
+        outcomes[id] = success
+    return outcomes

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from agentguard.traces.conversation import Json, Step
 from agentguard.traces.dialects import decoded, first, read_exchange
-from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call, with_messages
+from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call
 from agentguard.traces.formats.times import seconds_of
 
 _UUID_LENGTH = 36
@@ -21,7 +22,8 @@ def _filled(step: Step, name: Any, call_id: Any, given: Any, answer: Any) -> Ste
     given = decoded(given)
     if isinstance(given, dict) and isinstance(given.get("tools"), list):
         step.tools = given["tools"]
-    return with_messages(step, *read_exchange(given, decoded(answer)))
+    inputs, outputs = read_exchange(given, decoded(answer))
+    return replace(step, inputs=inputs, outputs=outputs)
 
 
 def _mapping(value: Any) -> Json:

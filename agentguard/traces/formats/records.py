@@ -9,7 +9,8 @@ from typing import Any
 
 from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Json, Step, digest
-from agentguard.traces.dialects import decoded, first, read_messages, with_results_linked
+from agentguard.traces.dialects import decoded, first, read_messages
+from agentguard.traces.dialects.calls import with_results_linked
 from agentguard.traces.formats import platforms, spans
 from agentguard.traces.formats.conventions import step_of
 from agentguard.traces.formats.times import seconds_of
@@ -45,10 +46,19 @@ def _span_step(record: Json, resource: Json | None = None) -> Step:
 def otlp_items(document: Json) -> Iterator[Item]:
     for records, logs, resource in spans.otlp_records(document):
         yield from (attempt(_span_step, record, resource) for record in records)
-        yield from (
-            s if isinstance(s, Exception) else attempt(step_of, s)
-            for s in spans.logs_as_spans(logs, resource)
-        )
+        gathered: dict[tuple[str, str], spans.Span] = {}
+        for record in logs:
+            try:
+                spans.add_event(gathered, record, resource)
+            except MALFORMED as error:
+                yield error
+        yield from (attempt(step_of, span) for span in gathered.values())
+
+
+def _is_message(value: Any) -> bool:
+    """A list that begins with one is a chat. Any other list holds records."""
+    has_speaker = isinstance(value, dict) and bool(first(value, "role", "from"))
+    return has_speaker and value.keys().isdisjoint(_CHATS)
 
 
 class Records:
@@ -69,8 +79,7 @@ class Records:
 
     def _read(self, record: Any) -> Iterator[Item]:
         if isinstance(record, list):
-            is_chat = record and isinstance(record[0], dict) and first(record[0], "role", "from")
-            for inner in [{"messages": record}] if is_chat else record:
+            for inner in [{"messages": record}] if record and _is_message(record[0]) else record:
                 yield from self.read(inner)
         elif not isinstance(record, dict):
             raise InputError(f"a record must be a JSON object, not {record!r:.40}")
@@ -85,8 +94,9 @@ class Records:
         elif any(name in record for name in spans.RESOURCES):
             yield from otlp_items(record)
         elif "traceID" in record and "spans" in record:
+            resources = spans.jaeger_resources(record)
             for span in record["spans"]:
-                yield attempt(lambda span=span: step_of(spans.jaeger_span(span, record)))
+                yield attempt(lambda span=span: step_of(spans.jaeger_span(span, resources)))
         elif platforms.is_run(record):
             yield from (attempt(platforms.run_step, run) for run in self._runs.add(record))
         elif spans.is_span(record):
@@ -137,7 +147,8 @@ class Records:
         conversation = Conversation(str(id), with_results_linked(messages), extras)
         conversation.version = None if version is None else str(version)
         with suppress(*MALFORMED):  # A field that is not a time stays among the extras.
-            conversation.started = seconds_of(first(extras, "started", "timestamp", "created_at"))
-            conversation.ended = seconds_of(extras.get("ended")) or conversation.started
+            started = seconds_of(first(extras, "started", "timestamp", "created_at"))
+            ended = seconds_of(extras.get("ended")) or started
+            conversation.started, conversation.ended = started, ended
             conversation.extras = {k: v for k, v in extras.items() if k not in ("started", "ended")}
         return conversation

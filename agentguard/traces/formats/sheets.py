@@ -7,12 +7,13 @@ import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import TextIO
 
 from agentguard.errors import InputError
-from agentguard.traces.formats.json_text import MAX_RECORD, check_decoded
+from agentguard.traces.formats.json_text import check_decoded, lines_of
 
+MAX_ROW = 16 << 20
 _MOST_TITLE_ROWS = 30
 
 Row = dict[str, str]
@@ -36,13 +37,23 @@ def sheet_rows(
     head: str, file: TextIO, locate: Callable[[list[str]], Columns | None], wanted: str
 ) -> Iterator[tuple[int, Row | Exception]]:
     """`locate` recognises the header, and `wanted` says what it looks for."""
-    csv.field_size_limit(MAX_RECORD)
-    separator, skipped, columns = _header(head, locate, wanted)
-    lines = chain(io.StringIO(head + file.readline(MAX_RECORD)), file)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    header = list(islice(reader, skipped))[-1]
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+    separator, skipped, header, columns = _header(head, locate, wanted)
+    size = 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size
+        for text in islice(lines_of(head, file, MAX_ROW), skipped, None):
+            if (size := size + len(text)) > MAX_ROW:
+                raise InputError(
+                    f"a row is over {MAX_ROW >> 20} MiB, or has an unmatched quotation mark, "
+                    "so the rest of the file was not read"
+                )
+            yield text
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
     while True:
-        line = reader.line_num + 1
+        line, size = skipped + reader.line_num + 1, 0
         try:
             cells = next(reader, None)
             if cells is None:
@@ -55,24 +66,24 @@ def sheet_rows(
                     f"it has {len(cells)} cells for {len(header)} columns: quote its text"
                 )
         except (csv.Error, InputError) as error:
-            lost = f", so lines {line} to {reader.line_num} were not read" * (
-                reader.line_num > line
-            )
-            cause = "a quotation mark is unmatched" if isinstance(error, csv.Error) else error
-            yield line, InputError(f"{cause}{lost}")
+            cause = "a quotation mark is unmatched" if isinstance(error, csv.Error) else str(error)
+            if (last := skipped + reader.line_num) > line and size <= MAX_ROW:
+                cause += f", so lines {line} to {last} were not read"
+            yield line, InputError(cause)
         else:
             yield line, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
 
 
 def _header(
     head: str, locate: Callable[[list[str]], Columns | None], wanted: str
-) -> tuple[str, int, Columns]:
+) -> tuple[str, int, list[str], Columns]:
+    """The separator, how many lines end with the header, its cells, and their meanings."""
     for separator in ",;\t|":
         rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):
-            for number, row in enumerate(islice(rows, _MOST_TITLE_ROWS), 1):
+            for row in islice(rows, _MOST_TITLE_ROWS):
                 if columns := locate(row):
-                    return separator, number, columns
+                    return separator, rows.line_num, row, columns
     raise InputError(
         f"this is not JSON, and no row of it (from {head.strip()[:40]!r}) names {wanted}"
     )

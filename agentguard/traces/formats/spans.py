@@ -15,6 +15,7 @@ from agentguard.traces.formats.times import seconds_of
 RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
 _NESTED = ("llm", "openinference", "input", "output", "session", "tool")
+_LONGEST_NAME = 256
 _BASE64_ID = re.compile(r"[\w+/]{22}==|[\w+/]{11}=")
 
 
@@ -53,7 +54,8 @@ def _pairs(attributes: Any) -> Json:
 def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     """Phoenix gives back as nested values what it was sent as dotted names."""
     is_nested = path.startswith(_NESTED) and not path.endswith((".value", "arguments", "schema"))
-    if isinstance(value, dict | list) and (is_nested or not path):
+    # Every member repeats the path, so a long one is left whole.
+    if isinstance(value, dict | list) and (is_nested or not path) and len(path) < _LONGEST_NAME:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flat(item, f"{path}.{key}" if path else str(key))
     else:
@@ -120,39 +122,33 @@ def otlp_records(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]
             )
 
 
-def logs_as_spans(records: list[Json], resource: Json) -> Iterator[Span | Exception]:
-    """The GenAI events of one span, which may be only part of them, as a span of their own."""
-    spans: dict[tuple[str, str], Span] = {}
-    for record in records:
-        attributes, body = _pairs(record.get("attributes")), decoded(_value(record.get("body")))
-        name = str(first(record, "eventName", "event_name") or attributes.get("event.name") or "")
-        if not name.startswith("gen_ai."):
-            continue
-        times = (_nanoseconds(record.get(k)) for k in ("timeUnixNano", "observedTimeUnixNano"))
-        time = next(filter(None, times), None)
-        trace, id = (
-            _id(first(record, "traceId", "trace_id")),
-            _id(first(record, "spanId", "span_id")),
-        )
-        if not trace:
-            yield ValueError("a GenAI event belongs to no trace")
-            continue
-        if (trace, id) not in spans:
-            spans[trace, id] = Span(trace, f"{id} {time} {name}", time, time, {}, resource=resource)
-        spans[trace, id].attributes |= attributes
-        spans[trace, id].events.append(
-            (
-                name,
-                attributes
-                | (body if isinstance(body, dict) else {"content": body} if body else {}),
-            )
-        )
-    yield from spans.values()
+def add_event(spans: dict[tuple[str, str], Span], record: Json, resource: Json) -> None:
+    """The GenAI events of one span, which may be only part of them, make a span of their own."""
+    attributes = _pairs(record.get("attributes"))
+    name = str(first(record, "eventName", "event_name") or attributes.get("event.name") or "")
+    if not name.startswith("gen_ai."):
+        return
+    times = (_nanoseconds(record.get(k)) for k in ("timeUnixNano", "observedTimeUnixNano"))
+    time = next(filter(None, times), None)
+    trace, id = _id(first(record, "traceId", "trace_id")), _id(first(record, "spanId", "span_id"))
+    if not trace:
+        raise ValueError("a GenAI event belongs to no trace")
+    body = decoded(_value(record.get("body")))
+    fields = body if isinstance(body, dict) else {"content": body} if body else {}
+    new = Span(trace, f"{id} {time} {name}", time, time, {}, resource=resource)
+    span = spans.setdefault((trace, id), new)
+    span.attributes |= attributes
+    span.events.append((name, attributes | fields))
 
 
-def jaeger_span(record: Json, trace: Json) -> Span:
+def jaeger_resources(trace: Json) -> dict[str, Json]:
+    return {
+        id: _pairs(process.get("tags")) for id, process in (trace.get("processes") or {}).items()
+    }
+
+
+def jaeger_span(record: Json, resources: dict[str, Json]) -> Span:
     start = record["startTime"] / 1e6
-    process = (trace.get("processes") or {}).get(record.get("processID")) or {}
     logs = [_pairs(log.get("fields")) for log in record.get("logs") or ()]
     return Span(
         _id(record["traceID"]),
@@ -163,5 +159,5 @@ def jaeger_span(record: Json, trace: Json) -> Span:
         record.get("operationName", ""),
         not record.get("references"),
         [(str(fields.get("event", "")), fields) for fields in logs],
-        _pairs(process.get("tags")),
+        resources.get(record.get("processID", ""), {}),
     )

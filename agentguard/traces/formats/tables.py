@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from typing import TextIO
 
 from agentguard.errors import InputError
 from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json, Step
+from agentguard.traces.conversation import Json, Step, digest
 from agentguard.traces.dialects import decoded, read_messages, role_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
 from agentguard.traces.formats.sheets import Columns, Row, columns_in, sheet_rows, squeezed
@@ -32,12 +33,31 @@ COLUMNS = {
     "version": "agentversion version",
 }
 _ROWS_THAT_SHOW_THE_ORDER = 500
+_FIRST_NUMBER = re.compile(r"\D*0*[01]")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 
 _WANTED = (
     "a conversation id, role and text, or a request and reply: "
     "name the columns, as in --column text=Body"
 )
+
+
+class Numberings:
+    """Files that each count their conversations from 1 mean different ones by the same id."""
+
+    def __init__(self) -> None:
+        self._known: list[tuple[set[str], str]] = []
+
+    def suffix(self, opening: list[Step]) -> str:
+        """For a file's ids. A longer or shorter copy of an earlier file shares that file's."""
+        rows = {step.id for step in opening if _FIRST_NUMBER.fullmatch(step.session or "")}
+        if not rows:
+            return ""
+        for earlier, suffix in self._known:
+            if rows <= earlier or earlier <= rows:
+                return suffix
+        self._known.append((rows, f"~{digest(sorted(rows))[:8]}" if self._known else ""))
+        return self._known[-1][1]
 
 
 class Table:
@@ -49,13 +69,16 @@ class Table:
         self._latest: dict[str, tuple[str, float | None]] = {}
         self._copies: Counter[int] = Counter()
 
-    def read(self, head: str, file: TextIO) -> Iterator[tuple[int, Item]]:
+    def read(self, head: str, file: TextIO, numberings: Numberings) -> Iterator[tuple[int, Item]]:
         steps = self._steps(sheet_rows(head, file, self._columns, _WANTED))
         opening = list(islice(steps, _ROWS_THAT_SHOW_THE_ORDER))
-        times = [step.start for _, step in opening if isinstance(step, Step) and step.start]
+        readable = [step for _, step in opening if isinstance(step, Step)]
+        suffix, times = numberings.suffix(readable), [s.start for s in readable if s.start]
         is_newest_first = times == sorted(times, reverse=True) and len(set(times)) > 1
         last, ties = None, 0
         for line, step in chain(opening, steps):
+            if suffix and isinstance(step, Step):
+                step.session = f"{step.session}{suffix}"
             if is_newest_first and isinstance(step, Step) and step.start:
                 # Rows of the same minute are then the newest first as well.
                 last, ties = step.start, (ties + 1) * (step.start == last)
@@ -94,7 +117,7 @@ class Table:
 
     def _step(self, row: Row) -> Step:
         messages = self._messages(row)
-        time = cell_seconds(row["time"], bool(self._day_first))
+        time = cell_seconds(row["time"], self._day_first)
         name = row.get("id", "").strip()
         if "id" in row and not name:
             raise InputError("it has no conversation id")
@@ -123,11 +146,12 @@ class Table:
                 return messages
             raise InputError("it has neither a request nor a reply")
         spelled = row["role"].strip()
+        if not spelled:
+            raise InputError("it has no role")
         role = role_of(self._roles.get(spelled.lower(), spelled))
         if role in (None, "call"):
-            raise InputError(
-                f"the role {spelled!r:.40} is unknown: give --role '{spelled:.40}=user'"
-            )
+            option = shlex.quote(f"{spelled:.40}=user")
+            raise InputError(f"the role {spelled!r:.40} is unknown: give --role {option}")
         return [{"role": role, "content": row["text"]}]
 
 

@@ -4,48 +4,76 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Any
 
 from agentguard.errors import InputError
 
 _NUMERIC_DATE = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2\d{2,4}\b")
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
+# dateutil reads GMT+2 as POSIX does, two hours west, and JavaScript adds the zone's name.
+_AROUND_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)| \([A-Za-z ]+\)$")
+_ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
+_ZONES |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
+_LONGEST = 100
 _SPREADSHEET_EPOCH = 25569
 _YEAR_5000 = 1e11
 _MISSING = ("", "nat", "nan", "n/a", "na", "null", "none", "-")
 
 
-def seconds_of(value: Any, day_first: bool = False) -> float | None:
+def seconds_of(value: Any, day_first: bool | None = None) -> float | None:
     """A time with no zone is UTC. A number is in seconds, or any finer unit down to nanoseconds."""
-    if value is None or str(value).strip().lower() in _MISSING:
+    if value is None or (text := str(value).strip()).lower() in _MISSING:
         return None
+    if compact := _COMPACT_DATE.fullmatch(text):
+        text = f"{compact[1]}T{compact[2] or '00'}"
     with suppress(ValueError):
-        number = float(value)
+        number = float(text)
         if 0 <= number < 1e20:
             while number >= _YEAR_5000:
                 number /= 1000
             return number
     try:
-        moment = datetime.fromisoformat(str(value).strip())
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        from dateutil import parser
-
-        try:
-            is_numeric = bool(_NUMERIC_DATE.match(str(value)))
-            midnight = datetime(1970, 1, 2)
-            moment = parser.parse(
-                str(value)[:80], default=midnight, dayfirst=day_first and is_numeric
-            )
-        except (ValueError, OverflowError):
-            raise InputError(f"{value!r:.60} is not a time") from None
+        moment = _spelled_out(text, day_first)
     seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
     # Some languages write a time that was never set as the year 1, or 9999.
     return seconds if 0 < seconds < _YEAR_5000 else None
 
 
-def cell_seconds(cell: str, day_first: bool) -> float | None:
+def _spelled_out(text: str, day_first: bool | None) -> datetime:
+    """With no year it falls in the year 4, and so counts as no time."""
+    from dateutil import parser
+
+    if day_first is None and is_ambiguous(text):
+        raise InputError(f"the date {text!r:.60} can be read in two ways: write it as 2026-12-31")
+    try:
+        if len(text) > _LONGEST:
+            raise ValueError
+        return parser.parse(
+            _AROUND_OFFSET.sub("", text),
+            default=datetime(4, 1, 1),
+            dayfirst=bool(_NUMERIC_DATE.match(text) and (day_first or day_comes_first(text))),
+            tzinfos=_zone,
+        )
+    except InputError:
+        raise
+    except (ValueError, ArithmeticError):
+        raise InputError(f"{text!r:.60} is not a time") from None
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    if name and name not in _ZONES:
+        raise InputError(f"the time zone {name} is unknown or ambiguous: write it as +02:00")
+    return timezone(timedelta(hours=_ZONES[name])) if name else None
+
+
+def cell_seconds(cell: str, day_first: bool | None) -> float | None:
     """A spreadsheet may also have saved its count of days."""
-    if cell and re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", cell):
+    if re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", cell):
         return round((float(cell.replace(",", ".")) - _SPREADSHEET_EPOCH) * 86400, 3)
     return seconds_of(cell, day_first)
 
