@@ -1,5 +1,6 @@
 import gzip
 import json
+import socket
 import zlib
 
 import httpx2
@@ -16,7 +17,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from agentguard import Guard, Store
-from agentguard.web import build_app, receiver
+from agentguard.web import build_app, receiver, requests
 
 AGENT = {"authorization": "Bearer agent"}
 JSON = AGENT | {"content-type": "application/json"}
@@ -78,8 +79,32 @@ def test_json_is_stored_once_and_a_bad_span_is_a_partial_success(url, store):
     assert httpx2.post(f"{url}/traces", json={}, headers=AGENT).json() == {}
 
 
+def test_one_bad_log_record_does_not_cost_the_batch(lite):
+    good = {"traceId": "1", "eventName": "gen_ai.user.message", "body": {"stringValue": "hi"}}
+    body = {"resourceLogs": [{"scopeLogs": [{"logRecords": [{"attributes": 3}, good]}]}]}
+    with served(build_app(Guard(store=lite), "agent")) as url:
+        answer = httpx2.post(f"{url}/logs", json=body, headers=AGENT).json()
+    assert answer["partialSuccess"]["rejectedLogRecords"] == "1"
+    assert list(map(texts, lite.conversations())) == [["hi"]]
+
+
+def test_a_sender_that_stalls_gives_up_its_place(lite, monkeypatch):
+    monkeypatch.setattr(receiver, "MAX_AT_ONCE", 1)
+    monkeypatch.setattr(requests, "MAX_BODY_SECONDS", 0.5)
+    headers = "".join(f"{name}: {value}\r\n" for name, value in JSON.items())
+    opening = f"POST /v1/traces HTTP/1.1\r\nhost: x\r\n{headers}content-length: 9\r\n\r\n"
+    with served(build_app(Guard(store=lite), "agent")) as url:
+        with socket.create_connection(("127.0.0.1", httpx2.URL(url).port), 30) as stalled:
+            stalled.sendall(opening.encode())
+            assert stalled.recv(12) == b"HTTP/1.1 408"
+        assert httpx2.post(f"{url}/traces", json=ONE, headers=AGENT).status_code == 200
+
+
 def test_what_cannot_be_stored_is_not_answered_200(tmp_path, monkeypatch):
     monkeypatch.setattr(receiver, "MAX_BODY_BYTES", 10_000)
+    monkeypatch.setattr(receiver, "MAX_SPANS", 1)
+    monkeypatch.setattr(receiver, "MAX_PARTS", 100)
+    two = {"resourceSpans": ONE["resourceSpans"] * 2}
     down = Store(f"postgresql://me@/db?host={tmp_path}")
     whole = json.dumps(ONE).encode()
     cases = [
@@ -90,6 +115,9 @@ def test_what_cannot_be_stored_is_not_answered_200(tmp_path, monkeypatch):
         (b'{"resourceSpans": 3}', JSON, 400),
         (b"\xff\xff", AGENT | {"content-type": "application/x-protobuf"}, 400),
         (zlib.compress(whole)[:-8], JSON | {"content-encoding": "deflate"}, 400),
+        (gzip.compress(whole) * 2, JSON | {"content-encoding": "gzip"}, 400),
+        (json.dumps(two), JSON, 413),
+        (json.dumps({"other": [{}] * 100}), JSON, 413),
         (gzip.compress(b" " * 10**6), JSON | {"content-encoding": "gzip"}, 413),
     ]
     with served(build_app(Guard(store=down), "agent")) as url:

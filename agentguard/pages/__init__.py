@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
+import re
 import time
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -21,16 +22,10 @@ _STYLE, _SCRIPT = (
     files(__name__).joinpath(name).read_text("utf-8") for name in ("style.css", "script.js")
 )
 # These reorder or hide what a reviewer reads, without changing what would run.
-_INVISIBLE = {
-    code: f"\\u{code:04x}"
-    for code in (
-        *range(0x202A, 0x202F),
-        *range(0x2066, 0x206A),
-        0x200B,
-        0x2060,
-        *range(0xD800, 0xE000),
-    )
-}
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e"
+    "\u2060-\u206f\u3164\ud800-\udfff\ufeff\U000e0000-\U000e01ef]"
+)
 
 
 def _hash(text: str) -> str:
@@ -76,4 +71,5 @@ _environment.filters.update(
 
 def render(template: str, **data: Any) -> str:
     page = _environment.get_template(template).render(template=template, **data)
-    return page if page.isascii() else page.translate(_INVISIBLE)
+    # As JSON spells them, so that arguments in an edit box still mean the same.
+    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], page)

@@ -22,6 +22,8 @@ from agentguard.web import dashboard, receiver
 from agentguard.web.access import Access
 from agentguard.web.requests import Refused, error_body
 
+MAX_CONNECTIONS = 2048
+MAX_HEADER_BYTES = 64 << 10
 _HEADERS = [
     (b"content-security-policy", f"{POLICY}; frame-ancestors 'none'".encode()),
     (b"x-content-type-options", b"nosniff"),
@@ -93,7 +95,7 @@ def listen(host: str, port: int) -> socket.socket:
     """Taken before a model is loaded, so that a busy port is reported at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=MAX_CONNECTIONS)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}:{port} ({error}): choose another --port."
@@ -110,6 +112,9 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         app,
         log_level="warning",
         access_log=False,
+        http="h11",  # The other parser keeps a header of any size, from anyone.
+        h11_max_incomplete_event_size=MAX_HEADER_BYTES,
+        limit_concurrency=MAX_CONNECTIONS,
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
     )

@@ -103,7 +103,7 @@ def routes(store: Store, in_use: Calibration | None) -> APIRouter:
     async def change_goal(id: int, request: Request) -> Json:
         body = await read_json(request)
         name, target = body.get("name"), body.get("merge_into")
-        if not isinstance(name, str | None) or not isinstance(target, int | None):
+        if not isinstance(name, str | None) or type(target) not in (int, type(None)):
             raise InputError("Send a `name`, or the id to `merge_into`.")
         await run_in_threadpool(overview.change_goal, store, id, name, target)
         return {}

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import zlib
+from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -22,11 +21,16 @@ from agentguard.traces.conversation import Json, plain
 from agentguard.traces.dialects import JSON
 from agentguard.traces.formats.files import describe
 from agentguard.traces.formats.records import MALFORMED, attempt, otlp_items
+from agentguard.traces.formats.spans import otlp_records
 from agentguard.web.requests import MAX_BODY_BYTES, Refused, read_body, too_large
 
 MAX_AT_ONCE = 16
+MAX_SPANS = 100_000
+MAX_PARTS = 2_000_000
 _PROTOBUF = "application/x-protobuf"
 _JSON = "application/json"
+# The bytes that open an object or an array, and a span or an attribute's value.
+_OPENERS = {_JSON: b"{[", _PROTOBUF: b"\x12"}
 
 
 def routes(store: Store, masker: Masker) -> APIRouter:
@@ -42,10 +46,10 @@ def routes(store: Store, masker: Masker) -> APIRouter:
             if len(under_way) > MAX_AT_ONCE:
                 raise Refused(429, "Too many batches are being stored at once.")
             body, packing = await read_body(request), request.headers.get("content-encoding", "")
-            faults = await run_in_threadpool(
+            rejected = await run_in_threadpool(
                 lambda: _store(store, masker, _document(_unpacked(body, packing), kind, is_logs))
             )
-            return _answer(_receipt(faults, is_logs), kind, 200)
+            return _answer(_receipt(rejected, is_logs), kind, 200)
         except Refused as error:
             return _answer(Status(message=plain(str(error))), kind, error.status)
         except StoreError:
@@ -58,42 +62,64 @@ def routes(store: Store, masker: Masker) -> APIRouter:
     return router
 
 
-def _store(store: Store, masker: Masker, document: Json) -> list[Exception]:
+def _store(store: Store, masker: Masker, document: Json) -> list[str]:
+    """Gives the reason for each span that could not be read."""
+    steps, rejected = [], []
     try:
-        read = [attempt(masker.item, i) if isinstance(i, Step) else i for i in otlp_items(document)]
+        _check_count(sum(len(spans) + len(events) for spans, events, _ in otlp_records(document)))
+        for item in otlp_items(document):
+            masked = attempt(masker.item, item) if isinstance(item, Step) else item
+            if isinstance(masked, Exception):
+                rejected.append(describe(masked))
+            else:
+                steps.append(masked)
     except MALFORMED as error:
-        raise Refused(400, f"The body is not an OTLP request: {describe(error)}.") from None
-    store.add_masked([item for item in read if not isinstance(item, Exception)])
-    return [item for item in read if isinstance(item, Exception)]
+        raise _not_otlp(error) from None
+    store.add_masked(steps)
+    return rejected
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_SPANS:
+        raise Refused(413, f"The batch has over {MAX_SPANS:,} spans or records: send fewer.")
+
+
+def _not_otlp(error: Exception) -> Refused:
+    return Refused(400, f"The body is not an OTLP request: {describe(error)}.")
 
 
 def _unpacked(body: bytes, packing: str) -> bytes:
-    try:
-        if packing.lower() == "gzip":
-            body = gzip.open(io.BytesIO(body)).read(MAX_BODY_BYTES + 1)  # noqa: SIM115
-        elif packing.lower() == "deflate":
-            stream = zlib.decompressobj()
-            body = stream.decompress(body, MAX_BODY_BYTES + 1)
-            if not stream.eof and len(body) <= MAX_BODY_BYTES:
-                raise EOFError
-        elif packing.lower() not in ("", "identity"):
-            raise Refused(415, "Compress with gzip or deflate, or not at all.")
-    except (OSError, EOFError, zlib.error):
-        raise Refused(400, f"The body is not whole {packing} data.") from None
+    if packing.lower() in ("", "identity"):
+        return body
+    if packing.lower() not in ("gzip", "deflate"):
+        raise Refused(415, "Compress with gzip or deflate, or not at all.")
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Takes either header.
+    with suppress(zlib.error):
+        body = stream.decompress(body, MAX_BODY_BYTES + 1)
     if len(body) > MAX_BODY_BYTES:
         raise too_large()
+    if not stream.eof or stream.unused_data:
+        raise Refused(400, f"The body is not one whole stream of {packing} data.")
     return body
 
 
 def _document(body: bytes, kind: str, is_logs: bool) -> Json:
+    # Parsed, an empty span takes 80 times its size, so counting spans afterwards is not enough.
+    if sum(map(body.count, _OPENERS[kind])) > MAX_PARTS:
+        raise Refused(413, f"The batch has over {MAX_PARTS:,} parts: send fewer spans.")
     try:
         if kind == _JSON:
             return dict(JSON.decode(body.decode("utf-8-sig") or "{}").items())
-        if is_logs:
-            return json_format.MessageToDict(logs.ExportLogsServiceRequest.FromString(body))
-        groups = traces.ExportTraceServiceRequest.FromString(body).resource_spans
+        message = logs.ExportLogsServiceRequest if is_logs else traces.ExportTraceServiceRequest
+        request: Any = message.FromString(body)
     except (DecodeError, *MALFORMED) as error:
-        raise Refused(400, f"The body is not an OTLP request: {describe(error)}.") from None
+        raise _not_otlp(error) from None
+    # Counted before they are converted, which takes many times their memory.
+    if is_logs:
+        _check_count(sum(len(s.log_records) for g in request.resource_logs for s in g.scope_logs))
+        return json_format.MessageToDict(request)
+    groups = request.resource_spans
+    _check_count(sum(len(scope.spans) for group in groups for scope in group.scope_spans))
     # MessageToDict would take most of a batch's time.
     return {
         "resourceSpans": [
@@ -132,14 +158,14 @@ def _value(typed: Any) -> Any:
     return None if kind in (None, "bytes_value") else getattr(typed, kind)
 
 
-def _receipt(faults: list[Exception], is_logs: bool) -> Message:
+def _receipt(rejected: list[str], is_logs: bool) -> Message:
     receipt: Any = (
         logs.ExportLogsServiceResponse if is_logs else traces.ExportTraceServiceResponse
     )()
-    if faults:
+    if rejected:
         count = "rejected_log_records" if is_logs else "rejected_spans"
-        setattr(receipt.partial_success, count, len(faults))
-        receipt.partial_success.error_message = plain(describe(faults[0]))
+        setattr(receipt.partial_success, count, len(rejected))
+        receipt.partial_success.error_message = plain(rejected[0])
     message: Message = receipt
     return message
 

@@ -1,11 +1,14 @@
 """Reading a request within limits, and refusing one."""
 
+import asyncio
 from typing import Any
 
 from fastapi import Request
 from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
 
 MAX_BODY_BYTES = 32 << 20
+MAX_BODY_SECONDS = 60
 
 
 class Refused(Exception):
@@ -28,10 +31,15 @@ async def read_body(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large()
     body = bytearray()
-    async for part in request.stream():
-        body += part
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large()
+    try:
+        # A client that vanishes would otherwise keep its place among those served at once.
+        async with asyncio.timeout(MAX_BODY_SECONDS):
+            async for part in request.stream():
+                body += part
+                if len(body) > MAX_BODY_BYTES:
+                    raise too_large()
+    except (TimeoutError, ClientDisconnect):
+        raise Refused(408, f"The body did not arrive within {MAX_BODY_SECONDS} seconds.") from None
     return bytes(body)
 
 
