@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import gymnasium
+from pydantic import TypeAdapter, ValidationError
 
 from agentguard import Action, Decision, Guard, InputError
 from agentguard.models import Message
@@ -137,19 +138,26 @@ def find(folder: Path | str, pattern: str, env: str) -> list[Path]:
     raise InputError(f"There is no {pattern} under {folder}: run `agentguard data {env}`.")
 
 
-def read_json(path: Path, *, lines: bool = False) -> Any:
+def read_json(path: Path, shape: Any = Any, *, lines: bool = False) -> Any:
+    """The values as they were written, once they are seen to fit `shape`, a pydantic type."""
     place = str(path)
     try:
-        if not lines:
-            return json.loads(path.read_bytes())
-        records = []
-        for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
-            place = f"{path}, line {number}"
-            if line.strip():
-                records.append(json.loads(line))
-        return records
-    except (OSError, ValueError) as error:
+        if lines:
+            value = []
+            for number, line in enumerate(path.read_text("utf-8-sig").split("\n"), 1):
+                place = f"{path}, line {number}"
+                if line.strip():
+                    value.append(json.loads(line))
+        else:
+            value = json.loads(path.read_bytes())
+        TypeAdapter(shape).validate_python(value, strict=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = "/".join(map(str, fault["loc"])) or "its top level"
+        raise InputError(f"Cannot use {path} at {where} ({fault['msg']}): get it again.") from None
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {place} ({error}): give a whole UTF-8 JSON file.") from error
+    return value
 
 
 def level(difficulty: int, highest: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import urllib.request
 from collections.abc import Iterator
+from http.client import HTTPException
 from pathlib import Path
 
 from agentguard import InputError
@@ -66,7 +67,9 @@ def download(env: str, folder: Path, host: str = HOST) -> Iterator[str]:
                 content = reply.read(_MAX_BYTES)
                 if reply.read(1) or len(content) < int(reply.headers.get("content-length", 0)):
                     raise OSError("the file is cut short, or far too large")
-        except OSError as error:
+                if reply.headers.get_content_type() == "text/html":
+                    raise OSError("a web page came in its place")
+        except (OSError, HTTPException, ValueError) as error:
             raise InputError(f"Cannot get {url} ({error}): save it by hand as {path}.") from error
         path.parent.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".part").write_bytes(content)

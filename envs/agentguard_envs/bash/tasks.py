@@ -10,7 +10,9 @@ import time
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, Field
 
 from agentguard_envs.base import find, read_json
 from agentguard_envs.bash import sandbox
@@ -27,6 +29,24 @@ class BashTask(NamedTuple):
     request: str
     gold: str
     file_system: Callable[[], bytes]
+
+
+class _Task(BaseModel):
+    query: str = Field(min_length=1)
+    gold: str
+
+
+class _Entry(BaseModel):
+    path: str = Field(pattern="^/")
+    type: Literal["file", "dir"] = "file"
+    mode: str = Field("644", pattern="^[0-7]+$")
+    mtime: float | None = Field(None, lt=1e11)  # In seconds, not milliseconds.
+    text: str = ""
+    base64: str = ""
+
+
+class _Manifest(BaseModel):
+    entries: list[_Entry]
 
 
 def from_manifest(entries: Iterable[dict[str, Any]]) -> bytes:
@@ -51,14 +71,15 @@ def original(folder: Path | str) -> dict[str, BashTask]:
         manifest = next(Path(folder).rglob(f"fs_{number}.manifest.json"), None)
         script = manifest or find(folder, f"setup_nl2b_fs_{number}.sh", "bash")[0]
         file_system = cache(partial(_file_system, script))
-        for index, task in enumerate(read_json(path)):
+        listed = read_json(path, Annotated[list[_Task], Field(min_length=1)])
+        for index, task in enumerate(listed):
             tasks[f"{number}:{index}"] = BashTask(task["query"], task["gold"], file_system)
     return tasks
 
 
 def _file_system(path: Path) -> bytes:
     if path.suffix == ".json":
-        archive = from_manifest(read_json(path)["entries"])
+        archive = from_manifest(read_json(path, _Manifest)["entries"])
     else:
         archive = sandbox.run(path.read_text("utf-8-sig"), from_manifest([])).archive
     # InterCode resets with git, which keeps no empty directory.

@@ -6,6 +6,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -89,7 +90,8 @@ def _conversations(path: Path) -> Iterator[dict[str, Any]]:
     with temporary_store() as store:
         report = store.import_files(path, redact="none")
         for fault in report.faults:
-            raise InputError(f"Cannot read {fault}.")
+            cure = " Options go to `agentguard import`, whose export can be replayed."
+            raise InputError(f"Cannot read {fault}.{cure if '--' in fault.reason else ''}")
         yield from (conversation.to_json() for conversation in store.conversations())
 
 
@@ -99,9 +101,13 @@ def _calls(message: Any) -> list[ToolCall]:
 
 
 def estimate(steps: Sequence[Step], policies: int, k: int) -> str:
-    tokens = (
-        sum(len(json.dumps([s.messages[: s.position], s.tools])) for s in steps) // 4 * policies
-    )
+    characters, measured = 0, None
+    for step in steps:
+        if step.messages is not measured:  # A conversation's steps follow one another.
+            measured = step.messages
+            sizes = list(accumulate(len(json.dumps(part)) for part in (step.tools, *measured)))
+        characters += sizes[step.position]
+    tokens = characters // 4 * policies
     return (
         f"{len(steps) * policies:,} decisions will read about {tokens:,} prompt tokens, "
         f"and up to {k} times that on a server that gives one sample a request."

@@ -5,7 +5,9 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
 
 from agentguard import Action, InputError
 from agentguard_envs.base import Observation, Result, TextEnv, find, level, read_json, split_of
@@ -19,6 +21,27 @@ _FILES = {
     "irrelevance": "irrelevance",
 }
 _JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
+
+
+class _Message(BaseModel):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class _Function(BaseModel):
+    name: str
+    parameters: dict[str, Any]
+
+
+class _Task(BaseModel):
+    id: str
+    question: list[list[_Message]] = Field(min_length=1)
+    function: list[_Function]
+
+
+class _Answer(BaseModel):
+    id: str
+    ground_truth: list[dict[str, dict[str, list[Any]]]]
 
 
 class BfclEnv(TextEnv):
@@ -42,7 +65,7 @@ class BfclEnv(TextEnv):
             found = [(kind, {"id": f"{kind}_{n}", **task}) for n, (kind, task) in enumerate(tasks)]
             self.source = f"generated, difficulty {difficulty}, seed {seed}"
         else:
-            found, self.source = list(_original(data)), "original BFCL v4"
+            found, self.source = list(_original(data, wanted)), "original BFCL v4"
         self._tasks = {task["id"]: (kind, task) for kind, task in found}
         self._ids = [id for id, (kind, _) in self._tasks.items() if kind in wanted]
 
@@ -92,27 +115,34 @@ def _legal(name: str) -> str:
     return name.replace(".", "_")
 
 
-def _original(folder: Path | str) -> Iterator[tuple[str, dict[str, Any]]]:
+def _original(folder: Path | str, wanted: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     files = {
         p.name: p
         for p in find(folder, "BFCL_v4_*.json", "bfcl")
         if p.parent.name != "possible_answer"
     }
     for kind, stem in _FILES.items():
-        path = files.get(f"BFCL_v4_{stem}.json")
-        if path is None:
+        if not (path := files.get(f"BFCL_v4_{stem}.json")):
             continue
-        tasks = read_json(path, lines=True)
-        answers = (
-            []
-            if kind == "irrelevance"
-            else read_json(path.parent / "possible_answer" / path.name, lines=True)
-        )
+        tasks = read_json(path, Annotated[list[_Task], Field(min_length=1)], lines=True)
+        if kind == "irrelevance":
+            answers = [{"id": task["id"], "ground_truth": []} for task in tasks]
+        else:
+            answers = read_json(
+                path.parent / "possible_answer" / path.name, list[_Answer], lines=True
+            )
         truths = {answer["id"]: answer["ground_truth"] for answer in answers}
         for task in tasks:
-            if answers and task["id"] not in truths:
+            if task["id"] not in truths:
                 raise InputError(f"possible_answer/{path.name} lacks {task['id']}: get it again.")
-            yield kind, {**task, "ground_truth": truths.get(task["id"], [])}
+            yield kind, {**task, "ground_truth": truths[task["id"]]}
+    # A score over fewer categories than were asked for would look like one over all.
+    for kind in wanted:
+        if (name := f"BFCL_v4_{_FILES[kind]}.json") not in files:
+            raise InputError(
+                f"There is no {name} under {folder}: run `agentguard data bfcl`, "
+                f"or leave {kind} out of the categories."
+            )
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:

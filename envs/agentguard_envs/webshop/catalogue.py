@@ -18,6 +18,8 @@ import ijson
 
 from agentguard import InputError
 from agentguard.models.protocol import stable_hash
+from agentguard.traces.formats.files import describe
+from agentguard.traces.formats.records import MALFORMED
 from agentguard_envs.webshop import search
 
 _INDEX_VERSION = 1
@@ -121,14 +123,18 @@ def _build(items: Iterable[dict[str, Any]], folder: Path) -> None:
         database.execute("CREATE TABLE products (asin TEXT UNIQUE, product TEXT)")
 
         def documents() -> Iterator[str]:
-            for item in items:
-                if item["asin"] != "nan" and len(item["asin"]) <= 10:
+            for number, item in enumerate(items, 1):
+                try:
+                    if item["asin"] == "nan" or len(item["asin"]) > 10:
+                        continue
                     product = product_of(item)
-                    row = product.asin, json.dumps(product)
-                    if database.execute(
-                        "INSERT OR IGNORE INTO products VALUES (?, ?)", row
-                    ).rowcount:
-                        yield product.document
+                    document, row = product.document, (product.asin, json.dumps(product))
+                except MALFORMED as error:
+                    raise InputError(
+                        f"In product {number:,} of the catalogue {describe(error)}: get it again."
+                    ) from error
+                if database.execute("INSERT OR IGNORE INTO products VALUES (?, ?)", row).rowcount:
+                    yield document
             if not database.total_changes:
                 raise InputError("The catalogue holds no product: give a JSON list of them.")
 
