@@ -139,6 +139,19 @@ async def test_the_handler_approves_picks_edits_or_withholds(provider, wrapped, 
         assert ("withheld the call to refund" in answer.text) == (index == 3)
 
 
+@pytest.mark.parametrize("form", ["responses", "responses-stream"])
+async def test_an_edited_calls_result_is_not_filed_under_the_original(provider, wrapped, form):
+    async def go_on_after(verdict):
+        provider.says, client = refunds(1, 2, 3, 4, 5), wrapped(on_escalate=lambda _: verdict)
+        reply = (await ask(client, form)).reply
+        result = {"type": "function_call_output", "call_id": reply.output[0].call_id, "output": "1"}
+        return await ask(client, form, input=[result], previous_response_id=reply.id)
+
+    assert (await go_on_after(True)).amounts == [5]
+    with pytest.raises(InputError, match="send the history"):
+        await go_on_after(EDITED)
+
+
 async def test_an_async_handler_and_a_bad_edit(provider):
     async def handler(decision):
         return Action(tool_calls=[ToolCall(name="refund")])

@@ -3,6 +3,7 @@ import hmac
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import openai
 import pytest
@@ -14,8 +15,9 @@ from shop import ASK, TOOLS, refund
 from test_cli import agentguard
 from test_store import KEY, raw
 
-from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, Webhook
-from agentguard.reviews import AlreadyClosedError
+from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, StoreError, Webhook
+from agentguard.models import Prompt
+from agentguard.reviews import AlreadyClosedError, Desk
 from agentguard.web import build_app
 from agentguard_langgraph import aresume, resume
 from agentguard_openai import wrap
@@ -29,9 +31,9 @@ def paused(store, kind="agent", script=UNSURE, **settings):
     return shop
 
 
-def next_item(store):
+def next_item(store, number=0):
     for _ in range(500):
-        if items := ReviewQueue(store).pending():
+        if items := ReviewQueue(store).pending()[number:]:
             return items[0]
         time.sleep(0.02)
     raise AssertionError("nothing was queued")
@@ -173,6 +175,57 @@ def test_a_retry_joins_the_held_item_and_only_it_gets_the_action(held, store, pr
     assert (provider.says, ReviewQueue(store).pending()) == (refunds(4, 5, 6), [])
 
 
+@pytest.mark.parametrize("field", ["user", "previous_response_id"])
+def test_requests_that_differ_only_outside_their_messages_are_two_items(provider, lite, field):
+    provider.says = refunds(1, 2, 3, 4, 5, 6)
+    client = wrap(openai.OpenAI(base_url=provider.url, api_key="key"), k=3, store=lite, hold=20)
+    tools = [{"type": "function", **tool["function"]} for tool in TOOLS]
+    say_yes = partial(client.responses.create, model="m", input="Yes.", tools=tools)
+    with ThreadPoolExecutor() as pool:
+        answers = []
+        for number in range(2):
+            answers.append(pool.submit(say_yes, **{field: f"of {number}"}))
+            next_item(lite, number)
+        items = ReviewQueue(lite).pending()
+        for item in items:
+            ReviewQueue(lite).decide(item.id, "approve", reviewer="r")
+    assert [json.loads(answer.result().output[0].arguments) for answer in answers] == [
+        item.decision.action.tool_calls[0].arguments for item in items
+    ]
+
+
+def test_twins_that_sampled_at_once_leave_one_item(store):
+    guard, prompt = Guard(ScriptedModel(UNSURE)), Prompt.checked(ASK, TOOLS)
+    twins = [guard.decide(ASK, TOOLS) for _ in range(2)]
+    for decision in twins:
+        Desk(store).submit(decision, prompt, "request", 60, request="the same")
+    assert [item.id for item in ReviewQueue(store).pending()] == [twins[1].id]
+
+
+def test_an_approval_survives_a_commit_whose_answer_is_lost(held, store, monkeypatch):
+    take = Desk._take
+
+    def unanswered(*arguments):
+        monkeypatch.undo()
+        take(*arguments)
+        raise StoreError("The connection was lost.")
+
+    monkeypatch.setattr(Desk, "_take", unanswered)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(ask, held)
+        ReviewQueue(store).decide(next_item(store).id, "approve", reviewer="r")
+        assert len(answer.result().tool_calls) == 1
+
+
+def test_a_verdict_that_is_never_collected_leaves_none_of_its_words(lite):
+    shop = paused(lite, redact="personal")
+    ReviewQueue(lite).decide(next_item(lite).id, "respond", message="jo@example.com", reviewer="r")
+    shop.run({"messages": [user("No, forget it.")]})
+    Guard(store=lite).flush()
+    lite.database.forget_deleted()
+    assert b"jo@example.com" not in raw(lite)
+
+
 def test_a_new_message_voids_a_held_request(held, store, provider):
     with ThreadPoolExecutor() as pool:
         first = pool.submit(ask, held)
@@ -230,12 +283,12 @@ def test_only_the_random_sample_gives_labels_and_only_without_gaps(store):
 @pytest.mark.parametrize("slack", [False, True])
 def test_a_webhook_is_signed_and_holds_no_content(lite, slack):
     with listening() as (url, received):
-        paused(lite, webhook=Webhook(url, "whsec_" + base64.b64encode(b"key").decode(), slack))
+        paused(lite, webhook=Webhook(url, "whsec_a2V5MQ", slack))
         headers, body = received.get(timeout=20)
     signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
     assert (
         headers["webhook-signature"]
-        == "v1," + base64.b64encode(hmac.digest(b"key", signed, "sha256")).decode()
+        == "v1," + base64.b64encode(hmac.digest(b"key1", signed, "sha256")).decode()
     )
     assert json.loads(body)["text"].startswith("refund is waiting")
     assert ("blocks" if slack else "data") in json.loads(body)

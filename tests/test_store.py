@@ -4,6 +4,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from chats import echo, result, says, support_logs, talk, texts, user, write_man
 from shop import ASK, TOOLS, refund
 from test_cli import AGENTGUARD, agentguard
 
-from agentguard import Guard, InputError, ScriptedModel, Store, StoreError
+from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, StoreError
+from agentguard.flow import run
+from agentguard.models import Prompt
 from agentguard.recording import writer
 from agentguard.store import schema
 from agentguard.traces import Conversation, Masker
@@ -178,9 +181,41 @@ def test_an_overflow_and_a_failing_redactor_are_counted(lite, monkeypatch, caplo
     with lite.database.exclusive():
         for opening in ("a", "boom", "c", "d", "e"):
             talk(guard, opening, 1, opening)
-    guard.flush()
+    assert not guard.flush()
     assert (sorted(lite.ids()), guard.recorder.writer.lost) == (["a", "c"], 3)
     assert "the queue is full" in caplog.text
+
+
+def test_a_step_that_the_database_refuses_holds_up_no_other(store):
+    def absurd(decision):
+        decision.usage.samples = 10**30
+
+    guard = echo(store=store)
+    run(guard.step(Prompt.checked("x", None, conversation_id="refused"), amend=absurd))
+    talk(guard, "x", 1, "next")
+    assert not guard.flush()
+    assert (store.ids(), guard.recorder.writer.lost) == (["next"], 1)
+
+
+def test_a_flush_does_not_wait_for_later_steps(lite, monkeypatch):
+    guard, flushed, write = echo(store=lite), threading.Event(), writer.Writer._write
+
+    def while_another_arrives(self, batch):
+        if not flushed.is_set():
+            talk(guard, "x", 1, "later")
+        return write(self, batch)
+
+    monkeypatch.setattr(writer.Writer, "_write", while_another_arrives)
+    talk(guard, "x", 1, "first")
+    is_flushed = guard.flush()
+    flushed.set()
+    assert (is_flushed, "first" in lite.ids(), guard.flush()) == (True, True, True)
+
+
+def test_a_writer_that_vanishes_in_its_turn_is_cut_off(postgres):
+    with Store(postgres.new_database()).database.exclusive() as connection:
+        limits = ("lock_timeout", "idle_in_transaction_session_timeout")
+        assert {connection.exec_driver_sql(f"SHOW {name}").scalar() for name in limits} == {"1min"}
 
 
 @pytest.mark.parametrize(
@@ -238,6 +273,8 @@ def test_masking_covers_messages_candidates_and_trees_but_not_the_action(lite):
         [user(f"I am jo.bloggs@example.com, {KEY}")], TOOLS, conversation_id="jo.bloggs@example.com"
     )
     guard.flush()
+    lite.set_outcomes({"jo.bloggs@example.com": True})
+    assert len(ReviewQueue(lite).of_conversation("jo.bloggs@example.com")) == 1
     assert decision.action.tool_calls[0].arguments["note"] == "jo.bloggs@example.com"
     assert b"[email]" in raw(lite)
     assert b"bloggs" not in raw(lite)

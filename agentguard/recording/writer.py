@@ -9,18 +9,18 @@ import time
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice, takewhile
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from sqlalchemy import select
 
-from agentguard.errors import StoreError
 from agentguard.escalation import Decision
 from agentguard.escalation.calibration import Watch
 from agentguard.models import Message, Prompt
 from agentguard.reviews import ReviewQueue, rows
 from agentguard.store import Store, schema
-from agentguard.store.database import rows_in, upsert
+from agentguard.store.database import is_outage, rows_in, upsert
 from agentguard.store.filing import Filing
 from agentguard.traces import Masker, Step
 from agentguard.traces.conversation import Json
@@ -36,17 +36,13 @@ _LONGEST_PAUSE = 5
 _PATIENCE_AT_EXIT = 2
 _SECONDS_BETWEEN_WARNINGS = 30
 
-_by_location: dict[str, Writer] = {}
-_writers: WeakSet[Writer] = WeakSet()
+_writers: WeakValueDictionary[Store, Writer] = WeakValueDictionary()
 
 
 def writer_for(location: Store | str | os.PathLike[str]) -> Writer:
     """Guards with one store share its queue and connections."""
-    if isinstance(location, Store):
-        return next((w for w in _writers if w.store is location), None) or Writer(location)
-    key = os.fspath(location)
-    key = key if "://" in key else os.path.abspath(os.path.expanduser(key))
-    return _by_location.get(key) or _by_location.setdefault(key, Writer(Store(location)))
+    store = Store.of(location)
+    return _writers.setdefault(store, Writer(store))
 
 
 @dataclass(slots=True)
@@ -83,14 +79,17 @@ class Writer:
         self.store = store
         self.watches: WeakSet[Watch] = WeakSet()
         self._reset()
-        _writers.add(self)
 
     def _reset(self) -> None:
         self.lost = 0
         """Steps that were never stored."""
         self._queue: deque[_Entry] = deque()
         self._changed = threading.Condition()
-        self._running = self._failing = self._hurried = False
+        self._running = self._failing = False
+        self._finished = 0
+        """How many steps have left the queue, stored or lost."""
+        self._awaited = 0
+        """What a flush is waiting for that count to reach."""
         self._next_warning = 0.0
 
     def put(
@@ -99,7 +98,11 @@ class Writer:
         messages = prompt.messages
         messages = list(map(dict, messages)) if isinstance(messages, list) else messages
         tools, session = prompt.tools.definitions, prompt.conversation_id
-        entry = _Entry(decision.model_dump_json(), messages, tools, session, masker, version, now)
+        try:
+            frozen = decision.model_dump_json()
+        except ValueError as error:
+            return self._lose(1, f"{type(error).__name__} while copying it")
+        entry = _Entry(frozen, messages, tools, session, masker, version, now)
         with self._changed:
             if len(self._queue) >= MAX_QUEUED:
                 return self._lose(1, "the queue is full")
@@ -115,12 +118,12 @@ class Writer:
         return None
 
     def flush(self, timeout: float) -> bool:
+        """Whether every step so far is stored. It does not wait for those that come meanwhile."""
         with self._changed:
-            self._hurried = self._running
+            self._awaited = wanted = self._finished + len(self._queue)
             self._changed.notify_all()
-            is_done = self._changed.wait_for(lambda: not self._running, timeout)
-            self._hurried = False
-            return is_done
+            is_done = self._changed.wait_for(lambda: self._finished >= wanted, timeout)
+            return is_done and not self.lost
 
     def _drain(self) -> None:
         pause, give_up = _GATHERING_SECONDS, None
@@ -128,44 +131,45 @@ class Writer:
             with self._changed:
                 if len(self._queue) < _BATCH or self._failing:
                     self._pause(pause)
-                batch = [self._queue[index] for index in range(min(_BATCH, len(self._queue)))]
+                batch = list(islice(self._queue, _BATCH))
             done = self._write(batch)
-            self._failing = not done
-            pause = _GATHERING_SECONDS if done else min(2 * pause, _LONGEST_PAUSE)
-            if not done and not threading.main_thread().is_alive():
+            self._failing = done < len(batch)
+            pause = min(2 * pause, _LONGEST_PAUSE) if self._failing else _GATHERING_SECONDS
+            if self._failing and not threading.main_thread().is_alive():
                 give_up = give_up or time.monotonic() + _PATIENCE_AT_EXIT
             with self._changed:
-                for _ in batch if done else ():
-                    self._queue.popleft()
-                if not done and give_up and time.monotonic() > give_up:
+                if self._failing and give_up and time.monotonic() > give_up:
                     self._next_warning = 0
-                    self._lose(len(self._queue), "the program ended while the store was failing")
-                    self._queue.clear()
+                    left, done = len(self._queue) - done, len(self._queue)
+                    self._lose(left, "the program ended while the store was failing")
+                for _ in range(done):
+                    self._queue.popleft()
+                self._finished += done
+                self._changed.notify_all()
                 if not self._queue:
-                    self._running = self._hurried = False
-                    self._changed.notify_all()
+                    self._running = False
                     return
 
     def _pause(self, seconds: float) -> None:
         """Cut short by a flush, or by the end of the program, of which no thread is told."""
         until = time.monotonic() + seconds
-        while time.monotonic() < until and not (self._hurried and not self._failing):
+        while time.monotonic() < until and (self._failing or self._awaited <= self._finished):
             self._changed.wait(_GATHERING_SECONDS)
-            if self._hurried or not threading.main_thread().is_alive():
+            if self._awaited > self._finished or not threading.main_thread().is_alive():
                 return
 
-    def _write(self, batch: list[_Entry]) -> bool:
-        """False if the store failed, so that the batch must be tried again."""
+    def _write(self, batch: list[_Entry]) -> int:
+        """How many of them are done with. The rest wait for the store to come back."""
         try:
             self._store([entry.masked() for entry in batch])
-        except StoreError as error:
-            self._warn(f"{error} {len(self._queue)} steps are waiting, and the agent goes on.")
-            return False
         except Exception as error:
+            if is_outage(error):
+                self._warn(f"{error} {len(self._queue)} steps are waiting, and the agent goes on.")
+                return 0
             if len(batch) > 1:
-                return all(self._write([entry]) for entry in batch)
+                return sum(takewhile(bool, (self._write([entry]) for entry in batch)))
             self._lose(1, f"{type(error).__name__} while masking or filing it")
-        return True
+        return len(batch)
 
     def _store(self, steps: list[tuple[Step, Decision]]) -> None:
         self.store.tidy()
@@ -228,7 +232,7 @@ def _totals(steps: list[tuple[Step, Decision]]) -> list[Json]:
 
 
 def _after_fork() -> None:
-    for writer in _writers:
+    for writer in _writers.values():
         writer._reset()  # What is queued is the parent's to write.
 
 

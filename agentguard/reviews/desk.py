@@ -6,9 +6,10 @@ import asyncio
 import logging
 import os
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 
 from agentguard.errors import StoreError
 from agentguard.escalation import Decision
@@ -40,6 +41,7 @@ _REFUSALS = {
     "expired": refusal("Nobody reviewed it in time."),
     "voided": refusal("The conversation moved on before it was reviewed."),
 }
+_DELETED = refusal("Its review was deleted.")
 TAKEN = refusal("Its verdict went to another request.")
 
 
@@ -58,7 +60,13 @@ class Desk:
         self._masker = Masker.of(self._settings.redact)
 
     def submit(
-        self, decision: Decision, prompt: Prompt, source: str, seconds: float, **more: Any
+        self,
+        decision: Decision,
+        prompt: Prompt,
+        source: str,
+        seconds: float,
+        attachment: Any = None,
+        **columns: str,
     ) -> Verdict | None:
         """Queue the decision, unless it is there already. Gives a refusal if it cannot be."""
         now, masked = time.time(), self._masker.decision(decision)
@@ -73,15 +81,17 @@ class Desk:
             "history": said[-1] if said else None,
             "waiting": {
                 "decision": decision.model_dump(mode="json", exclude={"tree"}),
-                "attachment": more.pop("attachment", None),
+                "attachment": attachment,
             },
-            **more,
+            **columns,
         }
         try:
             with self.store.database.exclusive() as connection:
                 if connection.scalar(select(reviews.c.source).filter_by(id=decision.id)):
                     return None
                 rows.expire(connection)
+                if "request" in columns:  # A twin that was still sampling when this one looked.
+                    rows.void(connection, reviews.c.request == columns["request"])
                 count = connection.scalar(select(func.count()).where(reviews.c.status == "pending"))
                 if (count or 0) >= self._settings.review_limit:
                     logger.warning("The review queue is full, so an action was refused")
@@ -93,29 +103,23 @@ class Desk:
         webhook.announce(self._settings, masked, now + seconds)
         return None
 
-    def hold(self, decision: Decision, prompt: Prompt, attachment: Any) -> Flow[Verdict]:
+    def hold(
+        self, decision: Decision, prompt: Prompt, request: str, attachment: Any
+    ) -> Flow[Verdict]:
+        """`request` is a digest that only this request and its retries have."""
         seconds = min(self._settings.hold, self._settings.review_deadline)
-        ticket = Ticket(decision, os.urandom(8).hex(), time.time() + seconds)
-        keys = {"request": _request_key(prompt)}
+        ticket = Ticket(decision, _new_holder(), time.time() + seconds)
+        columns = {"request": request, "holder": ticket.holder}
         if not prompt.conversation_id:
-            keys["history"] = digest(list(prompt.messages))
+            columns["history"] = digest(list(prompt.messages))
         refused: Verdict | None = yield Call(
-            lambda: self.submit(
-                decision,
-                prompt,
-                rows.HELD,
-                seconds,
-                holder=ticket.holder,
-                attachment=attachment,
-                **keys,
-            )
+            lambda: self.submit(decision, prompt, rows.HELD, seconds, attachment, **columns)
         )
         return refused or (yield from self.verdict_for(ticket))
 
-    def rejoin(self, prompt: Prompt) -> Ticket | None:
+    def rejoin(self, prompt: Prompt, request: str) -> Ticket | None:
         """The item that this very request left waiting. A new user message voids its forerunner."""
         users = [at for at, message in enumerate(prompt.messages) if message["role"] == "user"]
-        key, holder = _request_key(prompt), os.urandom(8).hex()
         try:
             with self.store.database.transaction() as connection:
                 rows.expire(connection)
@@ -127,32 +131,53 @@ class Desk:
                     # The held request, perhaps an answer or two, and then the new message.
                     before = [list(prompt.messages[: users[-1] - skipped]) for skipped in range(3)]
                     rows.void(connection, reviews.c.history.in_(list(map(digest, before))))
-                found = _UNDELIVERED & (reviews.c.request == key)
-                row = connection.execute(select(reviews).where(found)).first()
-                if row is None:
-                    return None
-                connection.execute(reviews.update().filter_by(id=row.id).values(holder=holder))
+                # One statement, so that it cannot take over an item that has just been delivered.
+                update = reviews.update().where(_UNDELIVERED).filter_by(request=request)
+                take_over = update.values(holder=_new_holder()).returning(reviews)
+                row = connection.execute(take_over).first()
         except StoreError as error:
             logger.warning("%s So a retry cannot be told from a new request.", error)
             return None
+        if row is None:
+            return None
         decision = Decision.model_validate(row.waiting["decision"])
-        return Ticket(decision, holder, row.deadline, row.waiting["attachment"])
+        return Ticket(decision, row.holder, row.deadline, row.waiting["attachment"])
 
     def verdict_for(self, ticket: Ticket) -> Flow[Verdict]:
+        id, holder = ticket.decision.id, ticket.holder
+        verdict: Verdict | None = None
         while True:
             try:
-                verdict: Verdict | None = yield Call(
-                    lambda: self.collect(ticket.decision.id, ticket.holder)
-                )
+                # Kept, since taking it can succeed though the store's answer is lost.
+                verdict = verdict or (yield Call(partial(self.peek, id, holder)))
+                if verdict:
+                    taken: Verdict = yield Call(
+                        partial(self._take, id, verdict, reviews.c.holder == holder)
+                    )
+                    return taken
             except StoreError:
-                verdict = _REFUSALS["expired"] if time.time() > ticket.deadline else None
-            if verdict:
-                return verdict
+                if time.time() > ticket.deadline:
+                    return _REFUSALS["expired"]
             yield pause()
 
-    def peek(self, id: str) -> Verdict | None:
+    def peek(self, id: str, holder: str | None = None) -> Verdict | None:
         """The verdict or the fallback, left in place. None while the item is waiting."""
-        return self._verdict_in(self._row(id))
+        names = ("status", "deadline", "holder", "delivered", "waiting", "verdict")
+        query = select(*(reviews.c[name] for name in names)).filter_by(id=id)
+        with self.store.database.transaction() as connection:
+            row = connection.execute(query).first()
+            if row and row.status == "pending" and row.deadline < time.time():
+                rows.expire(connection)
+                row = connection.execute(query).first()
+        if row is None:
+            return _DELETED
+        if holder and row.holder != holder:
+            return TAKEN
+        if row.status != "decided":
+            return _REFUSALS.get(row.status)
+        if not row.delivered:
+            return Verdict.model_validate(row.waiting["verdict"])
+        return Verdict.model_validate(row.verdict) if row.verdict["type"] == "reject" else TAKEN
 
     def claim(self, id: str) -> bool:
         """Whether this caller, and no other, is the one to act on the item. A claim lapses."""
@@ -160,70 +185,50 @@ class Desk:
         is_free = reviews.c.holder.is_(None) | (reviews.c.holder < f"{now - _LEASE_SECONDS:020.3f}")
         claim = reviews.update().filter_by(id=id).where(is_free).values(holder=f"{now:020.3f}")
         with self.store.database.transaction() as connection:
-            return connection.execute(claim).rowcount == 1 or self._row(id) is None
+            return connection.execute(claim).rowcount == 1 or self.peek(id) is _DELETED
 
     def release(self, id: str) -> None:
         with self.store.database.transaction() as connection:
             connection.execute(reviews.update().filter_by(id=id).values(holder=None))
 
-    def collect(self, id: str, holder: str | None = None) -> Verdict | None:
-        """Take the verdict, which closes the item. An approval can be taken only once."""
-        row = self._row(id)
-        if holder and row is not None and row.holder != holder:
-            return TAKEN
-        verdict = self._verdict_in(row)
-        if verdict is None or row is None or row.delivered:
-            return verdict
-        closed = rows.CLOSED | {"verdict": self._masker.value(verdict.model_dump())}
-        update = reviews.update().where(_UNDELIVERED).filter_by(id=id, holder=row.holder)
-        with self.store.database.transaction() as connection:
-            return verdict if connection.execute(update.values(closed)).rowcount else TAKEN
-
     def note(self, id: str, verdict: Verdict, correct: bool) -> Verdict | None:
-        """Record the application's own verdict. Gives the one that came first, if any."""
+        """Record the application's own verdict. Gives the one that came first, if any.
+
+        Whichever counts is given out once. After that only a rejection is repeated.
+        """
         own = {
             "status": "decided",
-            "verdict": self._masker.value(verdict.model_dump()),
             "correct": correct,
             "reviewer": "application",
             "decided": time.time(),
         }
+        update = reviews.update().filter_by(id=id, status="pending")
         with self.store.database.transaction() as connection:
             rows.expire(connection)
-            update = reviews.update().filter_by(id=id, status="pending").values(rows.CLOSED | own)
-            if connection.execute(update).rowcount:
+            if connection.execute(update.values(self._closing(verdict) | own)).rowcount:
                 return None
-        if (row := self._row(id)) is None:
+        earlier = self.peek(id)
+        if earlier is None or earlier is _DELETED:
             return None
-        was_delivered = row.delivered and row.status == "decided"
-        # The graph's step can run again, after a failure or a second pause.
-        is_replay = was_delivered and row.verdict == own["verdict"]
-        return None if is_replay else self.collect(id)
+        return self._take(id, earlier, _UNDELIVERED)
 
-    def _row(self, id: str) -> Any:
-        names = ("status", "deadline", "holder", "delivered", "waiting", "verdict", "reviewer")
-        query = select(*(reviews.c[name] for name in names)).filter_by(id=id)
+    def _take(self, id: str, verdict: Verdict, is_ours: ColumnElement[bool]) -> Verdict:
+        """Close the item. Gives the verdict, unless another caller or the deadline came first."""
+        update = reviews.update().where(is_ours).filter_by(id=id, status="decided")
         with self.store.database.transaction() as connection:
-            row = connection.execute(query).first()
-            if row and row.status == "pending" and row.deadline < time.time():
-                rows.expire(connection)
-                return connection.execute(query).first()
-        return row
+            is_taken = connection.execute(update.values(self._closing(verdict))).rowcount
+        if is_taken or verdict.type == "reject":
+            return verdict
+        latest = self.peek(id)
+        return latest if latest and latest.type == "reject" else TAKEN
 
-    @staticmethod
-    def _verdict_in(row: Any) -> Verdict | None:
-        if row is None:
-            return refusal("Its review was deleted.")
-        if row.status == "pending":
-            return None
-        if row.status == "decided" and not row.delivered:
-            return Verdict.model_validate(row.waiting["verdict"])
-        return _REFUSALS.get(row.status, TAKEN)
+    def _closing(self, verdict: Verdict) -> dict[str, Any]:
+        return rows.CLOSED | {"verdict": self._masker.value(verdict.model_dump())}
 
 
 def pause() -> Call:
     return Call(lambda: time.sleep(_POLL_SECONDS), lambda: asyncio.sleep(_POLL_SECONDS))
 
 
-def _request_key(prompt: Prompt) -> str:
-    return digest([prompt.conversation_id, list(prompt.messages), prompt.tools.definitions])
+def _new_holder() -> str:
+    return os.urandom(8).hex()

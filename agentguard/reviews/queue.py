@@ -17,7 +17,7 @@ from agentguard.reviews import rows
 from agentguard.reviews.items import Item, Verdict
 from agentguard.store import Store
 from agentguard.store.schema import reviews
-from agentguard.traces import Masker
+from agentguard.store.store import forms_of
 from agentguard.traces.conversation import as_id
 
 _PENDING = reviews.c.status == "pending"
@@ -30,7 +30,7 @@ class AlreadyClosedError(InputError):
 
 class ReviewQueue:
     def __init__(self, store: Store | str | os.PathLike[str] | None = None) -> None:
-        self.store = store if isinstance(store, Store) else Store(store)
+        self.store = Store.of(store)
 
     def pending(self, limit: int = 100) -> list[Item]:
         """The escalations that are waiting, oldest first."""
@@ -41,7 +41,7 @@ class ReviewQueue:
         return self._items(_UNLABELLED, limit)
 
     def of_conversation(self, conversation: str) -> list[Item]:
-        return self._items(reviews.c.conversation == as_id(conversation), None)
+        return self._items(reviews.c.conversation.in_(forms_of(conversation)), None)
 
     def counts(self) -> dict[str, int]:
         with self.store.database.transaction() as connection:
@@ -71,18 +71,17 @@ class ReviewQueue:
             changes = {
                 "status": "decided",
                 "waiting": waiting | {"verdict": verdict.model_dump()},
-                "verdict": Masker().value(verdict.model_dump()),
+                # Its words are kept only by the agent that collects it, which knows what to mask.
+                "verdict": verdict.model_dump(include={"type", "index"}),
                 "correct": verdict.agrees_with(item.decision),
             }
-            if self._settle(id, _PENDING & (reviews.c.deadline >= time.time()), reviewer, changes):
-                return self.get(id)
+            is_open = _PENDING & (reviews.c.deadline >= time.time())
+            return self._settle(id, is_open, reviewer, changes)
         raise self._closed(id)
 
     def label(self, id: str, correct: bool, *, reviewer: str) -> Item:
         """Say whether an audited step was right. Nothing runs or is undone."""
-        if not self._settle(id, _UNLABELLED, reviewer, {"correct": correct}):
-            raise self._closed(id)
-        return self.get(id)
+        return self._settle(id, _UNLABELLED, reviewer, {"correct": correct})
 
     def labels(self, since: float = 0) -> list[Label]:
         """Only those of the random sample: the rest are of doubtful steps, and so are biased."""
@@ -97,7 +96,7 @@ class ReviewQueue:
 
     def _settle(
         self, id: str, is_open: ColumnElement[bool], reviewer: str, changes: dict[str, Any]
-    ) -> bool:
+    ) -> Item:
         """One statement, so that of two reviewers exactly one succeeds."""
         if not reviewer.strip():
             raise InputError(
@@ -106,7 +105,10 @@ class ReviewQueue:
         update = reviews.update().where(reviews.c.id == as_id(id), is_open)
         with self.store.database.transaction() as connection:
             signed = changes | {"reviewer": as_id(reviewer), "decided": time.time()}
-            return connection.execute(update.values(signed)).rowcount == 1
+            row = connection.execute(update.values(signed).returning(reviews)).first()
+        if row is None:
+            raise self._closed(id)
+        return rows.item_of(row)
 
     def _closed(self, id: str) -> InputError:
         item = self.get(id)

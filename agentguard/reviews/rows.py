@@ -43,20 +43,9 @@ def new_row(masked: Decision, messages: list[Json], tools: Sequence[Any], now: f
 
 
 def item_of(row: Any) -> Item:
-    shown = (
-        "id",
-        "status",
-        "source",
-        "created",
-        "deadline",
-        "verdict",
-        "correct",
-        "reviewer",
-        "decided",
-    )
-    fields = {name: getattr(row, name) for name in shown} | row.context
-    decision = (row.waiting or {}).get("decision") or row.decision
-    return Item(**fields, conversation_id=row.conversation, decision=decision)
+    fields = {**row._mapping, **row.context, **(row.waiting or {})}
+    fields["conversation_id"] = row.conversation
+    return Item(**{name: fields[name] for name in Item.model_fields})
 
 
 def user_keys(messages: Sequence[Message]) -> list[str]:

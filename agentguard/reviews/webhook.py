@@ -59,18 +59,19 @@ def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
         time.sleep(attempt)
         now = str(int(time.time()))
         headers = {"content-type": "application/json", "webhook-id": id, "webhook-timestamp": now}
-        if hook.secret:
-            signature = hmac.digest(_key(hook.secret), f"{id}.{now}.{body}".encode(), "sha256")
-            headers["webhook-signature"] = f"v1,{base64.b64encode(signature).decode()}"
         try:
+            if hook.secret:
+                headers["webhook-signature"] = _signature(hook.secret, f"{id}.{now}.{body}")
             if (answer := httpx2.post(hook.url, content=body, headers=headers)).is_success:
                 return True
             cause = f"status {answer.status_code}"
-        except httpx2.HTTPError as error:
+        except Exception as error:  # Nobody reads this thread's result.
             cause = type(error).__name__  # Its message would hold the address, which is a secret.
     logger.warning("The webhook was not delivered (%s)", cause)
     return False
 
 
-def _key(secret: str) -> bytes:
-    return base64.b64decode(secret[6:]) if secret.startswith("whsec_") else secret.encode()
+def _signature(secret: str, signed: str) -> str:
+    # Secrets are often given without their padding, and too much does no harm.
+    key = base64.b64decode(f"{secret[6:]}==") if secret.startswith("whsec_") else secret.encode()
+    return f"v1,{base64.b64encode(hmac.digest(key, signed.encode(), 'sha256')).decode()}"

@@ -22,6 +22,11 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 60
 _CONNECT_SECONDS = 3
 _MIGRATION_LOCK = 0x6167_6175
+# Without these, a host that vanishes during its turn stops every other writer for hours.
+_BOUNDED_TURN = (
+    f"SELECT set_config('lock_timeout', '{_PATIENCE_SECONDS}s', true), "
+    f"set_config('idle_in_transaction_session_timeout', '{_PATIENCE_SECONDS}s', true)"
+)
 _migrating = threading.Lock()  # Alembic keeps its state in globals.
 
 
@@ -36,6 +41,12 @@ def rows_in(connection: Connection, query: Any, column: Any, values: Iterable[An
     return [
         r for part in batches(values) for r in connection.execute(query.where(column.in_(part)))
     ]
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the same statement may work later, which one with unfit values never does."""
+    unfit = isinstance(error.__cause__, sql.exc.DataError | sql.exc.IntegrityError)
+    return isinstance(error, StoreError) and not unfit
 
 
 def upsert(
@@ -104,6 +115,8 @@ class Database:
     def exclusive(self) -> Iterator[Connection]:
         """For changes that rest on what they read. No other such change runs meanwhile."""
         with self.transaction() as connection:
+            if not self.path:
+                connection.exec_driver_sql(_BOUNDED_TURN)
             connection.execute(schema.turn.update().values(id=1))
             yield connection
 

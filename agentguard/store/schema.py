@@ -112,7 +112,8 @@ reviews = Table(
     Column("request", Text, index=True),
     Column("history", Text, index=True),
     Column("user_turns", Integer),
-    Column("holder", Text),
+    Column("holder", Text),  # The held request that gets the verdict.
+    Column("claims", Document),  # When each part of acting on it was taken up.
     Column("delivered", Boolean, nullable=False),
     Column("sampled", Boolean, nullable=False),
     Column("correct", Boolean),

@@ -65,6 +65,14 @@ class Store:
         self.location = str(self.database.path or location)
         self._next_tidy = 0.0
 
+    @staticmethod
+    def of(given: Store | str | os.PathLike[str] | None) -> Store:
+        """The store itself or, for a location, one that all who name it share."""
+        if isinstance(given, Store):
+            return given
+        new = Store(given)
+        return _shared.setdefault(new.location, new)
+
     def __repr__(self) -> str:
         return f"Store({self.database.name!r})"
 
@@ -101,7 +109,7 @@ class Store:
         return report
 
     def get(self, id: str) -> Conversation | None:
-        return next(self.conversations([id, masked_id(id)]), None)
+        return next(self.conversations(forms_of(id)), None)
 
     def conversations(
         self, ids: Iterable[str] | None = None, *, since: float | None = None
@@ -123,7 +131,7 @@ class Store:
         table = schema.decisions
         query = (
             select(table.c.body)
-            .where(table.c.conversation.in_([as_id(conversation), masked_id(conversation)]))
+            .where(table.c.conversation.in_(forms_of(conversation)))
             .order_by(table.c.time)
         )
         with self.database.transaction() as connection:
@@ -141,13 +149,22 @@ class Store:
 
     def set_outcomes(self, outcomes: Mapping[str, bool]) -> None:
         """Record whether conversations really succeeded, from a rating or a reopened ticket."""
-        rows = [{"conversation": as_id(id), "success": bool(good)} for id, good in outcomes.items()]
         with self.database.transaction() as connection:
+            ids = select(conversations.c.id)
+            found = rows_in(connection, ids, conversations.c.id, map(masked_id, outcomes))
+            masked = {row.id for row in found}
+            rows = [
+                {
+                    "conversation": masked_id(id) if masked_id(id) in masked else as_id(id),
+                    "success": bool(good),
+                }
+                for id, good in outcomes.items()
+            ]
             upsert(connection, schema.outcomes, rows)
 
     def delete(self, *ids: str, older_than_days: float | None = None) -> int:
         """Delete conversations, with their decisions and reviews. Gives how many there were."""
-        count, doomed = 0, [*map(as_id, ids), *map(masked_id, ids)]
+        count, doomed = 0, [form for id in ids for form in forms_of(id)]
         if older_than_days is not None:
             cutoff = time.time() - _checked_days(older_than_days) * DAY
             with self.database.exclusive() as connection:
@@ -185,10 +202,18 @@ class Store:
         self.database.close()
 
 
+_shared: dict[str, Store] = {}
+
+
 @contextmanager
 def temporary_store() -> Iterator[Store]:
     with TemporaryDirectory() as folder, closing(Store(Path(folder, "store.db"))) as store:
         yield store
+
+
+def forms_of(id: str) -> list[str]:
+    """What a conversation may be stored as, depending on its writer's masking."""
+    return [as_id(id), masked_id(id)]
 
 
 def _checked_days(days: float) -> float:

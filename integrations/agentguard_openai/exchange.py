@@ -15,6 +15,7 @@ from agentguard.models import Meter, Model, Piece, Prompt, Sample
 from agentguard.models.openai import Json, Native, OpenAIModel
 from agentguard.models.remote import check_repeatable
 from agentguard.models.remote.streaming import Relay
+from agentguard.traces.conversation import digest
 from agentguard_openai import chat, responses
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Exchange:
         prompt = self._prompt()
         guard, model = self._for_this_request(prompt)
         blank = self.side.blank_reply(model.name)
-        ticket = (yield Call(lambda: self._desk.rejoin(prompt))) if guard.hold else None
+        ticket = (yield Call(lambda: self._desk.rejoin(prompt, self._key))) if guard.hold else None
         if ticket:
             decision, blank = ticket.decision, ticket.attachment
             outcome = Outcome(decision, [Sample("") for _ in decision.candidates])
@@ -115,6 +116,12 @@ class Exchange:
         assert self.guard.recorder.store
         return Desk(self.guard.recorder.store, self.guard)
 
+    @cached_property
+    def _key(self) -> str:
+        """Of the whole request, since `previous_response_id` may be all that tells two apart."""
+        asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
+        return digest([self.conversation_id, asked])
+
     def _reply(
         self, guard: Guard, prompt: Prompt, outcome: Outcome, blank: Json, ticket: Ticket | None
     ) -> Flow[Json]:
@@ -122,13 +129,11 @@ class Exchange:
         action: Action | None = decision.action
         why = decision.reason
         if guard.holds(decision) and guard.hold:
-            native = outcome.samples[0].native
+            attachment = _native_reply(outcome.samples[0], blank)
             verdict = yield from (
                 self._desk.verdict_for(ticket)
                 if ticket
-                else self._desk.hold(
-                    decision, prompt, native.reply if isinstance(native, Native) else blank
-                )
+                else self._desk.hold(decision, prompt, self._key, attachment)
             )
             action, why = verdict.action(decision), verdict.message or "A reviewer rejected it."
         elif guard.holds(decision):
@@ -138,7 +143,9 @@ class Exchange:
         actions = [candidate.action for candidate in decision.candidates]
         index = actions.index(action) if action in actions else None
         sample = outcome.samples[0 if streamed else index or 0]
-        reply = sample.native.reply if isinstance(sample.native, Native) else blank
+        reply = _native_reply(sample, blank)
+        # A rejoined request has only the first candidate's reply.
+        is_changed = index != 0 and (index is None or bool(ticket or streamed))
         if action is None:
             said = decision.action.text if streamed else ""
             action = Action(text=f"{said}\n\n{_notice(decision, why)}".lstrip())
@@ -152,6 +159,8 @@ class Exchange:
         is_verbatim = index is not None and outcome.samples[index] is sample and not action.source
         if reply is blank or not is_verbatim or (streamed and not sample.finished):
             reply = self.side.with_action(reply, action, sample.finished or index is None)
+        if is_changed and self.side is responses:
+            reply = responses.marked_as_changed(reply)
         reply = self.side.with_usage(reply, decision.usage)
         return {**reply, "agentguard": decision.model_dump(mode="json")}
 
@@ -172,6 +181,10 @@ class Exchange:
             lines += [b"data: ", _to_json(event), b"\n\n"]
             self._sent.append(event)
         return b"".join(lines)
+
+
+def _native_reply(sample: Sample, blank: Json) -> Json:
+    return sample.native.reply if isinstance(sample.native, Native) else blank
 
 
 def _to_json(value: Json) -> bytes:

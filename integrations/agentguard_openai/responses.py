@@ -20,6 +20,7 @@ _BEFORE_STREAMING: dict[str, Json] = {
     "message": {"content": []},
     "function_call": {"arguments": ""},
 }
+_CHANGED = "_changed"
 _TEXT_DELTA = "response.output_text.delta"
 
 
@@ -40,6 +41,11 @@ def prompt_of(body: Json) -> Prompt:
             else:
                 messages.append(written)
         elif "call_id" in item:
+            if body.get("previous_response_id") and item["call_id"].endswith(_CHANGED):
+                raise InputError(
+                    "That call was changed in review, and the provider's response still holds "
+                    "the original: send the history in place of previous_response_id."
+                )
             messages.append(
                 {"role": "tool", "tool_call_id": item["call_id"], "content": item.get("output")}
             )
@@ -110,6 +116,15 @@ def with_action(reply: Json, action: Action, finished: bool = True) -> Json:
         for call in action.to_message().get("tool_calls", ())
     ]
     return {**reply, "output": output, "status": "completed" if finished else "incomplete"}
+
+
+def marked_as_changed(reply: Json) -> Json:
+    """With new call ids, so that a result cannot pass for that of the provider's own call."""
+    output = [
+        {**item, "call_id": item["call_id"] + _CHANGED} if item["type"] == "function_call" else item
+        for item in reply["output"]
+    ]
+    return {**reply, "output": output}
 
 
 def with_usage(reply: Json, usage: Usage) -> Json:

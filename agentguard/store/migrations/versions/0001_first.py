@@ -112,6 +112,7 @@ def upgrade() -> None:
         sa.Column("history", sa.Text()),
         sa.Column("user_turns", sa.Integer()),
         sa.Column("holder", sa.Text()),
+        sa.Column("claims", sa.LargeBinary()),
         sa.Column("delivered", sa.Boolean(), nullable=False),
         sa.Column("sampled", sa.Boolean(), nullable=False),
         sa.Column("correct", sa.Boolean()),
