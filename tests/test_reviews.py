@@ -1,15 +1,18 @@
 import base64
 import hmac
 import json
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import openai
 import pytest
-from agents import CONFIG, LOOP, Shop
+from agents import CONFIG, LOOP, Shop, decisions
 from chats import says, user
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
+from langgraph.checkpoint.memory import InMemorySaver
 from mock_provider import listening, refunds, served
 from shop import ASK, TOOLS, refund
 from test_cli import agentguard
@@ -17,9 +20,10 @@ from test_store import KEY, raw
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, StoreError, Webhook
 from agentguard.models import Prompt
-from agentguard.reviews import AlreadyClosedError, Desk
+from agentguard.reviews import AlreadyClosedError, Desk, claims
 from agentguard.web import build_app
-from agentguard_langgraph import aresume, resume
+from agentguard_langgraph import GuardedChatModel, GuardMiddleware, aresume, resume
+from agentguard_langgraph.inbox import Inbox
 from agentguard_openai import wrap
 
 UNSURE = {refund(5): 0.4, refund(6): 0.35, refund(7): 0.25}
@@ -79,6 +83,73 @@ def test_of_many_reviewers_and_resumers_exactly_one_wins(store):
     assert (shop.ran, resumed.count(None)) == ([("A", errors.index(None))], 1)
 
 
+APPROVE = {"type": "approve"}
+
+
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+def test_of_commands_that_resume_one_pause_at_once_one_goes_on(store, kind, monkeypatch):
+    shop, all_there, settle = paused(store, kind), threading.Barrier(3), Inbox.settle
+
+    def together(*arguments):
+        all_there.wait(20)
+        return settle(*arguments)
+
+    monkeypatch.setattr(Inbox, "settle", together)
+    with ThreadPoolExecutor() as pool:
+        errors = [f.exception() for f in [pool.submit(shop.resume, APPROVE) for _ in range(3)]]
+    assert sum("Another caller" in str(error) for error in errors) == 2
+    assert (shop.ran, shop.messages[-1].content) == ([("A", 5)], "Done.")
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("unsaved", ["GuardMiddleware.after_model", "tools"])
+def test_a_call_whose_checkpoint_was_lost_is_not_run_again(lite, unsaved, is_async, monkeypatch):
+    shop = paused(lite, is_async=is_async)
+    shop.resume(APPROVE)
+    saver = shop.graph.checkpointer
+    *_, last = (s for s in shop.graph.get_state_history(CONFIG) if s.next == (unsaved,))
+    id, checkpoints = last.config["configurable"]["checkpoint_id"], saver.storage["t1"][""]
+    for later in [key for key in checkpoints if key > id]:
+        del checkpoints[later]
+    saver.writes.pop(("t1", "", id))
+    go_on = partial(shop.run, None if unsaved == "tools" else decisions(APPROVE))
+    with pytest.raises(InputError, match="Another caller"):
+        go_on()
+    monkeypatch.setattr(claims, "LEASE_SECONDS", 0)
+    go_on()
+    assert (shop.ran, "may have run" in shop.messages[-2].content) == ([("A", 5)], True)
+
+
+def test_an_approved_tool_that_fails_can_be_retried(lite):
+    failures = [ConnectionError()]
+
+    def refund(order: str, amount: int) -> str:
+        """Refund an order."""
+        if failures:
+            raise failures.pop()
+        return "refunded"
+
+    model = GuardedChatModel(Guard(ScriptedModel(UNSURE, "Done."), store=lite))
+    middleware = [ToolRetryMiddleware(initial_delay=0), GuardMiddleware()]
+    agent = create_agent(model, [refund], middleware=middleware, checkpointer=InMemorySaver())
+    agent.invoke({"messages": ASK}, CONFIG)
+    assert agent.invoke(decisions(APPROVE), CONFIG)["messages"][-2].content == "refunded"
+
+
+def test_an_approval_outlasts_a_store_that_is_down_when_the_thread_resumes(postgres):
+    store = Store(postgres.new_database())
+    shop = paused(store)
+    ReviewQueue(store).decide(next_item(store).id, "approve", reviewer="r")
+    postgres.stop()
+    try:
+        with pytest.raises(StoreError):
+            shop.resume(APPROVE)
+    finally:
+        postgres.start()
+    resume(shop.graph, CONFIG, store)
+    assert shop.ran == [("A", 5)]
+
+
 def test_the_first_verdict_counts_whichever_way_it_came(store):
     shop = paused(store)
     ReviewQueue(store).decide(next_item(store).id, "reject", reviewer="first")
@@ -123,7 +194,7 @@ def test_a_new_message_voids_a_threads_pending_approval(store):
     shop = paused(store)
     id = next_item(store).id
     shop.run({"messages": [user("No, forget it.")]})
-    shop.middleware[0]._latest.flush()
+    shop.middleware[0].guard.flush()
     with pytest.raises(AlreadyClosedError, match="moved on"):
         ReviewQueue(store).decide(id, "approve", reviewer="r")
     assert shop.ran == []
@@ -135,7 +206,7 @@ def test_what_waits_is_unmasked_and_is_masked_once_it_has_run(lite):
     assert item.decision.action.tool_calls[0].arguments["order"] == KEY
     ReviewQueue(lite).decide(item.id, "edit", arguments=[{"order": KEY, "amount": 8}], reviewer="r")
     resume(shop.graph, CONFIG, lite)
-    shop.middleware[0]._latest.flush()
+    shop.middleware[0].guard.flush()
     lite.database.forget_deleted()
     assert shop.ran == [(KEY, 8)]
     assert KEY.encode() not in raw(lite)
@@ -264,7 +335,7 @@ def test_only_the_random_sample_gives_labels_and_only_without_gaps(store):
     reviews.decide(next_item(store).id, "reject", reviewer="r")
     shop = paused(store, audit_rate=1)
     reviews.decide(next_item(store).id, "approve", reviewer="r")
-    shop.middleware[0]._latest.flush()
+    shop.middleware[0].guard.flush()
     guard = Guard(ScriptedModel(refund(5)), store=store, audit_rate=1)
     ids = [guard.decide(ASK, TOOLS, conversation_id=str(n)).id for n in range(3)]
     guard.replace(read_only=["refund"]).decide(ASK, TOOLS)

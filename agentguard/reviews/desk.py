@@ -28,7 +28,6 @@ from agentguard.traces.dialects import read_messages
 logger = logging.getLogger("agentguard")
 
 _POLL_SECONDS = 0.15
-_LEASE_SECONDS = 60
 _UNDELIVERED = reviews.c.delivered.is_(False)
 
 
@@ -178,18 +177,6 @@ class Desk:
         if not row.delivered:
             return Verdict.model_validate(row.waiting["verdict"])
         return Verdict.model_validate(row.verdict) if row.verdict["type"] == "reject" else TAKEN
-
-    def claim(self, id: str) -> bool:
-        """Whether this caller, and no other, is the one to act on the item. A claim lapses."""
-        now = time.time()
-        is_free = reviews.c.holder.is_(None) | (reviews.c.holder < f"{now - _LEASE_SECONDS:020.3f}")
-        claim = reviews.update().filter_by(id=id).where(is_free).values(holder=f"{now:020.3f}")
-        with self.store.database.transaction() as connection:
-            return connection.execute(claim).rowcount == 1 or self.peek(id) is _DELETED
-
-    def release(self, id: str) -> None:
-        with self.store.database.transaction() as connection:
-            connection.execute(reviews.update().filter_by(id=id).values(holder=None))
 
     def note(self, id: str, verdict: Verdict, correct: bool) -> Verdict | None:
         """Record the application's own verdict. Gives the one that came first, if any.

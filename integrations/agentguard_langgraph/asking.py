@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 from pydantic import ValidationError
 
@@ -59,10 +60,14 @@ def ask(pending: Pending, calls: Sequence[ToolCall], inbox: Inbox | None) -> lis
     def checked(answer: Any) -> list[Verdict]:
         return _checked(answer, pending, asked, tools)
 
-    if inbox and (refusal := inbox.submit()):
-        return checked(refusal)
     while True:
-        answer = interrupt(question)
+        try:
+            answer = interrupt(question)
+        except GraphInterrupt:
+            # Only when pausing: on a resume, a store that is down would discard the verdict.
+            if inbox and "error" not in question and (refusal := inbox.submit()):
+                return checked(refusal)
+            raise
         try:
             verdicts = checked(answer)
             break

@@ -12,13 +12,15 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
-from agentguard import Guard, InputError, Store, ToolCall
+from agentguard import Guard, InputError, Store, StoreError, ToolCall
 from agentguard.flow import Call, Flow, arun, run
 from agentguard.reviews import Desk, ReviewQueue, Verdict
-from agentguard.reviews.desk import pause
+from agentguard.reviews.claims import claim, release
+from agentguard.reviews.desk import TAKEN, pause
 from agentguard.traces.conversation import digest
 from agentguard_langgraph.convert import to_prompt
 from agentguard_langgraph.history import REPLY
+from agentguard_langgraph.once import MAY_HAVE_RUN
 from agentguard_langgraph.pending import Pending
 
 Answer = dict[str, Any]
@@ -36,7 +38,7 @@ class Inbox:
         history: Sequence[BaseMessage],
     ) -> None:
         self._guard = guard if guard and guard.recorder.store else None
-        self._desk = Desk((guard.recorder.store if guard else None) or Store(pending.store), guard)
+        self._desk = Desk(store_of(guard, pending.store), guard)
         self.queue = _queue_of(self._desk.store) if self._guard else None
         self._names, self._tools, self._history = [c.name for c in calls], pending.tools, history
         # Other middleware may have changed a call, and the reviewer must see what would run.
@@ -68,8 +70,21 @@ class Inbox:
             for at, entry in zip(self._places, given, strict=True):
                 if entry["type"] == "edit":
                     verdict.arguments[at] = entry["edited_action"]["args"]
-        earlier = self._desk.note(self._decision.id, verdict, verdict.agrees_with(self._decision))
+        store, id = self._desk.store, self._decision.id
+        claim(store, id, "verdict")  # So that of two invocations only one writes a checkpoint.
+        try:
+            earlier = self._desk.note(id, verdict, verdict.agrees_with(self._decision))
+        except StoreError:
+            release(store, id, "verdict")
+            raise
+        if earlier is TAKEN and self._names:
+            earlier = Verdict(type="respond", message=MAY_HAVE_RUN)
         return _answer(earlier, self._names, self._places) if earlier else None
+
+
+def store_of(guard: Guard | None, name: str | None) -> Store:
+    """The guard's own comes first, since the name in a checkpoint has no password."""
+    return Store.of((guard and guard.recorder.store) or name)
 
 
 def _queue_of(store: Store) -> str:
@@ -111,7 +126,7 @@ async def aresume(
 
 
 def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | None) -> Flow[Any]:
-    desk = Desk(store if isinstance(store, Store) else Store(store))
+    desk = Desk(Store.of(store))
     until = time.monotonic() + (math.inf if timeout is None else timeout)
     questions = yield from _questions(agent, config)
     if not questions:
@@ -127,17 +142,16 @@ def _resume(agent: Any, config: RunnableConfig, store: Any, timeout: float | Non
         item = (yield Call(partial(ReviewQueue(desk.store).get, id))) if verdict.arguments else None
         names = [request["name"] for request in question["action_requests"]]
         answers[key] = _answer(verdict, names, item.decision.calls_to_review if item else [])
-    if (yield from _questions(agent, config)).keys() != questions.keys():
-        raise InputError("The thread moved on while it waited, so the verdict was not used.")
-    if not (yield Call(partial(desk.claim, min(ids)))):
-        raise InputError("Another caller is already resuming this thread.")
+    yield Call(partial(claim, desk.store, min(ids), "resume"))
     try:
+        if (yield from _questions(agent, config)).keys() != questions.keys():
+            raise InputError("The thread moved on while it waited, so the verdict was not used.")
         command: Command[Any] = Command(resume=answers)
         result = yield Call(
             partial(agent.invoke, command, config), partial(agent.ainvoke, command, config)
         )
     except BaseException:
-        yield Call(partial(desk.release, min(ids)))
+        yield Call(partial(release, desk.store, min(ids), "resume"))
         raise
     return result
 

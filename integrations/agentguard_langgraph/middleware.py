@@ -26,6 +26,7 @@ from agentguard_langgraph.pending import Pending
 from agentguard_langgraph.review import MAX_REPEATS, Review
 
 _PENDING = "agentguard_pending"
+_REVIEWED = "agentguard_reviewed"
 _REMEMBERED_MODELS = 64
 
 Request = ModelRequest[Any]
@@ -34,6 +35,8 @@ Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 class GuardState(AgentState[Any]):
     agentguard_pending: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
+    agentguard_reviewed: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
+    """The latest message that was reviewed through a store, with that review's id and store."""
 
 
 class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
@@ -73,6 +76,12 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
     ) -> Response:
         return await arun(self._step(request, handler))
 
+    def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return run(self._call_tool(request, handler))
+
+    async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
+        return await arun(self._call_tool(request, handler))
+
     @hook_config(can_jump_to=["model", "end"])
     def after_model(self, state: GuardState, runtime: Any) -> dict[str, Any] | None:
         stored = state.get(_PENDING)
@@ -94,6 +103,12 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             state["messages"],
         ).resolve()
         update: dict[str, Any] = {"messages": review.updates(), _PENDING: None}
+        if review.pending.store and review.to_run:
+            update[_REVIEWED] = {
+                "message": review.message.id,
+                "review": review.pending.decision.id,
+                "store": review.pending.store,
+            }
         if review.changed and state.get("structured_response") is not None:
             update["structured_response"] = None  # It was parsed from the answer that was replaced.
         # Otherwise the agent's own routing is right, and later middleware must still run.
@@ -107,6 +122,17 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         if stored and stored.get("store"):
             return await asyncio.to_thread(self.after_model, state, runtime)
         return self.after_model(state, runtime)
+
+    def _call_tool(self, request: Any, handler: Callable[[Any], Any]) -> Flow[Any]:
+        execute, reviewed = Call(*[partial(handler, request)] * 2), request.state.get(_REVIEWED)
+        calling = (m.id for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
+        if not reviewed or reviewed["message"] != next(calling, None):
+            return (yield execute)
+        from agentguard_langgraph.inbox import store_of
+        from agentguard_langgraph.once import once
+
+        store = store_of(self.guard, reviewed["store"])
+        return (yield from once(store, reviewed["review"], request.tool_call, execute))
 
     def _step(self, request: Request, handler: Callable[[Request], Any]) -> Flow[Response]:
         def call(request: Request) -> Flow[ModelResponse[Any]]:
