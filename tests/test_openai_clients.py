@@ -310,6 +310,9 @@ async def test_the_proxy_passes_on_provider_errors_and_logs_no_key(
         await ask(client, "chat")
     with pytest.raises(openai.APIError, match="broke off"):
         await ask(client, "chat-stream")
+    provider.faults = [RawResponse('{"choi', media_type="application/json")]
+    with pytest.raises(openai.InternalServerError, match="502"):
+        await ask(client, "chat")
     assert "sk-upstream" not in caplog.text
 
 
