@@ -1,9 +1,7 @@
 """Sample several actions, pick the best, and ask a person when the model is unsure."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from agentguard.actions import Action, ToolCall
 from agentguard.errors import (
     BudgetError,
     GuardError,
@@ -12,20 +10,20 @@ from agentguard.errors import (
     ModelError,
     StoreError,
 )
-from agentguard.escalation import Candidate, Decision, Usage
-from agentguard.guard import Guard
-from agentguard.models import Budget, Model
-from agentguard.models.scripted import ScriptedModel
-from agentguard.selection import Policy
-from agentguard.settings import Webhook
-from agentguard.uncertainty import ResponseTree
+from agentguard.exports import on_first_use
 
 if TYPE_CHECKING:
+    from agentguard.actions import Action, ToolCall
     from agentguard.calibrating import calibrate
+    from agentguard.escalation import Candidate, Decision, Usage
+    from agentguard.guard import Guard
+    from agentguard.models import Budget, Model
+    from agentguard.models.scripted import ScriptedModel
     from agentguard.reviews import ReviewQueue
+    from agentguard.selection import Policy
+    from agentguard.settings import Webhook
     from agentguard.store import Store
-
-_SLOW_TO_IMPORT = {"Store": "store", "ReviewQueue": "reviews", "calibrate": "calibrating"}
+    from agentguard.uncertainty import ResponseTree
 
 __all__ = [
     "Action",
@@ -51,8 +49,19 @@ __all__ = [
     "calibrate",
 ]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _SLOW_TO_IMPORT:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_SLOW_TO_IMPORT[name]}"), name)
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "actions": "Action ToolCall",
+        "calibrating": "calibrate",
+        "escalation": "Candidate Decision Usage",
+        "guard": "Guard",
+        "models": "Budget Model",
+        "models.scripted": "ScriptedModel",
+        "reviews": "ReviewQueue",
+        "selection": "Policy",
+        "settings": "Webhook",
+        "store": "Store",
+        "uncertainty": "ResponseTree",
+    },
+)

@@ -164,7 +164,8 @@ def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str
             if not is_long or name in declared:
                 continue
             reader = replace(pool.reader, prose={**pool.reader.prose, call.name: {*declared, name}})
-            options = group(reader.read(proposal.sample) for proposal in pool.proposals)
+            drawn = (reader.read(proposal.sample) for proposal in pool.proposals)
+            options = group(drawn, [reader.read(chosen.sample)])
             key = reader.read(chosen.sample).key
             option = next(option for option in options if option.best.key == key)
             without = confidence(option, len(pool.voters), _masses(pool, reader, paths))

@@ -21,7 +21,8 @@ from agentguard.models.protocol import stable_hash
 from agentguard.observing import Observer
 from agentguard.recording.recorder import Recorder, provider_of
 from agentguard.sampling import Pool
-from agentguard.selection import Policy, Reader
+from agentguard.selection import Option, Policy, Reader
+from agentguard.selection.meaning import Entailment
 from agentguard.settings import Settings
 
 logger = logging.getLogger("agentguard")
@@ -32,6 +33,11 @@ class Outcome(NamedTuple):
 
     decision: Decision
     samples: list[Sample]
+
+
+def _shown_first(ranked: list[tuple[Option, float]]) -> list[tuple[Option, float]]:
+    """Text that has streamed cannot be taken back, so its action stays the one proposed."""
+    return sorted(ranked, key=lambda entry: not entry[0].best.sample.streamed)
 
 
 class Guard(Settings):
@@ -52,6 +58,8 @@ class Guard(Settings):
         self.recorder = Recorder(self)
         if not self.recorder.store and (self.hold or self.audit_rate or self.webhook):
             raise InputError("Reviews are kept in a store: pass store=, or set AGENTGUARD_STORE.")
+        same = self.same_meaning
+        self._same_meaning = Entailment(same) if isinstance(same, str) else same
         self._checks = checks_of(self.verify)
         self._sampling: dict[str, Any] = {
             "k": self.k,
@@ -59,6 +67,7 @@ class Guard(Settings):
             "alpha": self.alpha,
             "prose": " ".join(sorted(f"{t}.{name}" for t in self.prose for name in self.prose[t])),
             "scorer": str(getattr(scorer, "name", type(scorer).__name__)) if scorer else None,
+            "same_meaning": getattr(self._same_meaning, "__name__", same and type(same).__name__),
         }
         self.watch = Watch(Calibration.load(self.calibration)) if self.calibration else None
         if self.watch and self.recorder.writer:
@@ -90,6 +99,7 @@ class Guard(Settings):
         """A guard with some settings changed. It shares the loaded models and the observer."""
         loaded: dict[str, Any] = {"model": self.backend, "scorer": self.scoring_backend}
         loaded |= {"verify": self._checks, "calibration": self.watch and self.watch.calibration}
+        loaded |= {"same_meaning": self._same_meaning}
         guard = replace(self, **(loaded | settings))
         if "calibration" not in settings:
             guard.watch = self.watch
@@ -99,8 +109,8 @@ class Guard(Settings):
 
     def flush(self, timeout: float = 30) -> bool:
         """Wait until every step so far is in the store. This also happens at exit."""
-        self.observer.wait(timeout)
-        return not self.recorder.writer or self.recorder.writer.flush(timeout)
+        observed, writer = self.observer.flush(timeout), self.recorder.writer
+        return (not writer or writer.flush(timeout)) and observed
 
     def step(
         self,
@@ -210,19 +220,20 @@ class Guard(Settings):
         request.on_paths = watching(self.on_tree, request, reader)
         pool = Pool(model, self.scoring_backend, self._policy, rules, reader, request)
         try:
-            ranked = self._policy.rank((yield from pool.fill(given)))
-            # Text that has streamed cannot be taken back, so its action stays the one proposed.
-            preferred = ranked[0][0]
-            ranked.sort(key=lambda entry: not entry[0].best.sample.streamed)
+            yield from pool.fill(given)
+            ranked = pool.ranked()
+            tree, paths = yield from explore(pool, _shown_first(ranked)[0][0].best, self.on_tree)
+            if paths and self._policy.reads_tree:
+                ranked = pool.ranked(paths)
+            preferred, ranked = ranked[0][0].best, _shown_first(ranked)
             chosen = ranked[0][0].best
-            tree, paths = yield from explore(pool, chosen, self.on_tree)
             decision = assess(pool, ranked, tree, paths)
         finally:
             request.meter.abandoned = True  # Stops work in other threads after a cancellation.
         rules.apply(
             decision,
             chosen,
-            contradicted=preferred.best is not chosen,
+            contradicted=preferred is not chosen,
             only_wording=lambda: only_wording(pool, chosen, paths),
         )
         return Outcome(decision, [option.best.sample for option, _ in ranked])
@@ -245,7 +256,7 @@ class Guard(Settings):
 
     def _reader(self, prompt: Prompt) -> Reader:
         tools = Toolbox() if prompt.tool_choice == "none" else prompt.tools
-        return Reader(tools, self._extractor, self.prose, prompt.stop)
+        return Reader(tools, self._extractor, self.prose, prompt.stop, self._same_meaning)
 
     def _rules(self, prompt: Prompt) -> Rules:
         replies = not prompt.tools if self.guard_replies is None else self.guard_replies

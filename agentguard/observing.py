@@ -49,10 +49,14 @@ class Observer:
 
     def wait(self, timeout: float | None = None) -> list[Decision]:
         """Let the steps that are under way finish, and return the latest decisions."""
+        self.flush(timeout)
+        return list(self.decisions)
+
+    def flush(self, timeout: float | None) -> bool:
+        """Whether they finished in time."""
         with self._lock:
             waiting = list(self._waiting)
-        wait(waiting, timeout)
-        return list(self.decisions)
+        return not wait(waiting, timeout).not_done
 
     def _record(self, step: Callable[[], Decision]) -> None:
         try:

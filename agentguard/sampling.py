@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from agentguard.actions import Action
@@ -14,11 +14,14 @@ from agentguard.flow import Flow, perform
 from agentguard.models import Draw, Model, Request, Sample, Scorer
 from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.selection import Option, Policy, Proposal, Reader, group
+from agentguard.selection.failures import just_failed
 from agentguard.uncertainty.confidence import masses
 
 logger = logging.getLogger("agentguard")
 
 _LEAST_VOTES = 3
+_ENOUGH_ALONE = 0.5
+_ENOUGH_TOGETHER = 0.3
 _MOST_MASS = 1.25
 
 
@@ -39,7 +42,7 @@ class Pool:
     _asked: int = 0
     _scores: dict[Hashable, list[float]] = field(default_factory=dict)
 
-    def fill(self, given: Sample | None = None) -> Flow[list[Option]]:
+    def fill(self, given: Sample | None = None) -> Flow[None]:
         """Draw until the policy has enough. `given` is a sample that the caller already has."""
         if given:
             self._asked = 1
@@ -59,7 +62,26 @@ class Pool:
             yield from self._admit(draw.samples)
         if not self.proposals:
             raise ModelError(f"{self.model.name} returned no samples: check the server's log.")
-        return group(self.proposals)
+
+    def ranked(self, paths: Sequence[Sample] = ()) -> list[tuple[Option, float]]:
+        """The distinct actions, best first. `paths` are the response tree's."""
+        is_direct = self.basis == "logprobs" and not any(p.after_thought for p in self.proposals)
+        found = []
+        if is_direct and self.policy.reads_tree:
+            read = (self.reader.read(path) for path in paths if path.finished)
+            # Only short replies reach the tree, so it would favour them.
+            found = [p for p in read if not (p.problem or p.is_reply or p.after_thought)]
+        for path in found:
+            path.probabilities = path.probabilities or path.own_probabilities()
+        options = group(self.proposals, found)
+        if len(options) > 1:
+            mass = masses(self.proposals + found) if is_direct else None
+            failed = just_failed(self.request.prompt.messages, self.reader)
+            for option in options:
+                option.mass = None if mass is None else mass.get(option.best.key, 0)
+                option.just_failed = option.best.key in failed
+        best, *rest = self.policy.rank(options)
+        return [best, *(entry for entry in rest if entry[0].count)]
 
     @property
     def voters(self) -> list[Proposal]:
@@ -108,15 +130,32 @@ class Pool:
         first, options = self.proposals[0], group(self.proposals)
         if self._starts_alone:
             agreed = len(options) == 1 and len(self.proposals) >= self._votes_needed()
-            return not self.rules.guards(first) or (agreed and options[0].valid)
+            return (
+                not self.rules.guards(first)
+                or (agreed and options[0].valid)
+                or self._has_seen_the_likely()
+            )
         lone_vote = len(self.proposals) == 1 and (first.after_thought or self.basis != "logprobs")
         return bool(self.policy.enough and not lone_vote and self.policy.enough(options))
+
+    def _has_seen_the_likely(self) -> bool:
+        """Whether the samples' own probabilities leave little for further ones to find."""
+        if self.basis != "logprobs" or any(p.after_thought for p in self.proposals):
+            return False
+        # Filled-in probabilities come with no rival tokens.
+        if not any(len(token.top) > 1 for token in self.proposals[0].path):
+            return False
+        mass = masses(self.proposals)
+        enough = _ENOUGH_ALONE if len(self.proposals) == 1 else _ENOUGH_TOGETHER
+        return sum(mass.get(proposal.key, 0) for proposal in self.proposals) > enough
 
     def _admit(self, samples: list[Sample]) -> Flow[None]:
         """An adaptive policy takes samples one by one, even if they were drawn together."""
         self.drawn += len(samples)
         for batch in [[sample] for sample in samples] if self.policy.enough else [samples]:
             self.proposals += map(self.reader.read, batch)
+            if self.reader.same_meaning:
+                yield from perform(self.reader.merge_replies, self.proposals)
             yield from self._weigh()
             if self.policy.enough and self._settled():
                 return

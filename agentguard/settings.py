@@ -62,6 +62,8 @@ class Settings:
     """For each tool, the arguments whose wording does not matter."""
     guard_replies: bool | None = None
     """None guards plain text only when there are no tools."""
+    same_meaning: str | Callable[[str, str], bool] | None = None
+    """An NLI model's name, or a function, that tells whether two replies say the same."""
     escalate_below: float = 0.5
     per_tool: Mapping[str, Override] = field(default_factory=dict)
     """For each tool, "always", "never" or its own threshold."""
@@ -136,7 +138,8 @@ class Settings:
             f'"always", "never" or {share} for each tool',
         )
         self._expect("budget", isinstance(self.budget, Budget | None), "Budget(tokens=...)")
-        for name in ("escalate_if", "on_decision", "on_tree"):
+        functions = ["escalate_if", "on_decision", "on_tree"]
+        for name in functions + ["same_meaning"] * (not isinstance(self.same_meaning, str)):
             value = getattr(self, name)
             is_plain = callable(value) and not inspect.iscoroutinefunction(value)
             self._expect(name, value is None or is_plain, "a plain function, not an async one")

@@ -4,16 +4,12 @@ python benchmarks/policies.py [RUN ...]
 """
 
 import argparse
-import gzip
-import json
 import math
 import shutil
 from contextlib import closing
 
 import eight_bit
-from harness import DATA, RESULTS, Log, table
-from logs import scored
-from sklearn.metrics import roc_auc_score
+from harness import DATA, RESULTS, Log
 
 from agentguard import Action
 from agentguard.models import Meter, Prompt
@@ -27,7 +23,7 @@ ASKED = 200
 
 PAPER = ["greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc"]
 POOLED = {"policies": [*PAPER, "auto"]}
-EPISODES = {"policies": PAPER[:3], "k": 5, "limit": 30}
+EPISODES = {"policies": [*PAPER[:3], "auto"], "k": 5, "limit": 30}
 ROLLOUTS = EPISODES | {"policies": [*WebShopEnv.paper_policies, "auto"]}
 SCORER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -38,8 +34,8 @@ def bfcl(categories):
 
 RUNS = {
     "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
+    "bfcl-dev": (*bfcl("simple,multiple"), POOLED | {"split": "dev"}),
     "bash": ("bash", {"data": DATA / "bash"}, POOLED),
-    "bash-dev": ("bash", {"data": DATA / "bash"}, POOLED | {"split": "dev"}),
     "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "split": "all"}),
     **{kind: (*bfcl(kind), POOLED | {"limit": 100}) for kind in ("parallel", "irrelevance")},
     **{
@@ -57,11 +53,6 @@ RUNS = {
 }
 
 
-def pooled_tasks():
-    keys = (json.loads(gzip.decompress(path.read_bytes()))["key"] for path in POOLS.glob("*/*.gz"))
-    return {key[1] for key in keys if key[0] == "pool"}
-
-
 def stated_confidence(model, observation, action):
     """The probability of Yes against No, when the model is asked about its own answer."""
     asked = [*observation["messages"], action.to_message(), {"role": "user", "content": QUESTION}]
@@ -71,18 +62,16 @@ def stated_confidence(model, observation, action):
     return yes / (yes + no)
 
 
-def run(name, model, backwards=False, saved=False):
+def run(name, model, backwards=False):
     kind, options, settings = RUNS[name]
     decisions, log = [], Log(f"stated-{name}")
     for archive in (DATA / kind).glob("*.tar.xz"):
         shutil.unpack_archive(archive, options["data"])
 
     def progress(tasks):
-        if saved:
-            yield from filter(pooled_tasks().__contains__, tasks)
-            return
         # Asked straight after sampling, while the prompt is still cached.
-        to_ask = set(tasks[:ASKED] if name == "bfcl" else ()) - {r["task"] for r in log.rows()}
+        to_ask = set(tasks[:ASKED] if name == "bfcl" else ()) & set(env.tasks("test"))
+        to_ask -= {row["task"] for row in log.rows()}
         for task in tasks[::-1] if backwards else tasks:
             decisions.clear()
             yield task
@@ -91,33 +80,20 @@ def run(name, model, backwards=False, saved=False):
                 greedy = next(d for d in decisions if d.policy == "greedy")
                 log.add(task=task, stated=stated_confidence(model, observation, greedy.action))
 
-    settings = settings | ({"split": "test"} if saved else {})
     if settings.get("black_box"):
-        settings |= {"scorer": eight_bit.load(SCORER)}
+        settings = settings | {"scorer": eight_bit.load(SCORER)}
     with closing(make(kind, **options)) as env:
         report = benchmark(
             env, model, save_to=POOLS, progress=progress, on_decision=decisions.append, **settings
         )
-    print(report, end="\n\n")
-    stated = {row["task"]: row["stated"] for row in log.rows()}
-    if asked := [x for x in report.results["greedy"].labels if x.conversation in stated]:
-        right = [label.correct for label in asked]
-        scores = {
-            "confidence": [x.confidence for x in asked],
-            "asking": [stated[x.conversation] for x in asked],
-        }
-        rows = [
-            [way, len(asked), scored(roc_auc_score, right, some)] for way, some in scores.items()
-        ]
-        table(["doubting the greedy call by", "n", "AUROC"], rows)
+    print(report, end="\n\n", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", default=list(RUNS))
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
-    parser.add_argument("--saved", action="store_true", help="Only test tasks that have a pool.")
     arguments = parser.parse_args()
     loaded = eight_bit.load(MODEL)
     for name in arguments.runs:
-        run(name, loaded, arguments.backwards, arguments.saved)
+        run(name, loaded, arguments.backwards)

@@ -8,8 +8,7 @@ import re
 import sys
 
 from agentguard import ScriptedModel
-from agentguard_envs import TextEnv, benchmark
-from agentguard_envs.base import Result, chat
+from agentguard_envs import Result, TextEnv, benchmark, chat
 
 NUMBER = re.compile(r"\d+")
 

@@ -60,7 +60,7 @@ def test_everything_but_the_health_check_needs_the_operators_token(lite):
 
 def test_the_api_counts_filters_and_pages(store):
     store.add([*support_logs(), Conversation("odd/100%", [user("\ud800 \0")])])
-    paused(store).middleware[0]._latest.flush()
+    paused(store).middleware[0].guard.flush()
     refund_goal = next(f.goal for f in analyze(store).conversations if f.id == "refund-1")
     with serving(store) as url, httpx2.Client(base_url=url, headers=OPERATOR) as client:
 
@@ -136,7 +136,7 @@ def test_a_paused_agent_is_approved_by_keyboard_and_runs_that_action(lite, visit
         page.keyboard.press("a")
         assert waiting.result()["messages"][-1].content == "Done."
         expect(page.get_by_text("Nothing is waiting")).to_be_visible()
-        shop.middleware[0]._latest.flush()
+        shop.middleware[0].guard.flush()
         page.goto(f"{url}/conversations/t1")
         expect(page.get_by_text("approve, by on call")).to_be_visible()
         page.locator("details[open] .tree g").last.click()

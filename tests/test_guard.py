@@ -188,7 +188,9 @@ def thoughts(action, weight, name):
 def test_after_a_thought_confidence_is_the_shrunk_vote_and_the_tree_is_conditional():
     decision = decide(thoughts(refund(5), 0.8, "a") | thoughts(refund(6), 0.2, "b"))
     assert decision.confidence == pytest.approx(decision.candidates[0].count / 11)
-    assert decision.candidates[0].score == pytest.approx(1)
+    assert decision.candidates[0].score == pytest.approx(
+        (decision.candidates[0].count / 10) ** 0.05
+    )
     assert decision.tree.conditional
     assert [(leaf.text, leaf.probability) for leaf in decision.tree.leaves] == [(refund(5), 1)]
     assert decision.action.text == ""

@@ -156,10 +156,12 @@ def test_a_later_file_carries_a_conversation_on(store, tmp_path):
     assert texts(store.get("71")) == ["yes", "Sure?", "hm", "yes"]
 
 
-def test_files_that_each_count_from_one_stay_apart_and_copies_do_not(lite, tmp_path):
+@pytest.mark.parametrize("together", [True, False])
+def test_files_that_each_count_from_one_stay_apart_and_copies_do_not(lite, tmp_path, together):
     earlier = "1,user,hi\n1,bot,a\n2,user,b\n"
     write_tables(tmp_path, earlier, "1,user,hi\n1,bot,x\n2,user,y\n", earlier + "2,bot,c\n")
-    lite.import_files(tmp_path)
+    for path in [tmp_path] if together else sorted(tmp_path.glob("*.csv")):
+        lite.import_files(path)
     lite.import_files(tmp_path)
     assert sorted(map(texts, lite.conversations())) == [["b", "c"], ["hi", "a"], ["hi", "x"], ["y"]]
     assert texts(lite.get("2")) == ["b", "c"]
@@ -391,3 +393,11 @@ def test_less_usual_shapes_lose_nothing(tmp_path, content, expected):
 def test_people_who_answer_a_canned_greeting_alike_stay_apart(tmp_path):
     spans = [span(n, n, n, [says("Hello!"), user("cancel")], says(f"a{n}")) for n in (1, 2, 3)]
     assert len(imported(tmp_path, json.dumps(otlp(*spans)))[0]) == 3
+
+
+@pytest.mark.parametrize(("value", "read"), [("2026-03-14", "2026-03-14T00:00:00Z"), (12.5, None)])
+def test_a_chats_time_is_not_taken_from_a_duration(lite, tmp_path, value, read):
+    (tmp_path / "a.jsonl").write_text(json.dumps({"time": value, "messages": [user("hi")]}))
+    lite.import_files(tmp_path / "a.jsonl")
+    (started,) = (conversation.started for conversation in lite.conversations())
+    assert (started and iso(started)) == read

@@ -118,3 +118,95 @@ def test_auto_draws_from_a_remote_model_only_what_the_action_is_worth(step, sett
     decision = Guard(model, read_only=["lookup"], seed=0, **settings).decide(ASK, TOOLS)
     assert decision.usage.samples == samples
     assert decision.escalate == (samples == 10)
+
+
+def test_auto_finds_in_the_tree_an_action_that_no_sample_drew():
+    model = ScriptedModel({refund(5): 0.4, **{refund(n): 0.1 for n in range(10, 16)}})
+    decisions = [Guard(model, k=2, seed=seed).decide(ASK, TOOLS) for seed in range(20)]
+    assert {d.action.tool_calls[0].arguments["amount"] for d in decisions} == {5}
+    assert all(d.confidence == pytest.approx(0.4) for d in decisions)
+    assert all(sum(c.count for c in d.candidates) == 2 for d in decisions)
+    assert all(c.count for d in decisions for c in d.candidates[1:])
+    assert any(d.candidates[0].count == 0 for d in decisions)
+
+
+def test_the_tree_never_turns_replies_into_a_write():
+    model = ScriptedModel({refund(5): 0.03, **{f"Which order, {n}?": 0.097 for n in range(10)}})
+    assert not Guard(model, seed=0).decide(ASK, TOOLS).action.tool_calls
+
+
+def test_auto_is_not_won_by_padding():
+    pool = [("a" * 40, [0.05] + [1] * 39), ("bbbb", [0.8, 1, 1, 1])]
+    plain, auto = (
+        Guard(InOrder(*pool), policy=policy, k=2, extract=lambda text: (0, len(text))).decide(ASK)
+        for policy in ("soft-sc", "auto")
+    )
+    assert (plain.action.text, auto.action.text) == ("a" * 40, "bbbb")
+
+
+@pytest.mark.parametrize(
+    ("result", "amount"),
+    [
+        ("Error: the most is 4.", 4),
+        ('{"error": "too much"}', 4),
+        ("Order not found", 4),
+        ("Error: timed out", 5),
+        ('{"error": null}', 5),
+        ("Refunded.", 5),
+    ],
+)
+def test_auto_does_not_repeat_a_call_that_just_failed(result, amount):
+    model = ScriptedModel(refund(5), {refund(5): 0.8, refund(4): 0.2})
+    first = Guard(model).decide(ASK, TOOLS).action.to_message()
+    answer = {"role": "tool", "tool_call_id": first["tool_calls"][0]["id"], "content": result}
+    history = [{"role": "user", "content": "Refund it."}, first, answer]
+    decision = Guard(model, seed=0).decide(history, TOOLS)
+    assert decision.action.tool_calls[0].arguments["amount"] == amount
+    assert decision.escalate == (amount == 4)
+
+
+def test_auto_does_not_repeat_extracted_actions_that_failed():
+    model = ScriptedModel(lambda _: {"Action: a": 0.6, "Action: b": 0.3, "Action: c": 0.1})
+    turns = ["Go.", "Action: a", "Nothing happens.", "Action: b", "Nothing happens."]
+    history = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
+    assert Guard(model, extract="action", seed=0).decide(history).action.text == "c"
+
+
+@pytest.mark.parametrize(
+    ("step", "samples"),
+    [
+        ({refund(5): 0.99, refund(6): 0.01}, 1),
+        ({refund(n): 0.25 for n in range(4)}, 3),
+        ({refund(n): 0.02 for n in range(50)}, 10),
+        (refund(5), 3),  # Nothing but zeros could have been filled in.
+    ],
+)
+def test_probabilities_settle_a_remote_step_sooner(step, samples):
+    decision = Guard(ScriptedModel(step, remote=True), seed=0).decide(ASK, TOOLS)
+    assert (decision.usage.samples, decision.basis) == (samples, "logprobs")
+
+
+@pytest.mark.parametrize("logprobs", [True, False])
+def test_replies_that_say_the_same_vote_together(logprobs):
+    step = {"No.": 0.2, **{f"Yes, and {n} times yes.": 0.02 for n in range(40)}}
+    guard = Guard(ScriptedModel(step, logprobs=logprobs), k=20, temperature=1, seed=0)
+    assert guard.decide(ASK).escalate
+    decision = guard.replace(same_meaning=lambda a, b: a[:2] == b[:2]).decide(ASK)
+    assert [c.action.text[:2] for c in decision.candidates] == ["Ye", "No"]
+    assert decision.confidence == decision.candidates[0].count / 21
+    assert not decision.escalate
+
+
+def test_an_nli_model_tells_a_paraphrase_from_a_denial():
+    from agentguard.selection.meaning import Entailment
+
+    same, sent = Entailment("cross-encoder/nli-deberta-v3-xsmall"), "Your parcel was sent today."
+    assert same(sent, "We shipped your package today.")
+    assert not same(sent, "Your parcel was not sent today.")
+    assert not same(sent * 100, sent * 100 + " It was lost.")
+
+
+def test_a_confidence_is_never_shown_on_the_wrong_side_of_its_threshold():
+    model = ScriptedModel({refund(5): 0.688, refund(6): 0.312})
+    reason = Guard(model, escalate_below=0.69, seed=0).decide(ASK, TOOLS).reason
+    assert reason.startswith("Confidence 0.688 is below 0.69")

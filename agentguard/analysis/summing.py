@@ -15,7 +15,7 @@ from agentguard.analysis.goals import LEAST_NEW_GOAL, Goal
 from agentguard.analysis.results import Comparison, Difference, Finding, GoalSummary, Rate
 from agentguard.errors import InputError
 from agentguard.traces.conversation import iso
-from agentguard.traces.formats.times import is_ambiguous, seconds_of
+from agentguard.traces.formats.times import seconds_of
 
 _Z = 1.96
 _FALSE_ALARM = 0.025
@@ -108,9 +108,9 @@ def sides(briefs: Sequence[Brief], spec: str) -> tuple[str, str, list[int | None
         places = [versions.index(b.version) if b.version in versions else None for b in briefs]
         hint = f"the versions are {', '.join(known[:10]) or 'not recorded'}"
     else:
-        if is_ambiguous(spec):
-            raise InputError(f"The date {spec} can be read in two ways: write it as 2026-12-31.")
-        moment = seconds_of(spec) or 0
+        moment = seconds_of(spec)
+        if moment is None:
+            raise InputError(f"{spec!r} is no date to compare by: write it as 2026-12-31.")
         day = iso(moment).removesuffix("T00:00:00Z")
         names = f"before {day}", f"from {day}"
         places = [None if brief.time is None else int(brief.time >= moment) for brief in briefs]

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from agentguard import InputError, Webhook
+import agentguard
+from agentguard import InputError
 from agentguard.cli import options, storing
 
 _ALERT_STATUS = 3
@@ -67,7 +68,7 @@ def analyze(
         if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
             raise InputError("Nothing was asked of the model: --goals named is cheaper.")
 
-    hook, bad_records = Webhook(webhook) if webhook else None, 0
+    hook, bad_records = agentguard.Webhook(webhook) if webhook else None, 0
     chosen: dict[str, Any] = {"goals": goals, "completion": completion}
     settings = Options(
         model=model,

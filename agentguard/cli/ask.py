@@ -7,7 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from agentguard import Guard, InputError, ResponseTree
+import agentguard
+from agentguard import InputError
 from agentguard.cli import options
 
 
@@ -42,27 +43,11 @@ def ask(
     messages = [{"role": "system", "content": system}] if system else []
     live = Live(console=Console(stderr=True), transient=True)
 
-    def draw(tree: ResponseTree) -> None:
+    def draw(tree: agentguard.ResponseTree) -> None:
         live.start()
         live.update(Text(str(tree)))
 
-    guard = Guard(
-        model,
-        base_url=base_url,
-        extract=extract,
-        policy=policy,
-        k=k,
-        alpha=alpha,
-        scorer=scorer,
-        scorer_url=scorer_url,
-        read_only=read_only or (),
-        prose=options.prose_arguments(prose),
-        escalate_below=escalate_below,
-        temperature=temperature,
-        max_tokens=max_tokens,
-        seed=seed,
-        on_tree=draw if sys.stderr.isatty() else None,
-    )
+    guard = options.guard(locals(), on_tree=draw if sys.stderr.isatty() else None)
     try:
         decision = guard.decide([*messages, {"role": "user", "content": text}], definitions)
     finally:

@@ -2,13 +2,15 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from agentguard.cli import options
 from agentguard.errors import InputError, needs_extra
-from agentguard.escalation.calibration import Calibration
+
+if TYPE_CHECKING:
+    from agentguard.escalation.calibration import Calibration
 
 
 def calibrate(
@@ -45,7 +47,7 @@ def calibrate(
         _draw(calibration, plot)
 
 
-def _draw(calibration: Calibration, path: Path) -> None:
+def _draw(calibration: "Calibration", path: Path) -> None:
     with needs_extra("analysis", "A plot"):
         from matplotlib.figure import Figure
 

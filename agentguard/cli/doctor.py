@@ -1,7 +1,7 @@
 """`agentguard doctor`."""
 
+import agentguard
 from agentguard.cli import options
-from agentguard.guard import Guard
 from agentguard.terminal import printable
 
 _LABELS = {
@@ -26,7 +26,7 @@ def doctor(
     """Say what a model and its endpoint can do, and so what the guard will rest on."""
     from agentguard.probing import probe
 
-    guard = Guard(model, base_url=base_url, scorer=scorer, scorer_url=scorer_url)
+    guard = agentguard.Guard(model, base_url=base_url, scorer=scorer, scorer_url=scorer_url)
     assert guard.backend
     report = probe(guard.backend, guard.scoring_backend)
     if as_json:

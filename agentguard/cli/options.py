@@ -1,9 +1,11 @@
 """Options that several commands share."""
 
+import json
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -39,7 +41,19 @@ Webhook = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def prose_arguments(entries: list[str] | None) -> dict[str, list[str]]:
+def guard(given: dict[str, Any], **settings: Any) -> "agentguard.Guard":
+    """From those of a command's arguments that are named after a setting, and these settings."""
+    from agentguard import Guard
+
+    names = {field.name for field in fields(Guard)}
+    chosen: dict[str, Any] = {
+        name: given[name] for name in names & given.keys() if given[name] is not None
+    }
+    chosen["prose"] = _prose_arguments(given["prose"])
+    return Guard(**chosen | settings)
+
+
+def _prose_arguments(entries: list[str] | None) -> dict[str, list[str]]:
     arguments: dict[str, list[str]] = {}
     for entry in entries or ():
         tool, _, argument = entry.rpartition(".")
@@ -54,6 +68,15 @@ def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
         if "=" not in entry:
             raise InputError(f"{option} {entry} has no value: write NAME=VALUE.")
     return dict(entry.split("=", 1) for entry in entries or ())
+
+
+def values(entries: list[str] | None, option: str) -> dict[str, Any]:
+    """Like `pairs`, but a value that is JSON, such as a number, is read as that."""
+    read: dict[str, Any] = pairs(entries, option)
+    for name, text in read.items():
+        with suppress(ValueError):
+            read[name] = float(text) if text.startswith(".") else json.loads(text)
+    return read
 
 
 def existing_store(location: str | None) -> "agentguard.Store":

@@ -1,14 +1,13 @@
 """`agentguard serve`."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from agentguard import Budget, Guard, Webhook
+import agentguard
 from agentguard.cli import options
 from agentguard.errors import needs_extra
 
@@ -59,37 +58,14 @@ def serve(
     with needs_extra("server", "The server"):
         from agentguard.web import listen, prepare, run
 
-    overrides: dict[str, Any] = {}
-    for entry in per_tool or ():
-        tool, _, rule = entry.partition("=")
-        overrides[tool] = rule
-        with suppress(ValueError):
-            overrides[tool] = float(rule)
+    store = store or os.environ.get("AGENTGUARD_STORE") or (None if model else "agentguard.db")
     with listen(host, port) as listener:
-        guard = Guard(
-            model,
-            base_url=base_url,
-            policy=policy,
-            k=k,
-            scorer=scorer,
-            scorer_url=scorer_url,
-            read_only=read_only or (),
-            prose=options.prose_arguments(prose),
-            per_tool=overrides,
-            escalate_below=escalate_below,
+        guard = options.guard(
+            locals(),
+            per_tool=options.values(per_tool, "--per-tool"),
             mode="observe" if observe else "enforce",
-            budget=Budget(budget_tokens, budget_requests, budget_seconds),
-            max_tokens=max_tokens,
-            seed=seed,
-            store=store
-            or os.environ.get("AGENTGUARD_STORE")
-            or (None if model else "agentguard.db"),
-            redact=redact,
-            hold=hold,
-            audit_rate=audit_rate,
-            webhook=Webhook(webhook) if webhook else None,
-            calibration=calibration,
-            verify=verify,
+            budget=agentguard.Budget(budget_tokens, budget_requests, budget_seconds),
+            webhook=agentguard.Webhook(webhook) if webhook else None,
         )
         app = prepare(
             guard, listener, typer.echo, token, operator_token, [host, *(allow_host or ())]

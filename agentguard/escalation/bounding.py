@@ -169,8 +169,8 @@ def _shortage(
     tallies: list[tuple[float, Tally]], size: int, risk: float, doubt: float, most_writes: int
 ) -> NotEnoughLabelsError:
     promise = f"a risk of {risk * 100:g}% with {1 - doubt:.0%} certainty"
+    least = math.ceil(math.log(doubt) / math.log1p(-risk))
     if not size:
-        least = math.ceil(math.log(doubt) / math.log1p(-risk))
         return NotEnoughLabelsError(
             f"There are no labels, and {promise} needs at least {least}.", least
         )
@@ -185,6 +185,11 @@ def _shortage(
                 f"{size} labels are too few for {promise}: label about {needed - size} more.",
                 needed - size,
             )
+    if size < least:
+        return NotEnoughLabelsError(
+            f"{size} labels are too few for {promise}: label at least {least - size} more.",
+            least - size,
+        )
     return NotEnoughLabelsError(
         f"No threshold keeps {promise}, since even the surest of these {size} writes are wrong too "
         "often: raise the risk, or add a verify check.",

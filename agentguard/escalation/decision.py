@@ -71,6 +71,7 @@ class Decision(Record):
         confidence = "unknown" if self.confidence is None else f"{self.confidence:.2f}"
         lines = [
             f"action      {self.action}",
+            *([f"observed    {self.observed}"] if self.observed else []),
             f"confidence  {confidence}, from {self.basis}",
             f"{'escalate' if self.escalate else 'go ahead'}    {self.reason}",
             *(

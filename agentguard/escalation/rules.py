@@ -105,7 +105,8 @@ class Rules:
                 "There is no evidence of how sure the model is: that takes log-probabilities, "
                 f"or several samples at a temperature of {LEAST_VOTING_TEMPERATURE} or more."
             )
-        below = f"Confidence {decision.confidence:.2f} is below {max(filter(None, bars)):g}"
+        bar = max(filter(None, bars))
+        below = f"Confidence {_beside(decision.confidence, bar)} is below {bar:g}"
         if wording := only_wording():
             tool, argument = wording
             return (
@@ -125,4 +126,11 @@ class Rules:
         bar = max(filter(None, self.bars(chosen)), default=0)
         if not bar:
             return "The threshold is 0."
-        return f"Confidence {decision.confidence:.2f} is at least {bar:g}."
+        return f"Confidence {_beside(decision.confidence or 0, bar)} is at least {bar:g}."
+
+
+def _beside(confidence: float, bar: float) -> str:
+    """With as many digits as it takes to show on which side of the bar it is."""
+    is_short = confidence < bar - 1e-9
+    digits = next((n for n in range(2, 9) if (round(confidence, n) < bar) == is_short), 9)
+    return f"{confidence:.{digits}f}"

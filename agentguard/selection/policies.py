@@ -12,6 +12,8 @@ from agentguard.selection.proposals import Option
 
 Score = Callable[[Option, Sequence[Option]], float]
 
+_WEIGHT_OF_MASS = 0.05
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -26,6 +28,8 @@ class Policy:
     """Draw one sample, at temperature 0."""
     frugal: bool = False
     """On a remote model, draw one sample, and more only if it needs guarding."""
+    reads_tree: bool = False
+    """Actions that the response tree holds are options too, even if no sample drew them."""
 
     def rank(self, options: Sequence[Option]) -> list[tuple[Option, float]]:
         scores = [float(self.score(option, options)) for option in options]
@@ -72,7 +76,7 @@ def _soft_score(aggregate: str, option: Option, options: Sequence[Option]) -> fl
     """Duplicates are not added up: an action scores what its best sample does."""
     if not _has_probabilities(options):
         return vote_share(option, options)
-    scored = (proposal.probabilities for proposal in option.proposals)
+    scored = (proposal.probabilities for proposal in option.proposals + option.found)
     return max(map(AGGREGATES[aggregate], filter(None, scored)), default=0.0)
 
 
@@ -112,8 +116,25 @@ def adaptive_soft_sc(tau: float = 0.95, aggregate: str = "mean") -> Policy:
     return Policy("adaptive-soft-sc", soft_sc(aggregate).score, enough)
 
 
+def _fluent_and_likely(option: Option, options: Sequence[Option]) -> float:
+    """Soft-SC, which favours calls that leave nothing out, checked by how likely the action is."""
+    votes = vote_share(option, options)
+    if not _has_probabilities(options):
+        return votes
+    soft = _soft_score("mean", option, options)
+    if option.action.source:
+        # A command or an answer has no markup to even out its length, which then sways a mean.
+        return soft * votes if option.mass is None else option.mass
+    # A reply's mass falls with its length, and its votes do not.
+    weight = votes if option.mass is None or option.best.is_reply else option.mass
+    return soft * math.pow(weight, _WEIGHT_OF_MASS)
+
+
 def _valid_then_heaviest_kind(options: Sequence[Option]) -> list[tuple[float, ...]]:
-    """Valid actions first, and among them replying or the tool that most samples chose."""
+    """Valid actions first, and among them replying or the tool that most samples chose.
+
+    Within that, an action that has just failed comes last, and a meaning goes by its votes.
+    """
     # A reply that was cut off still counts for replying. An invalid call counts for nothing.
     kinds: list[Hashable] = [
         (
@@ -126,13 +147,27 @@ def _valid_then_heaviest_kind(options: Sequence[Option]) -> list[tuple[float, ..
     weights = dict.fromkeys(kinds, 0)
     for kind, option in zip(kinds, options, strict=True):
         weights[kind] += option.count
-    return [(option.valid, weights[kind]) for kind, option in zip(kinds, options, strict=True)]
+    return [
+        (
+            o.valid,
+            weights[kind],
+            not o.just_failed,
+            o.count * (o.best.is_reply and o.best.after_thought),
+        )
+        for kind, o in zip(kinds, options, strict=True)
+    ]
 
 
 POLICIES = {
     policy.name: policy
     for policy in (
-        Policy("auto", soft_sc().score, tiers=_valid_then_heaviest_kind, frugal=True),
+        Policy(
+            "auto",
+            _fluent_and_likely,
+            tiers=_valid_then_heaviest_kind,
+            frugal=True,
+            reads_tree=True,
+        ),
         Policy("greedy", soft_sc().score, greedy=True),
         Policy("sc", vote_share),
         adaptive_sc(),

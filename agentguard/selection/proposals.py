@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -79,12 +80,17 @@ class Option:
     """One distinct action, with the samples that proposed it, in the order drawn."""
 
     proposals: list[Proposal] = field(default_factory=list)
+    found: list[Proposal] = field(default_factory=list)
+    """The response tree's paths to it, for a policy that reads the tree."""
+    mass: float | None = None
+    """The summed probability of its known paths, where the samples wrote no thoughts."""
+    just_failed: bool = False
 
     @cached_property
     def best(self) -> Proposal:
         """The sample that stands for the action: the one that streamed, or else the likeliest."""
         return max(
-            self.proposals,
+            self.proposals + self.found,
             key=lambda p: (
                 bool(p.sample.streamed),
                 sum(p.probabilities) / (len(p.probabilities) or 1),
@@ -104,10 +110,10 @@ class Option:
         return self.best.problem is None
 
 
-def group(proposals: Iterable[Proposal]) -> list[Option]:
-    options: dict[Hashable, Option] = {}
+def group(proposals: Iterable[Proposal], found: Iterable[Proposal] = ()) -> list[Option]:
+    options: dict[Hashable, Option] = defaultdict(Option)
     for proposal in proposals:
-        if proposal.key not in options:
-            options[proposal.key] = Option()
         options[proposal.key].proposals.append(proposal)
+    for path in found:
+        options[path.key].found.append(path)
     return list(options.values())

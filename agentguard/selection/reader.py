@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from agentguard.actions import Action, Extractor, Toolbox, ToolCall
 from agentguard.actions.extractors import trimmed
 from agentguard.actions.markup import Markup, find_calls, has_words, locate_calls, thought_end
 from agentguard.models import Sample
+from agentguard.selection.meaning import SameMeaning
 from agentguard.selection.proposals import Layout, Proposal
 
 CUT_OFF = "it was cut off by the limit on tokens or time"
@@ -21,6 +22,9 @@ class Reader:
     extractor: Extractor | None = None
     prose: Mapping[str, Collection[str]] = field(default_factory=dict)
     stop: Sequence[str] = ()
+    same_meaning: SameMeaning | None = None
+    _meanings: dict[Hashable, str] = field(default_factory=dict, init=False)
+    _meaning_of: dict[Hashable, Hashable] = field(default_factory=dict, init=False)
     _seen: dict[int, Proposal] = field(default_factory=dict, init=False)
 
     def read(self, sample: Sample) -> Proposal:
@@ -32,6 +36,20 @@ class Reader:
             if not sample.tokens:
                 proposal.layout = None
         return self._seen[id(sample)]
+
+    def merge_replies(self, proposals: Iterable[Proposal]) -> None:
+        """Give each reply the key of the first that says the same. This can be slow."""
+        assert self.same_meaning
+        for reply in proposals:
+            if not reply.is_reply or reply.problem:
+                continue
+            key, text = reply.key, reply.action.text
+            if key not in self._meaning_of:
+                alike = (k for k, said in self._meanings.items() if self.same_meaning(said, text))
+                self._meaning_of[key] = next(alike, key)
+                self._meanings.setdefault(self._meaning_of[key], text)
+            # No few paths hold a meaning's mass, so it goes by votes, as after a thought.
+            reply.key, reply.after_thought = self._meaning_of[key], True
 
     def is_complete(self, text: str) -> bool:
         """Whether more text could no longer change the action."""

@@ -18,6 +18,7 @@ from agentguard.escalation import Decision
 from agentguard.store import filing, schema
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.filing import WHOLE, Filing, conversation_of
+from agentguard.store.packing import unpack
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
 from agentguard.traces.conversation import as_id
@@ -98,7 +99,8 @@ class Store:
         """Read files and folders. A bad record is reported, and the rest are kept."""
         report, masker = ImportReport(), Masker(redact)
         paths = [paths] if isinstance(paths, str | Path) else paths
-        for batch in _batched(_masked(read_paths(paths, Options(**options)), masker, report)):
+        items = read_paths(paths, Options(**options), self._step_ids)
+        for batch in _batched(_masked(items, masker, report)):
             filed = self.add_masked(batch)
             report.ids |= filed.seen
             report.ids -= filed.merged
@@ -107,6 +109,11 @@ class Store:
             if progress:
                 progress(report)
         return report
+
+    def _step_ids(self, id: str) -> set[str]:
+        with self.database.transaction() as connection:
+            rows = connection.execute(WHOLE.where(conversations.c.id == as_id(id)))
+            return {step.id for row in rows for step in unpack(row.steps, row.messages)}
 
     def get(self, id: str) -> Conversation | None:
         return next(self.conversations(forms_of(id)), None)

@@ -1,23 +1,18 @@
 """Environments, and the runner that compares policies on them."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from agentguard.errors import needs_extra
+from agentguard.exports import on_first_use
 
 if TYPE_CHECKING:
-    from agentguard_envs.base import Observation, TextEnv
+    from agentguard_envs.base import Observation, Result, TextEnv, chat
     from agentguard_envs.bench import benchmark
     from agentguard_envs.registry import make
 
-__all__ = ["Observation", "TextEnv", "benchmark", "make"]
+__all__ = ["Observation", "Result", "TextEnv", "benchmark", "chat", "make"]
 
-_HOMES = {"Observation": "base", "TextEnv": "base", "benchmark": "bench", "make": "registry"}
-
-
-def __getattr__(name: str) -> Any:
-    # Gymnasium is imported on first use, because the command line loads this package too.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needs_extra("envs", name):
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(
+    __name__,
+    {"base": "Observation Result TextEnv chat", "bench": "benchmark", "registry": "make"},
+    "envs",
+)

@@ -62,6 +62,10 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
     observation_space = _InstancesOf(dict)
     action_space = _InstancesOf(Action | str)
 
+    def __init_subclass__(cls) -> None:
+        if cls.name == TextEnv.name:
+            cls.name = cls.__name__
+
     @abstractmethod
     def task_ids(self) -> Sequence[str]: ...
 

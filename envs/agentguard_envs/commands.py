@@ -3,14 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 from typer import Argument, Option
 
-from agentguard import Guard, InputError
+from agentguard import InputError
 from agentguard.cli import options
 from agentguard.cli.ask import read_tools
 from agentguard.errors import needs_extra
@@ -41,11 +41,7 @@ def _environment(
     from agentguard_envs import make
 
     given: dict[str, Any] = {"data": data, "difficulty": difficulty}
-    for entry in extra or ():
-        key, _, value = entry.partition("=")
-        given[key.replace("-", "_")] = value
-        with suppress(ValueError):
-            given[key.replace("-", "_")] = json.loads(value)
+    given |= {k.replace("-", "_"): v for k, v in options.values(extra, "--option").items()}
     return closing(make(name, **{key: value for key, value in given.items() if value is not None}))
 
 
@@ -140,18 +136,7 @@ def replay(
     typer.echo(replaying.estimate(steps, len(policies), k), err=True)
     if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
         raise InputError("Nothing was replayed: --limit makes it cheaper.")
-    guard = Guard(
-        model,
-        base_url=base_url,
-        k=k,
-        extract=extract,
-        read_only=read_only or (),
-        prose=options.prose_arguments(prose),
-        escalate_below=escalate_below,
-        max_tokens=max_tokens,
-        seed=seed,
-        store=False,
-    )
+    guard = options.guard(locals(), policy="auto", store=False)
     report = replaying.replay(steps, guard, policies, _progress)
     print(report.model_dump_json() if as_json else report)
 

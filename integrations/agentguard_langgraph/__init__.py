@@ -1,9 +1,8 @@
 """agentguard for LangChain and LangGraph."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from agentguard.errors import needs_extra
+from agentguard.exports import on_first_use
 
 if TYPE_CHECKING:
     from agentguard_langgraph.chat_model import GuardedChatModel
@@ -13,18 +12,13 @@ if TYPE_CHECKING:
 
 __all__ = ["GuardMiddleware", "GuardedChatModel", "aresume", "resume", "review_node"]
 
-_HOMES = {
-    "GuardMiddleware": "middleware",
-    "GuardedChatModel": "chat_model",
-    "review_node": "node",
-    "resume": "inbox",
-    "aresume": "inbox",
-}
-
-
-def __getattr__(name: str) -> Any:
-    # LangChain is imported on first use, because the command line loads this package too.
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    with needs_extra("langgraph", name):
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "chat_model": "GuardedChatModel",
+        "inbox": "aresume resume",
+        "middleware": "GuardMiddleware",
+        "node": "review_node",
+    },
+    "langgraph",
+)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from agentguard import Guard
+import agentguard
 from agentguard.cli import options
 from agentguard.errors import needs_extra
 
@@ -23,7 +23,9 @@ def demo(
         from agentguard_langgraph.demo import run_demo, run_web_demo
 
     typer.echo(f"Loading {model}. A model that is not here yet is downloaded first.")
-    guard = Guard(model, base_url=base_url, alpha=0.03, max_tokens=64, seed=seed, store=False)
+    guard = agentguard.Guard(
+        model, base_url=base_url, alpha=0.03, max_tokens=64, seed=seed, store=False
+    )
     if not web:
         run_demo(guard, typer.echo, _review if sys.stdin.isatty() else _leave_paused)
         return

@@ -49,7 +49,9 @@ def samples_of(reply: Json) -> list[Sample]:
     details = (reply.get("usage") or {}).get("completion_tokens_details") or {}
     samples = []
     for choice in reply["choices"]:
-        message, logprobs = choice.get("message") or {}, choice.get("logprobs")
+        if not isinstance(choice, dict) or not isinstance(choice.get("message"), dict):
+            raise not_understood(reply, "message")
+        message, logprobs = choice["message"], choice.get("logprobs")
         part = "refusal" if message.get("refusal") else "content"
         action = Action(
             text=message.get("refusal") or text_of(message),

@@ -8,7 +8,7 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,7 +23,11 @@ from agentguard.traces.formats.tables import COLUMNS, Numberings, Table
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _HEAD = 1 << 16
 UNREADABLE = (OSError, EOFError, zlib.error, UnicodeError, LookupError, InputError)
-_OTHER_FORMATS = {b"PK\3\4": "a zip or Excel file", b"PAR1": "Parquet", b"SQLi": "a database"}
+_OTHER_FORMATS = {
+    b"PK\3\4": "a zip or Excel file: export it as JSON Lines or CSV",
+    b"PAR1": "Parquet: export it as JSON Lines or CSV",
+    b"SQLi": "a database: give a store as --store or Store(path), and export others as CSV",
+}
 
 
 class Fault(NamedTuple):
@@ -57,10 +61,12 @@ def describe(error: Exception) -> str:
 
 
 def read_paths(
-    paths: Iterable[str | Path], options: Options
+    paths: Iterable[str | Path],
+    options: Options,
+    stored: Callable[[str], set[str]] = lambda _: set(),
 ) -> Iterator[Conversation | Step | Fault]:
     """Everything in these files and folders. "-" is standard input."""
-    numberings = Numberings()
+    numberings = Numberings(stored)
     for path in paths:
         files = _files_in(Path(path).expanduser())
         if not files:
@@ -99,7 +105,7 @@ def opened(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
             raw = stack.enter_context(gzip.open(raw))
         start = raw.peek(4)[:4]
         if start in _OTHER_FORMATS:
-            raise InputError(f"this is {_OTHER_FORMATS[start]}: export it as JSON Lines or CSV")
+            raise InputError(f"this is {_OTHER_FORMATS[start]}")
         yield io.TextIOWrapper(raw, encoding or json.detect_encoding(start), "surrogateescape")
 
 

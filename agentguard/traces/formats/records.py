@@ -28,6 +28,7 @@ MALFORMED = (
     OverflowError,
 )
 _CHATS = ("messages", "conversations", "conversation")
+_LONGEST_DURATION = 1e8
 _IDS = ("id", "conversation_id", "session_id", "thread_id")
 _WRAPPERS = ("data", "runs", "traces", "spans", "post", "patch")
 
@@ -147,7 +148,9 @@ class Records:
         conversation = Conversation(str(id), with_results_linked(messages), extras)
         conversation.version = None if version is None else str(version)
         with suppress(*MALFORMED):  # A field that is not a time stays among the extras.
-            started = seconds_of(first(extras, "started", "timestamp", "created_at"))
+            started = seconds_of(first(extras, "started", "timestamp", "created_at", "date"))
+            if not started and (moment := seconds_of(extras.get("time"))):
+                started = moment if moment > _LONGEST_DURATION else None
             ended = seconds_of(extras.get("ended")) or started
             conversation.started, conversation.ended = started, ended
             conversation.extras = {k: v for k, v in extras.items() if k not in ("started", "ended")}

@@ -7,7 +7,7 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
@@ -45,19 +45,26 @@ _WANTED = (
 class Numberings:
     """Files that each count their conversations from 1 mean different ones by the same id."""
 
-    def __init__(self) -> None:
-        self._known: list[tuple[set[str], str]] = []
+    def __init__(self, stored: Callable[[str], set[str]]) -> None:
+        """`stored` gives the ids of the steps that a conversation already has."""
+        self._stored = stored
+        self._read: dict[str, set[str]] = {}
 
     def suffix(self, opening: list[Step]) -> str:
         """For a file's ids. A longer or shorter copy of an earlier file shares that file's."""
-        rows = {step.id for step in opening if _FIRST_NUMBER.fullmatch(step.session or "")}
-        if not rows:
+        firsts: dict[str, list[str]] = {}
+        for step in opening:
+            if step.session and _FIRST_NUMBER.fullmatch(step.session):
+                firsts.setdefault(step.session, []).append(step.id)
+        if not firsts:
             return ""
-        for earlier, suffix in self._known:
-            if rows <= earlier or earlier <= rows:
-                return suffix
-        self._known.append((rows, f"~{digest(sorted(rows))[:8]}" if self._known else ""))
-        return self._known[-1][1]
+        name, rows = min(firsts.items())
+        for suffix in ("", *(f"~{digest(part)[:8]}" for part in (rows[:1], rows))):
+            earlier = self._read.get(name + suffix) or self._stored(name + suffix)
+            if earlier <= set(rows) or set(rows) <= earlier:
+                break
+        self._read[name + suffix] = earlier | set(rows)
+        return suffix
 
 
 class Table:

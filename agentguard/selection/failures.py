@@ -1,0 +1,38 @@
+"""Which actions have just failed, going by what came back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+
+from agentguard.actions import Action, ToolCall
+from agentguard.models import Message, Sample
+from agentguard.models.tool_prompt import text_of
+from agentguard.selection.reader import Reader
+
+_OPENING = 200
+_FAILED = re.compile(
+    r"\W{0,4}(\w*error\b(?!\W+(null|none|false))|invalid|exception|traceback|fail|nothing happens)"
+    r"|.*\b(not possible|not found|no such)\b",
+    re.IGNORECASE,
+)
+_MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|temporar|unavailable", re.IGNORECASE)
+
+
+def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
+    """The keys of the actions since the last that worked, or since the user last spoke."""
+    failed: set[Hashable] = set()
+    # An extracted action's result comes back as the user's turn.
+    result_role = "tool" if reader.tools or not reader.extractor else "user"
+    for at in range(len(messages) - 2, -1, -2):
+        turn, result = messages[at : at + 2]
+        if (turn["role"], result["role"]) != ("assistant", result_role):
+            break
+        text = text_of(result)[:_OPENING]
+        if not _FAILED.match(text) or _MAY_PASS.search(text):
+            break
+        written = (call.get("function") or {} for call in turn.get("tool_calls") or ())
+        calls = [ToolCall.from_json(f.get("name", ""), f.get("arguments", "")) for f in written]
+        action = Action(tool_calls=calls) if calls else None
+        failed.add(reader.read(Sample(text_of(turn), action=action)).key)
+    return failed
