@@ -4,20 +4,21 @@ BIN := .venv/bin
 
 .PHONY: demo test test-servers lock
 
-demo: .venv/installed
+demo: .venv/for-demo
 	$(BIN)/agentguard demo $(ARGS)
 
-test: .venv/installed
+test: .venv/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest
 
-test-servers: .venv/installed
+test-servers: .venv/for-tests
 	$(BIN)/pytest -m servers
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/for-demo: EXTRAS = local,langgraph,server
+.venv/for-demo .venv/for-tests: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'

@@ -230,8 +230,9 @@ def test_extracted_text_is_guarded_like_a_write():
 def test_a_scorer_picks_among_black_box_samples_and_votes_give_the_confidence():
     scorer = ScriptedModel({refund(5): 0.1, refund(6): 0.9})
     decision = decide(
-        {refund(5): 0.7, refund(6): 0.3}, model={"logprobs": False}, scorer=scorer, k=30
+        {refund(5): 0.55, refund(6): 0.45}, model={"logprobs": False}, scorer=scorer, k=30
     )
+    assert decision.candidates[0].count < decision.candidates[1].count
     assert decision.basis == "scorer"
     assert decision.action.tool_calls[0].arguments["amount"] == 6
     assert decision.confidence == pytest.approx(decision.candidates[0].count / 31)
