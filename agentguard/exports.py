@@ -17,8 +17,12 @@ def on_first_use(
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        with needs_extra(extra, name) if extra else nullcontext():
-            value = getattr(import_module(f"{package}.{homes[name]}"), name)
+        try:
+            with needs_extra(extra, name) if extra else nullcontext():
+                value = getattr(import_module(f"{package}.{homes[name]}"), name)
+        except AttributeError as error:
+            # Python would report the name as missing, and drop the cause.
+            raise ImportError(f"{package}.{name} cannot be imported: {error}") from error
         setattr(import_module(package), name, value)
         return value
 

@@ -62,10 +62,11 @@ def stated_confidence(model, observation, action):
     return yes / (yes + no)
 
 
-def run(name, model, backwards=False):
+def run(name, model, backwards=False, limit=None):
     kind, options, settings = RUNS[name]
+    settings = settings | ({"limit": limit} if limit else {})
     decisions, log = [], Log(f"stated-{name}")
-    for archive in (DATA / kind).glob("*.tar.xz"):
+    for archive in (DATA / kind).glob("*.tar.xz") if "data" in options else ():
         shutil.unpack_archive(archive, options["data"])
 
     def progress(tasks):
@@ -93,7 +94,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="*", default=list(RUNS))
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
+    parser.add_argument("--limit", type=int, help="Only the first tasks of each run.")
     arguments = parser.parse_args()
     loaded = eight_bit.load(MODEL)
     for name in arguments.runs:
-        run(name, loaded, arguments.backwards)
+        run(name, loaded, arguments.backwards, arguments.limit)

@@ -155,7 +155,7 @@ def test_any_cells_come_back_from_a_table(cells, separator, has_title):
     file = io.StringIO()
     rows = [["Chats"], []] * has_title + [["ID", "Role", "Text"], *([7, "user", c] for c in cells)]
     csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
-    steps = Table({}, {}, None).read(file.getvalue(), io.StringIO(), Numberings())
+    steps = Table({}, {}, None).read(file.getvalue(), io.StringIO(), Numberings(lambda _: set()))
     assert [step.inputs[0]["content"] for _, step in steps] == cells
 
 
