@@ -19,7 +19,7 @@ def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --web. 0 takes any.")] = 0,
 ) -> None:
     """Watch a LangGraph agent take a sure step, and pause at an unsure one."""
-    with needs_extra("langgraph", "The demo"):
+    with needs_extra("local,langgraph", "The demo"):
         from agentguard_langgraph.demo import run_demo, run_web_demo
 
     typer.echo(f"Loading {model}. A model that is not here yet is downloaded first.")
