@@ -65,16 +65,20 @@ class Pool:
 
     def ranked(self, paths: Sequence[Sample] = ()) -> list[tuple[Option, float]]:
         """The distinct actions, best first. `paths` are the response tree's."""
-        is_direct = self.basis == "logprobs" and not any(p.after_thought for p in self.proposals)
+        actions = [proposal for proposal in self.proposals if not proposal.is_reply]
+        is_direct = self.basis == "logprobs" and not any(p.after_thought for p in actions)
         found = []
         if is_direct and self.policy.reads_tree:
+            # The tree offers other arguments, never another tool. Nor does it offer replies,
+            # since only the short ones reach it.
+            kinds = {proposal.kind for proposal in actions}
             read = (self.reader.read(path) for path in paths if path.finished)
-            # Only short replies reach the tree, so it would favour them.
-            found = [p for p in read if not (p.problem or p.is_reply or p.after_thought)]
+            usable = (p for p in read if p.layout and not (p.problem or p.after_thought))
+            found = [path for path in usable if path.kind in kinds]
         for path in found:
             path.probabilities = path.probabilities or path.own_probabilities()
         options = group(self.proposals, found)
-        if len(options) > 1:
+        if len(options) > 1 and self.policy.reads_tree:
             mass = masses(self.proposals + found) if is_direct else None
             failed = just_failed(self.request.prompt.messages, self.reader)
             for option in options:
@@ -123,8 +127,11 @@ class Pool:
 
     def _votes_needed(self) -> int:
         """The fewest samples that clear the action's threshold if they all agree."""
-        bar = max((b for b in self.rules.bars(self.proposals[0]) if b and b < 1), default=0)
+        bar = self._bar()
         return max(_LEAST_VOTES, math.ceil(bar / (1 - bar) - 1e-9))
+
+    def _bar(self) -> float:
+        return max((b for b in self.rules.bars(self.proposals[0]) if b and b < 1), default=0)
 
     def _settled(self) -> bool:
         first, options = self.proposals[0], group(self.proposals)
@@ -139,13 +146,16 @@ class Pool:
         return bool(self.policy.enough and not lone_vote and self.policy.enough(options))
 
     def _has_seen_the_likely(self) -> bool:
-        """Whether the samples' own probabilities leave little for further ones to find."""
+        """Whether the samples were likely enough that further ones seldom change the choice."""
         if self.basis != "logprobs" or any(p.after_thought for p in self.proposals):
             return False
         # Filled-in probabilities come with no rival tokens.
         if not any(len(token.top) > 1 for token in self.proposals[0].path):
             return False
         mass = masses(self.proposals)
+        bar = self._bar()
+        if bar > _ENOUGH_ALONE and 0 < bar - max(mass.values(), default=0) < 1 - sum(mass.values()):
+            return False  # Other spellings of the leader could still lift it over a strict bar.
         enough = _ENOUGH_ALONE if len(self.proposals) == 1 else _ENOUGH_TOGETHER
         return sum(mass.get(proposal.key, 0) for proposal in self.proposals) > enough
 
@@ -154,8 +164,11 @@ class Pool:
         self.drawn += len(samples)
         for batch in [[sample] for sample in samples] if self.policy.enough else [samples]:
             self.proposals += map(self.reader.read, batch)
-            if self.reader.same_meaning:
-                yield from perform(self.reader.merge_replies, self.proposals)
+            if self.reader.same_meaning and self.request.n > 1:
+                try:
+                    yield from perform(self.reader.merge_replies, self.proposals)
+                except Exception as error:
+                    logger.warning("Replies go by their wording after %r", error)
             yield from self._weigh()
             if self.policy.enough and self._settled():
                 return

@@ -158,9 +158,10 @@ def remote():
                 f"{statistics.fmean(drawn):.1f} ± {margin:.1f}",
                 f"{100 * statistics.fmean(s.right for s in ours):.1f}",
                 f"{100 * gaps.mean():+.1f} ({low:+.1f} to {high:+.1f})",
+                *(sum(s.decision.escalate for s in steps) for steps in (ours, full)),
             ]
         )
-    table(["basis", "samples", "success, %", "points over k=10"], rows)
+    table(["basis", "samples", "success, %", "points over k=10", "escalated", "at k=10"], rows)
 
 
 if __name__ == "__main__":

@@ -139,7 +139,7 @@ def steps():
 
 def starts():
     commands = {
-        "python -c 'import agentguard'": ["-c", "import agentguard"],
+        "from agentguard import Guard": ["-c", "from agentguard import Guard"],
         "agentguard --help": ["-m", "agentguard.cli", "--help"],
     }
     rows = []

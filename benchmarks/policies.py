@@ -13,6 +13,7 @@ from harness import DATA, RESULTS, Log
 
 from agentguard import Action
 from agentguard.models import Meter, Prompt
+from agentguard.models.local import LocalModel
 from agentguard_envs import benchmark, make
 from agentguard_envs.webshop import WebShopEnv
 
@@ -96,6 +97,7 @@ if __name__ == "__main__":
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
     parser.add_argument("--limit", type=int, help="Only the first tasks of each run.")
     arguments = parser.parse_args()
-    loaded = eight_bit.load(MODEL)
+    rounded = eight_bit.load(MODEL)
     for name in arguments.runs:
-        run(name, loaded, arguments.backwards, arguments.limit)
+        model = LocalModel(MODEL, dtype="float32") if name == "bash" else rounded
+        run(name, model, arguments.backwards, arguments.limit)

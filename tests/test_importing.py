@@ -401,3 +401,13 @@ def test_a_chats_time_is_not_taken_from_a_duration(lite, tmp_path, value, read):
     lite.import_files(tmp_path / "a.jsonl")
     (started,) = (conversation.started for conversation in lite.conversations())
     assert (started and iso(started)) == read
+
+
+def test_numbered_files_stay_apart_from_zero_and_after_a_deletion(lite, tmp_path):
+    write_tables(tmp_path, "1,user,a\n2,user,b\n", "0,user,c\n1,user,d\n2,user,e\n")
+    lite.import_files(tmp_path)
+    with pytest.raises(InputError, match="one by one"):
+        lite.delete(["1"])
+    lite.delete("1")
+    lite.import_files(tmp_path / "1.csv")
+    assert sorted(map(texts, lite.conversations())) == [["b"], ["c"], ["d"], ["e"]]

@@ -339,3 +339,8 @@ def test_resuming_from_the_wrong_store_rejects_nothing(lite, tmp_path):
     (tmp_path / "other name").symlink_to(tmp_path)
     resume(queued.graph, CONFIG, tmp_path / "other name" / "lite.db")
     assert queued.ran == [("A", question["action_requests"][0]["args"]["amount"])]
+
+
+def test_a_misspelt_setting_is_refused():
+    with pytest.raises(InputError, match="per_tools"):
+        GuardedChatModel(ScriptedModel("Hi."), per_tools={"refund": "always"})

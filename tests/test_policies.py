@@ -152,6 +152,11 @@ def test_auto_is_not_won_by_padding():
         ("Order not found", 4),
         ("Error: timed out", 5),
         ('{"error": null}', 5),
+        ('{"error": "", "left": 4}', 5),
+        ('{"failed": 0}', 5),
+        ("Invalidated 100 keys", 5),
+        ('{"status": "running", "log": "cache not found"}', 5),
+        ("Error: 503, please try again", 5),
         ("Refunded.", 5),
     ],
 )
@@ -160,7 +165,7 @@ def test_auto_does_not_repeat_a_call_that_just_failed(result, amount):
     first = Guard(model).decide(ASK, TOOLS).action.to_message()
     answer = {"role": "tool", "tool_call_id": first["tool_calls"][0]["id"], "content": result}
     history = [{"role": "user", "content": "Refund it."}, first, answer]
-    decision = Guard(model, seed=0).decide(history, TOOLS)
+    decision = Guard(model, k=50, seed=0).decide(history, TOOLS)
     assert decision.action.tool_calls[0].arguments["amount"] == amount
     assert decision.escalate == (amount == 4)
 
@@ -169,7 +174,7 @@ def test_auto_does_not_repeat_extracted_actions_that_failed():
     model = ScriptedModel(lambda _: {"Action: a": 0.6, "Action: b": 0.3, "Action: c": 0.1})
     turns = ["Go.", "Action: a", "Nothing happens.", "Action: b", "Nothing happens."]
     history = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
-    assert Guard(model, extract="action", seed=0).decide(history).action.text == "c"
+    assert Guard(model, extract="action", k=100, seed=0).decide(history).action.text == "c"
 
 
 @pytest.mark.parametrize(
@@ -210,3 +215,25 @@ def test_a_confidence_is_never_shown_on_the_wrong_side_of_its_threshold():
     model = ScriptedModel({refund(5): 0.688, refund(6): 0.312})
     reason = Guard(model, escalate_below=0.69, seed=0).decide(ASK, TOOLS).reason
     assert reason.startswith("Confidence 0.688 is below 0.69")
+
+
+def test_replies_that_were_cut_off_do_not_let_a_call_of_the_tree_win():
+    model = ScriptedModel({"word " * 200: 0.985, refund(5): 0.015})
+    assert not Guard(model, max_tokens=64, seed=1).decide(ASK, TOOLS).action.tool_calls
+
+
+def test_a_thought_earns_a_reply_nothing():
+    model = ScriptedModel({"Yes.": 0.85, "<think>hm</think>No.": 0.15})
+    assert Guard(model, k=50, temperature=1, seed=0).decide(ASK, TOOLS).action.text == "Yes."
+
+
+def test_sampling_goes_on_while_another_spelling_could_clear_a_strict_threshold():
+    ways = {call("refund", order="A", amount=5): 0.55, call("refund", amount=5, order="A"): 0.45}
+    guard = Guard(ScriptedModel(ways, remote=True), escalate_below=0.9, temperature=1)
+    assert not any(guard.replace(seed=seed).decide(ASK, TOOLS).escalate for seed in range(10))
+
+
+def test_replies_go_by_their_wording_when_meanings_cannot_be_compared():
+    model = ScriptedModel({"Yes.": 0.7, "No.": 0.3})
+    assert len(Guard(model, same_meaning=lambda a, b: 1 / 0, seed=1).decide(ASK).candidates) == 2
+    assert Guard(ScriptedModel("Yes."), k=1, same_meaning=str.__eq__).decide(ASK).confidence == 1

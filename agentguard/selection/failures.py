@@ -12,11 +12,12 @@ from agentguard.selection.reader import Reader
 
 _OPENING = 200
 _FAILED = re.compile(
-    r"\W{0,4}(\w*error\b(?!\W+(null|none|false))|invalid|exception|traceback|fail|nothing happens)"
-    r"|.*\b(not possible|not found|no such)\b",
-    re.IGNORECASE,
+    r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens)\b
+        (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
+      | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b""",
+    re.IGNORECASE | re.VERBOSE,
 )
-_MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|temporar|unavailable", re.IGNORECASE)
+_MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|again|temporar|unavailable", re.IGNORECASE)
 
 
 def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
@@ -31,8 +32,11 @@ def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
         text = text_of(result)[:_OPENING]
         if not _FAILED.match(text) or _MAY_PASS.search(text):
             break
-        written = (call.get("function") or {} for call in turn.get("tool_calls") or ())
-        calls = [ToolCall.from_json(f.get("name", ""), f.get("arguments", "")) for f in written]
+        try:
+            written = [call["function"] for call in turn.get("tool_calls") or ()]
+            calls = [ToolCall.from_json(f["name"], f["arguments"]) for f in written]
+        except (KeyError, TypeError):
+            break  # Not a function's call, which the model may still know how to read.
         action = Action(tool_calls=calls) if calls else None
         failed.add(reader.read(Sample(text_of(turn), action=action)).key)
     return failed

@@ -136,23 +136,19 @@ def _valid_then_heaviest_kind(options: Sequence[Option]) -> list[tuple[float, ..
     Within that, an action that has just failed comes last, and a meaning goes by its votes.
     """
     # A reply that was cut off still counts for replying. An invalid call counts for nothing.
-    kinds: list[Hashable] = [
-        (
-            o.valid or o.best.is_reply,
-            o.best.is_reply,
-            frozenset(c.name for c in o.action.tool_calls),
-        )
-        for o in options
-    ]
+    kinds: list[Hashable] = [(o.valid or o.best.is_reply, o.best.kind) for o in options]
     weights = dict.fromkeys(kinds, 0)
     for kind, option in zip(kinds, options, strict=True):
         weights[kind] += option.count
+    by_votes = any(o.best.is_reply and o.best.after_thought for o in options)
+    # Failure is only guessed from a result's words, so it gives way only to what a sample drew.
+    any_failed = any(o.just_failed for o in options)
     return [
         (
             o.valid,
             weights[kind],
-            not o.just_failed,
-            o.count * (o.best.is_reply and o.best.after_thought),
+            any_failed and o.count > 0 and not o.just_failed,
+            o.count * (by_votes and o.best.is_reply),
         )
         for kind, o in zip(kinds, options, strict=True)
     ]

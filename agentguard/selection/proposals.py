@@ -43,6 +43,11 @@ class Proposal:
     probabilities: Sequence[float] = ()
     """Of the action's tokens alone. Empty when the step rests on votes."""
 
+    @property
+    def kind(self) -> Hashable:
+        """Replying, or the tools that it calls."""
+        return self.is_reply, frozenset(call.name for call in self.action.tool_calls)
+
     @cached_property
     def ends(self) -> list[int]:
         return list(accumulate([len(token.text) for token in self.sample.tokens]))
@@ -83,7 +88,7 @@ class Option:
     found: list[Proposal] = field(default_factory=list)
     """The response tree's paths to it, for a policy that reads the tree."""
     mass: float | None = None
-    """The summed probability of its known paths, where the samples wrote no thoughts."""
+    """The summed probability of its known paths, for such a policy, if no thought came first."""
     just_failed: bool = False
 
     @cached_property

@@ -171,6 +171,8 @@ class Store:
 
     def delete(self, *ids: str, older_than_days: float | None = None) -> int:
         """Delete conversations, with their decisions and reviews. Gives how many there were."""
+        if not all(isinstance(id, str | int) for id in ids):
+            raise InputError("delete takes the ids one by one: write delete(*ids).")
         count, doomed = 0, [form for id in ids for form in forms_of(id)]
         if older_than_days is not None:
             cutoff = time.time() - _checked_days(older_than_days) * DAY

@@ -58,6 +58,9 @@ class GuardedChatModel(BaseChatModel):
         """Takes a guard or its model, and any of the settings of `Guard`."""
         guard = fields.pop("guard", guard)
         settings = {name: fields.pop(name) for name in _SETTINGS & fields.keys()}
+        # Pydantic would ignore it, and the step would then go unguarded in that respect.
+        for name in fields.keys() - type(self).model_fields.keys():
+            raise InputError(f"GuardedChatModel has no setting {name!r}: check its spelling.")
         if not isinstance(guard, Guard):
             guard = Guard(**{"model": guard} | settings)
         elif settings:

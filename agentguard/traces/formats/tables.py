@@ -33,6 +33,7 @@ COLUMNS = {
     "version": "agentversion version",
 }
 _ROWS_THAT_SHOW_THE_ORDER = 500
+_IDS_COMPARED = 20
 _FIRST_NUMBER = re.compile(r"\D*0*[01]")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 
@@ -52,18 +53,27 @@ class Numberings:
 
     def suffix(self, opening: list[Step]) -> str:
         """For a file's ids. A longer or shorter copy of an earlier file shares that file's."""
-        firsts: dict[str, list[str]] = {}
+        rows: dict[str, set[str]] = {}
         for step in opening:
-            if step.session and _FIRST_NUMBER.fullmatch(step.session):
-                firsts.setdefault(step.session, []).append(step.id)
+            rows.setdefault(step.session or "", set()).add(step.id)
+        firsts = list(filter(_FIRST_NUMBER.fullmatch, rows))
         if not firsts:
             return ""
-        name, rows = min(firsts.items())
-        for suffix in ("", *(f"~{digest(part)[:8]}" for part in (rows[:1], rows))):
-            earlier = self._read.get(name + suffix) or self._stored(name + suffix)
-            if earlier <= set(rows) or set(rows) <= earlier:
-                break
-        self._read[name + suffix] = earlier | set(rows)
+        compared = {name: rows[name] for name in [*firsts, *islice(rows, _IDS_COMPARED)]}
+
+        def fit(suffix: str) -> tuple[bool, bool]:
+            """Whether nothing under this suffix is another file's, and something is this one's."""
+            pairs = [
+                (own, self._read.get(name + suffix) or self._stored(name + suffix))
+                for name, own in compared.items()
+            ]
+            agrees = all(own <= earlier or earlier <= own for own, earlier in pairs)
+            return agrees, agrees and any(earlier for _, earlier in pairs)
+
+        marks = (opening[0].id, sorted(map(sorted, compared.values())))
+        suffix = max(["", *(f"~{digest(mark)[:8]}" for mark in marks)], key=fit)
+        for name, own in compared.items():
+            self._read.setdefault(name + suffix, set()).update(own)
         return suffix
 
 
