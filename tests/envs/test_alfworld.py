@@ -44,9 +44,10 @@ def test_an_original_game_is_won_in_the_other_dialect(shared_data, tmp_path):
 @needs_engine
 def test_a_thinking_agent_plays_and_keeps_its_thoughts():
     with closing(make("alfworld", difficulty=1, count=1)) as env:
+        opening = len(env.reset(seed=0)[0]["messages"])
 
         def step(prompt):
-            said = [m["content"] for m in prompt.messages[16:] if m["role"] == "assistant"]
+            said = [m["content"] for m in prompt.messages[opening:] if m["role"] == "assistant"]
             return env.walkthrough[len(said) // 2] if len(said) % 2 else "think: what next?"
 
         assert (
