@@ -74,11 +74,7 @@ def errors():
 
 
 def in_openai_form(sample):
-    tokens = [
-        {"logprob": token.logprob, "top_logprobs": [{"logprob": t.logprob} for t in token.top]}
-        for token in sample.tokens
-    ]
-    return {"text": sample.text, "tokens": tokens}
+    return {"text": sample.text, "tokens": [{"logprob": token.logprob} for token in sample.tokens]}
 
 
 def uqlm_scores(steps):
@@ -102,7 +98,7 @@ def doubt():
             **uqlm_scores(steps),
         }
         for name, values in scores.items():
-            columns.setdefault(name, []).append(scored(roc_auc_score, right, np.nan_to_num(values)))
+            columns.setdefault(name, []).append(scored(roc_auc_score, right, values))
     table(["AUROC", "auto's choice", "greedy's"], [[name, *row] for name, row in columns.items()])
     stated = {row["task"]: row["stated"] for row in Log("stated-bfcl").rows()}
     asked = [s for s in decided("greedy") if s.decision.conversation_id in stated]

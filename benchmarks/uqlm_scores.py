@@ -3,10 +3,9 @@
 import json
 import sys
 
-from uqlm.black_box import CosineScorer, MatchScorer
+from uqlm.black_box import MatchScorer
 from uqlm.white_box.sampled_logprobs import SampledLogprobsScorer
 from uqlm.white_box.single_logprobs import SingleLogprobsScorer
-from uqlm.white_box.top_logprobs import TopLogprobsScorer
 
 steps = json.load(sys.stdin)
 texts, tokens = ([step["chosen"][part] for step in steps] for part in ("text", "tokens"))
@@ -14,12 +13,9 @@ other_texts, other_tokens = (
     [[sample[part] for sample in step["samples"]] for step in steps] for part in ("text", "tokens")
 )
 sampled = SampledLogprobsScorer(["monte_carlo_probability"])
-cosines = CosineScorer().evaluate(texts, other_texts)
 scores = {
     **SingleLogprobsScorer().evaluate(tokens),
-    **TopLogprobsScorer().evaluate(tokens),
     "monte_carlo_probability": sampled.monte_carlo_probability(texts, tokens, other_tokens),
     "exact_match": MatchScorer().evaluate(texts, other_texts),
-    "cosine_sim": cosines,
 }
 print(json.dumps({name: list(map(float, values)) for name, values in scores.items()}))

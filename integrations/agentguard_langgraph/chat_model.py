@@ -32,6 +32,8 @@ from agentguard_langgraph.pending import Pending
 
 _SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
 _SETTINGS = {field.name for field in dataclasses.fields(Guard)}
+# LangChain requires every chat model to accept these. Here they are the inner model's business.
+_INNER_MODELS = {"api_key", "max_retries", "stop", "streaming", "timeout"}
 _CALL_SETTINGS = ("temperature", "max_tokens", "seed")
 
 
@@ -59,7 +61,7 @@ class GuardedChatModel(BaseChatModel):
         guard = fields.pop("guard", guard)
         settings = {name: fields.pop(name) for name in _SETTINGS & fields.keys()}
         # Pydantic would ignore it, and the step would then go unguarded in that respect.
-        for name in fields.keys() - type(self).model_fields.keys():
+        for name in fields.keys() - type(self).model_fields.keys() - _INNER_MODELS:
             raise InputError(f"GuardedChatModel has no setting {name!r}: check its spelling.")
         if not isinstance(guard, Guard):
             guard = Guard(**{"model": guard} | settings)
