@@ -26,7 +26,7 @@ def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
     # An extracted action's result comes back as the user's turn.
     result_role = "tool" if reader.tools or not reader.extractor else "user"
     for at in range(len(messages) - 2, -1, -2):
-        turn, result = messages[at : at + 2]
+        turn, result, *_ = messages[at : at + 2]
         if (turn["role"], result["role"]) != ("assistant", result_role):
             break
         text = text_of(result)[:_OPENING]

@@ -39,6 +39,8 @@ class _History(Sequence[Message]):
         return len(self._messages)
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return convert_to_openai_messages(list(self._messages[index]))
         return self._converted[index]
 
     def __iter__(self) -> Iterator[Message]:
