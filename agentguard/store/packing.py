@@ -14,6 +14,8 @@ def pack(steps: list[Step], messages: list[Json], places: dict[str, int]) -> Jso
     others: list[Json] = []
 
     def numbered(listed: list[Json]) -> list[int]:
+        if not listed:
+            return []
         keys = list(map(repr, listed))
         for key, message in zip(keys, listed, strict=True):
             if key not in numbers:

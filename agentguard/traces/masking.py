@@ -123,6 +123,7 @@ class Masker:
         self._further = personal_data if redact == "personal" else redact
         # Histories repeat from step to step. Long texts are left out, to bound the memory.
         self._remembered = lru_cache(maxsize=2048)(self._text)
+        self._last_id = "", ""
         self._tools: tuple[Any, Any] = None, None
 
     @staticmethod
@@ -184,7 +185,7 @@ class Masker:
         return {**call, "function": {**call["function"], "arguments": text}}
 
     def messages(self, messages: Sequence[Json]) -> list[Json]:
-        return list(map(self.message, messages))
+        return list(map(self.message, messages)) if messages else []
 
     def tools(self, tools: list[Any] | None) -> list[Any] | None:
         """Most steps offer the same tools as the one before."""
@@ -208,8 +209,11 @@ class Masker:
 
     def id(self, id: str) -> str:
         """One that is an email address, say, must still tell its conversation from the others."""
-        is_random = re.fullmatch(r"(masked-)?[\da-f-]{24,}", id)
-        return id if is_random or self.text(id) == id else masked_id(id)
+        known = self._last_id  # A conversation's rows mostly come together.
+        if id != known[0]:
+            is_random = re.fullmatch(r"(masked-)?[\da-f-]{24,}", id)
+            known = self._last_id = id, id if is_random or self.text(id) == id else masked_id(id)
+        return known[1]
 
     def action(self, action: Action) -> Action:
         calls = [
