@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from agentguard.actions import Action
 from agentguard.errors import ModelError
@@ -80,12 +81,15 @@ class Pool:
         options = group(self.proposals, found)
         if len(options) > 1 and self.policy.reads_tree:
             mass = masses(self.proposals + found) if is_direct else None
-            failed = just_failed(self.request.prompt.messages, self.reader)
             for option in options:
                 option.mass = None if mass is None else mass.get(option.best.key, 0)
-                option.just_failed = option.best.key in failed
+                option.just_failed = option.best.key in self._failed
         best, *rest = self.policy.rank(options)
         return [best, *(entry for entry in rest if entry[0].count)]
+
+    @cached_property
+    def _failed(self) -> set[Hashable]:
+        return just_failed(self.request.prompt.messages, self.reader)
 
     @property
     def voters(self) -> list[Proposal]:

@@ -14,6 +14,7 @@ from agentguard.actions.extractors import Span
 from agentguard.errors import InputError
 from agentguard.escalation import Decision, Override
 from agentguard.models import Budget
+from agentguard.selection.meaning import SameMeaning
 from agentguard.selection.policies import Policy, Score
 from agentguard.uncertainty import ResponseTree
 
@@ -62,7 +63,7 @@ class Settings:
     """For each tool, the arguments whose wording does not matter."""
     guard_replies: bool | None = None
     """None guards plain text only when there are no tools."""
-    same_meaning: str | Callable[[str, str], bool] | None = None
+    same_meaning: str | SameMeaning | None = None
     """An NLI model's name, or a function, that tells whether two replies say the same."""
     escalate_below: float = 0.5
     per_tool: Mapping[str, Override] = field(default_factory=dict)
