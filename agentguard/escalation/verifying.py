@@ -13,7 +13,7 @@ from agentguard.actions import Action
 from agentguard.errors import InputError
 from agentguard.flow import Flow, perform
 from agentguard.models import Message, Model, load_model
-from agentguard.models.asking import short_answer
+from agentguard.models.asking import says_yes, short_answer
 from agentguard.models.tool_prompt import text_of
 
 logger = logging.getLogger("agentguard")
@@ -84,7 +84,7 @@ class ModelCheck:
             {"role": "user", "content": f"Log:\n{lines}\n\nNext action: {action}\n\n{_QUESTION}"},
         ]
         answer = " ".join((yield from short_answer(self.model, asked, 48)).split())
-        if re.match(r"\W*yes\b", answer, re.I):
+        if says_yes(answer):
             return None
         return f"{self.model.name} did not clear it: {answer[:200] or 'it gave no answer.'}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from agentguard.actions.markup import thought_end
@@ -17,3 +18,7 @@ def short_answer(model: Model, messages: Sequence[Message], tokens: int) -> Flow
     (sample,) = (yield from perform(model.sample, request)).samples
     text = sample.action.text if sample.action else sample.text
     return text[thought_end(text) :].strip()
+
+
+def says_yes(answer: str) -> bool:
+    return bool(re.match(r"\W*yes\b", answer, re.IGNORECASE))

@@ -20,6 +20,10 @@ _FAILED = re.compile(
 _MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|again|temporar|unavailable", re.IGNORECASE)
 
 
+def reads_as_failure(result: str) -> bool:
+    return bool(_FAILED.match(result[:_OPENING]))
+
+
 def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
     """The keys of the actions since the last that worked, or since the user last spoke."""
     failed: set[Hashable] = set()
@@ -29,8 +33,8 @@ def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
         turn, result, *_ = messages[at : at + 2]
         if (turn["role"], result["role"]) != ("assistant", result_role):
             break
-        text = text_of(result)[:_OPENING]
-        if not _FAILED.match(text) or _MAY_PASS.search(text):
+        text = text_of(result)
+        if not reads_as_failure(text) or _MAY_PASS.search(text[:_OPENING]):
             break
         try:
             written = [call["function"] for call in turn.get("tool_calls") or ()]
