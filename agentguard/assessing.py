@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +14,10 @@ from agentguard.escalation.verifying import objection
 from agentguard.flow import Flow, perform
 from agentguard.models import Draw, Prompt, Request, Sample
 from agentguard.sampling import Pool
-from agentguard.selection import Option, Proposal, Reader, group
+from agentguard.selection import Reader, group
 from agentguard.traces.conversation import digest
 from agentguard.uncertainty import ResponseTree
-from agentguard.uncertainty.confidence import argument_confidences, confidence, masses
+from agentguard.uncertainty.confidence import argument_confidences, confidence
 from agentguard.uncertainty.growth import grow_tree
 
 logger = logging.getLogger("agentguard")
@@ -51,13 +51,11 @@ def notify(callback: Callable[[Any], object] | None, value: object) -> None:
         logger.exception("A callback failed, and the step went on")
 
 
-def explore(
-    pool: Pool, chosen: Proposal, on_tree: OnTree | None
-) -> Flow[tuple[ResponseTree | None, list[Sample]]]:
-    """The response tree, and the paths that it found from the start of the reply."""
-    request, alpha = pool.request, pool.request.alpha
+def explore(pool: Pool, on_tree: OnTree | None) -> Flow[ResponseTree | None]:
+    """The response tree. A back end that did not grow it with the samples is asked for it."""
+    request, alpha, chosen = pool.request, pool.request.alpha, pool.chosen
     if alpha is None or pool.basis != "logprobs" or chosen.layout is None:
-        return None, []
+        return None
     root = chosen.tokens_in((chosen.layout.start,) * 2).start if chosen.after_thought else 0
     prefix, hidden = chosen.sample.tokens[:root], chosen.sample.hidden_thoughts
     thought = [token.id for token in prefix]
@@ -66,8 +64,7 @@ def explore(
         return [s for s in samples if [token.id for token in s.tokens[:root]] == thought]
 
     known = [chosen.sample] if hidden else share_the_thought([p.sample for p in pool.proposals])
-    found = pool.first_draw.paths or [] if pool.first_draw else []
-    draw = pool.first_draw if found and not root else None
+    draw = pool.first_draw if pool.first_draw and pool.first_draw.paths and not root else None
     abilities = pool.model.capabilities
     worth_asking = not abilities.remote or pool.rules.guards(chosen)
     if not draw and abilities.trees and worth_asking and request.meter.affordable(1):
@@ -77,10 +74,11 @@ def explore(
             draw = yield from perform(pool.model.sample, request)
         except Exception as error:
             logger.warning("The tree is built from the samples alone after %r", error)
+        if draw and not root:
+            pool.rank(draw)
     draw = draw or Draw([])
-    paths = share_the_thought(draw.paths or [])
     tree = grow_tree(
-        paths + known,
+        share_the_thought(draw.paths or []) + known,
         pool.reader,
         alpha,
         request.max_nodes,
@@ -90,15 +88,12 @@ def explore(
         conditional=hidden or root > 0,
     )
     notify(on_tree, tree)
-    return tree, found if root else paths
+    return tree
 
 
-def assess(
-    pool: Pool, ranked: list[tuple[Option, float]], tree: ResponseTree | None, paths: list[Sample]
-) -> Decision:
-    """The decision for the first of the ranked options, before the rules are applied."""
-    chosen, samples, meter = ranked[0][0].best, len(pool.voters), pool.request.meter
-    mass = _masses(pool, pool.reader, paths)
+def assess(pool: Pool, tree: ResponseTree | None) -> Decision:
+    """The decision for the pool's chosen action, before the rules are applied."""
+    chosen, mass, samples, meter = pool.chosen, pool.mass, len(pool.voters), pool.request.meter
     candidates = [
         Candidate(
             action=option.action,
@@ -107,7 +102,7 @@ def assess(
             confidence=confidence(option, samples, mass),
             problem=option.best.problem,
         )
-        for option, score in ranked
+        for option, score in pool.ranked
     ]
     return Decision(
         conversation_id=pool.request.prompt.conversation_id,
@@ -155,8 +150,9 @@ def second_look(
         watch.see(decision)
 
 
-def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str, str] | None:
+def only_wording(pool: Pool) -> tuple[str, str] | None:
     """The tool and long argument whose wording alone keeps the step below its threshold."""
+    chosen = pool.chosen
     for call in chosen.action.tool_calls:
         declared = pool.reader.prose.get(call.name, ())
         for name, value in call.arguments.items():
@@ -168,14 +164,7 @@ def only_wording(pool: Pool, chosen: Proposal, paths: list[Sample]) -> tuple[str
             options = group(drawn, [reader.read(chosen.sample)])
             key = reader.read(chosen.sample).key
             option = next(option for option in options if option.best.key == key)
-            without = confidence(option, len(pool.voters), _masses(pool, reader, paths))
+            without = confidence(option, len(pool.voters), pool.masses(reader))
             if not pool.rules.falls_short(chosen, without):
                 return call.name, name
     return None
-
-
-def _masses(pool: Pool, reader: Reader, paths: list[Sample]) -> dict[Hashable, float] | None:
-    if pool.basis != "logprobs":
-        return None
-    samples = [proposal.sample for proposal in pool.proposals]
-    return masses(map(reader.read, samples + [path for path in paths if path.finished]))

@@ -13,7 +13,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequ
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from agentguard.errors import BudgetError
 
@@ -45,7 +45,8 @@ class Emit:
     value: Any
 
 
-Flow: TypeAlias = Generator[Call | Gather | Emit, Any, T]
+Effect: TypeAlias = Call | Gather | Emit
+Flow: TypeAlias = Generator[Effect, Any, T]
 
 
 class _Abandoned(BaseException):
@@ -62,23 +63,44 @@ def perform(function: Callable[..., T | Flow[T]], *args: Any) -> Flow[T]:
     return result
 
 
+class _Stepper(Generic[T]):
+    """Iterates over a flow's effects. The flow gets `reply`, or the error of a `with` block."""
+
+    result: T
+
+    def __init__(self, flow: Flow[T]) -> None:
+        self._flow = flow
+        self._resume: Callable[[Any], Effect] = flow.send
+        self.reply: Any = None
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Effect:
+        try:
+            return self._resume(self.reply)
+        except StopIteration as stop:
+            self.result = stop.value
+            raise
+        except _Abandoned:
+            raise GeneratorExit from None
+
+    def __enter__(self) -> None:
+        self._resume = self._flow.send
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if error is not None:
+            self._resume = self._flow.throw
+            self.reply = _Abandoned() if isinstance(error, GeneratorExit) else error
+        return True
+
+
 def relabelled(flow: Flow[T], convert: Callable[[Any], Any]) -> Flow[T]:
     """The flow, with everything that it emits converted."""
-    resume: Callable[[Any], Call | Gather | Emit] = flow.send
-    value: Any = None
-    while True:
-        try:
-            effect = resume(value)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        try:
-            resume, value = (
-                flow.send,
-                (yield Emit(convert(effect.value)) if isinstance(effect, Emit) else effect),
-            )
-        except BaseException as error:
-            resume, value = flow.throw, error
+    for effect in (steps := _Stepper(flow)):
+        with steps:
+            steps.reply = yield Emit(convert(effect.value)) if isinstance(effect, Emit) else effect
+    return steps.result
 
 
 def seconds_left(deadline: float | None) -> float | None:
@@ -86,48 +108,28 @@ def seconds_left(deadline: float | None) -> float | None:
 
 
 def stream(flow: Flow[T]) -> Generator[Any, None, T]:
-    resume: Callable[[Any], Call | Gather | Emit] = flow.send
-    value: Any = None
-    while True:
-        try:
-            effect = resume(value)
-        except StopIteration as stop:
-            result: T = stop.value
-            return result
-        except _Abandoned:
-            raise GeneratorExit from None
-        resume = flow.send
-        try:
+    for effect in (steps := _Stepper(flow)):
+        with steps:
             if isinstance(effect, Emit):
-                value = yield effect.value
+                steps.reply = yield effect.value
             else:
-                value = effect.blocking() if isinstance(effect, Call) else _gather(effect)
-        except BaseException as error:
-            resume, value = flow.throw, _for_flow(error)
+                steps.reply = effect.blocking() if isinstance(effect, Call) else _gather(effect)
+    return steps.result
 
 
 async def astream(flow: Flow[Any]) -> AsyncGenerator[Any, None]:
     import asyncio  # Slow to import, and already loaded wherever this runs.
 
-    resume: Callable[[Any], Call | Gather | Emit] = flow.send
-    value: Any = None
-    while True:
-        try:
-            effect = resume(value)
-        except (StopIteration, _Abandoned):
-            return
-        resume = flow.send
-        try:
+    for effect in (steps := _Stepper(flow)):
+        with steps:
             if isinstance(effect, Emit):
-                value = yield effect.value
+                steps.reply = yield effect.value
             elif isinstance(effect, Gather):
-                value = await _agather(effect)
+                steps.reply = await _agather(effect)
             elif effect.awaitable:
-                value = await effect.awaitable()
+                steps.reply = await effect.awaitable()
             else:
-                value = await asyncio.to_thread(effect.blocking)
-        except BaseException as error:
-            resume, value = flow.throw, _for_flow(error)
+                steps.reply = await asyncio.to_thread(effect.blocking)
 
 
 def run(flow: Flow[T]) -> T:
@@ -147,10 +149,6 @@ async def arun(flow: Flow[T]) -> T:
 
 def _keeping_result(flow: Flow[T], results: list[T]) -> Flow[None]:
     results.append((yield from flow))
-
-
-def _for_flow(error: BaseException) -> BaseException:
-    return _Abandoned() if isinstance(error, GeneratorExit) else error
 
 
 def _too_late() -> BudgetError:

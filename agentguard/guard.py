@@ -21,7 +21,7 @@ from agentguard.models.protocol import stable_hash
 from agentguard.observing import Observer
 from agentguard.recording.recorder import Recorder, provider_of
 from agentguard.sampling import Pool
-from agentguard.selection import Option, Policy, Reader
+from agentguard.selection import Policy, Reader
 from agentguard.selection.meaning import Entailment
 from agentguard.settings import Settings
 
@@ -33,11 +33,6 @@ class Outcome(NamedTuple):
 
     decision: Decision
     samples: list[Sample]
-
-
-def _shown_first(ranked: list[tuple[Option, float]]) -> list[tuple[Option, float]]:
-    """Text that has streamed cannot be taken back, so its action stays the one proposed."""
-    return sorted(ranked, key=lambda entry: not entry[0].best.sample.streamed)
 
 
 class Guard(Settings):
@@ -221,22 +216,17 @@ class Guard(Settings):
         pool = Pool(model, self.scoring_backend, self._policy, rules, reader, request)
         try:
             yield from pool.fill(given)
-            ranked = pool.ranked()
-            tree, paths = yield from explore(pool, _shown_first(ranked)[0][0].best, self.on_tree)
-            if paths and self._policy.reads_tree:
-                ranked = pool.ranked(paths)
-            preferred, ranked = ranked[0][0].best, _shown_first(ranked)
-            chosen = ranked[0][0].best
-            decision = assess(pool, ranked, tree, paths)
+            tree = yield from explore(pool, self.on_tree)
         finally:
             request.meter.abandoned = True  # Stops work in other threads after a cancellation.
+        decision = assess(pool, tree)
         rules.apply(
             decision,
-            chosen,
-            contradicted=preferred is not chosen,
-            only_wording=lambda: only_wording(pool, chosen, paths),
+            pool.chosen,
+            contradicted=pool.contradicted,
+            only_wording=lambda: only_wording(pool),
         )
-        return Outcome(decision, [option.best.sample for option, _ in ranked])
+        return Outcome(decision, [option.best.sample for option, _ in pool.ranked])
 
     def _request(self, prompt: Prompt, **options: Any) -> Request:
         temperature = 0 if self._policy.greedy else self.temperature

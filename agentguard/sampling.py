@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -40,6 +40,13 @@ class Pool:
     basis: Basis = "votes"
     drawn: int = 0
     first_draw: Draw | None = None
+    paths: list[Sample] = field(default_factory=list)
+    """The response tree's finished paths, from the start of the reply."""
+    mass: dict[Hashable, float] | None = None
+    ranked: list[tuple[Option, float]] = field(default_factory=list)
+    """The distinct actions with their scores, the chosen one first."""
+    contradicted: bool = False
+    """The policy prefers another action than the one whose text has streamed."""
     _asked: int = 0
     _scores: dict[Hashable, list[float]] = field(default_factory=dict)
 
@@ -63,29 +70,45 @@ class Pool:
             yield from self._admit(draw.samples)
         if not self.proposals:
             raise ModelError(f"{self.model.name} returned no samples: check the server's log.")
+        self.rank(self.first_draw)
 
-    def ranked(self, paths: Sequence[Sample] = ()) -> list[tuple[Option, float]]:
-        """The distinct actions, best first. `paths` are the response tree's."""
+    def rank(self, tree: Draw | None) -> None:
+        self.paths = [path for path in (tree and tree.paths) or () if path.finished]
+        self.mass = self.masses(self.reader)
+        best, *rest = self.policy.rank(self._options())
+        drawn = [best, *(entry for entry in rest if entry[0].count)]
+        # Text that has streamed cannot be taken back, so its action stays the one proposed.
+        self.ranked = sorted(drawn, key=lambda entry: not entry[0].best.sample.streamed)
+        self.contradicted = self.ranked[0] is not best
+
+    @property
+    def chosen(self) -> Proposal:
+        return self.ranked[0][0].best
+
+    def masses(self, reader: Reader) -> dict[Hashable, float] | None:
+        samples = [proposal.sample for proposal in self.proposals] + self.paths
+        return masses(map(reader.read, samples)) if self.basis == "logprobs" else None
+
+    def _options(self) -> list[Option]:
+        if not self.policy.reads_tree:
+            return group(self.proposals)
         actions = [proposal for proposal in self.proposals if not proposal.is_reply]
-        is_direct = self.basis == "logprobs" and not any(p.after_thought for p in actions)
-        found = []
-        if is_direct and self.policy.reads_tree:
-            # The tree offers other arguments, never another tool. Nor does it offer replies,
-            # since only the short ones reach it.
-            kinds = {proposal.kind for proposal in actions}
-            read = (self.reader.read(path) for path in paths if path.finished)
-            usable = (p for p in read if p.layout and not (p.problem or p.after_thought))
-            found = [path for path in usable if path.kind in kinds]
+        mass = None if any(proposal.after_thought for proposal in actions) else self.mass
+        # The tree offers other arguments, never another tool. Nor does it offer replies, since
+        # only the short ones reach it.
+        kinds = {proposal.kind for proposal in actions}
+        found = [
+            path
+            for path in map(self.reader.read, () if mass is None else self.paths)
+            if path.layout and not (path.problem or path.after_thought) and path.kind in kinds
+        ]
         for path in found:
             path.probabilities = path.probabilities or path.own_probabilities()
         options = group(self.proposals, found)
-        if len(options) > 1 and self.policy.reads_tree:
-            mass = masses(self.proposals + found) if is_direct else None
-            for option in options:
-                option.mass = None if mass is None else mass.get(option.best.key, 0)
-                option.just_failed = option.best.key in self._failed
-        best, *rest = self.policy.rank(options)
-        return [best, *(entry for entry in rest if entry[0].count)]
+        for option in options:
+            option.mass = None if mass is None else mass.get(option.best.key, 0)
+            option.just_failed = len(options) > 1 and option.best.key in self._failed
+        return options
 
     @cached_property
     def _failed(self) -> set[Hashable]:
@@ -146,12 +169,12 @@ class Pool:
                 or (agreed and options[0].valid)
                 or self._has_seen_the_likely()
             )
-        lone_vote = len(self.proposals) == 1 and (first.after_thought or self.basis != "logprobs")
+        lone_vote = len(self.proposals) == 1 and (first.goes_by_votes or self.basis != "logprobs")
         return bool(self.policy.enough and not lone_vote and self.policy.enough(options))
 
     def _has_seen_the_likely(self) -> bool:
         """Whether the samples were likely enough that further ones seldom change the choice."""
-        if self.basis != "logprobs" or any(p.after_thought for p in self.proposals):
+        if self.basis != "logprobs" or any(p.goes_by_votes for p in self.proposals):
             return False
         # Filled-in probabilities come with no rival tokens.
         if not any(len(token.top) > 1 for token in self.proposals[0].path):

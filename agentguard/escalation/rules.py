@@ -42,7 +42,7 @@ class Rules:
 
     def falls_short(self, proposal: Proposal, confidence: float | None) -> list[int]:
         bars = enumerate(self.bars(proposal))
-        return [index for index, bar in bars if bar and (confidence or 0) < bar - 1e-9]
+        return [index for index, bar in bars if bar and _is_below(confidence or 0, bar)]
 
     def apply(
         self,
@@ -129,8 +129,12 @@ class Rules:
         return f"Confidence {_beside(decision.confidence or 0, bar)} is at least {bar:g}."
 
 
+def _is_below(confidence: float, bar: float) -> bool:
+    return confidence < bar - 1e-9  # Summed probabilities are not exact.
+
+
 def _beside(confidence: float, bar: float) -> str:
     """With as many digits as it takes to show on which side of the bar it is."""
-    is_short = confidence < bar - 1e-9
+    is_short = _is_below(confidence, bar)
     digits = next((n for n in range(2, 9) if (round(confidence, n) < bar) == is_short), 9)
     return f"{confidence:.{digits}f}"

@@ -140,7 +140,7 @@ def _valid_then_heaviest_kind(options: Sequence[Option]) -> list[tuple[float, ..
     weights = dict.fromkeys(kinds, 0)
     for kind, option in zip(kinds, options, strict=True):
         weights[kind] += option.count
-    by_votes = any(o.best.is_reply and o.best.after_thought for o in options)
+    by_votes = any(o.best.is_reply and o.best.goes_by_votes for o in options)
     # Failure is only guessed from a result's words, so it gives way only to what a sample drew.
     any_failed = any(o.just_failed for o in options)
     return [

@@ -42,6 +42,13 @@ class Proposal:
     """None when no tokens are known to hold the action."""
     probabilities: Sequence[float] = ()
     """Of the action's tokens alone. Empty when the step rests on votes."""
+    by_meaning: bool = False
+    """Its key stands for every reply that says the same."""
+
+    @property
+    def goes_by_votes(self) -> bool:
+        """Whether the action has too many wordings for the known paths to hold its mass."""
+        return self.after_thought or self.by_meaning
 
     @property
     def kind(self) -> Hashable:

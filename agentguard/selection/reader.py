@@ -48,8 +48,7 @@ class Reader:
                 alike = (k for k, said in self._meanings.items() if self.same_meaning(said, text))
                 self._meaning_of[key] = next(alike, key)
                 self._meanings.setdefault(self._meaning_of[key], text)
-            # No few paths hold a meaning's mass, so it goes by votes, as after a thought.
-            reply.key, reply.after_thought = self._meaning_of[key], True
+            reply.key, reply.by_meaning = self._meaning_of[key], True
 
     def is_complete(self, text: str) -> bool:
         """Whether more text could no longer change the action."""

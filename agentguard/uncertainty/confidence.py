@@ -57,7 +57,7 @@ def confidence(option: Option, samples: int, mass: dict[Hashable, float] | None)
     """`mass` is None when the model's own log-probabilities are not known."""
     if not option.valid:
         return 0.0
-    if mass is None or any(proposal.after_thought for proposal in option.proposals):
+    if mass is None or any(proposal.goes_by_votes for proposal in option.proposals):
         return shrunk_share(option.count, samples)
     return mass[option.best.key]
 
