@@ -7,10 +7,11 @@ import openai
 import pytest
 from mock_provider import Say, refunds
 from shop import ASK, TOOLS
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from agentguard import Action, Budget, BudgetError, Guard, InputError, ModelError, ToolCall
-from agentguard.flow import MAX_CONCURRENT
+from agentguard.flow import MAX_CONCURRENT, run
+from agentguard.models import Prompt
 from agentguard.models.openai import OpenAIModel, chat, quirks
 
 
@@ -232,3 +233,17 @@ def test_several_certain_answers_are_no_evidence(provider):
     provider.says = [Say(text, probability=1) for text in "abcde"]
     decision = guard(provider).decide(ASK)
     assert (decision.basis, decision.escalate) == ("votes", True)
+
+
+@pytest.mark.parametrize("body", ["<html>", '{"choices": [{"mess'])
+def test_an_answer_that_is_not_json_is_a_model_error(provider, decide, body):
+    provider.faults = [Response(body, media_type="application/json")]
+    with pytest.raises(ModelError, match="not JSON"):
+        decide(guard(provider))
+
+
+def test_an_event_that_is_not_json_is_a_model_error(provider):
+    provider.faults = [Response("data: <html>\n\n", media_type="text/event-stream")]
+    step = guard(provider, policy="auto").step(Prompt.checked(ASK, TOOLS), stream=True)
+    with pytest.raises(ModelError, match="not JSON"):
+        run(step)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -89,8 +88,6 @@ def _failure(error: Exception) -> tuple[int, dict[str, Any], dict[str, str]]:
         return error.status_code, {"error": body}, headers
     elif isinstance(error, openai.APITimeoutError | BudgetError):
         status, message = 504, str(error)
-    elif isinstance(error, json.JSONDecodeError):
-        status, message = 502, "The provider's answer is not JSON: retry."
     elif isinstance(error, openai.OpenAIError | GuardError):
         status, message = 400 if isinstance(error, InputError) else 502, str(error)
     else:

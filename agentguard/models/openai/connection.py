@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 import openai
 
-from agentguard.errors import InputError
+from agentguard.errors import InputError, ModelError
 from agentguard.flow import Call, seconds_left
+from agentguard.models.remote.streaming import NOT_JSON
 
 Client = openai.OpenAI | openai.AsyncOpenAI
 
 _PATIENCE = 600
+
+
+@contextmanager
+def _expecting_json() -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        raise ModelError(NOT_JSON) from error
 
 
 class Connection:
@@ -63,6 +74,7 @@ class Connection:
                 stream_cls=streams[object],
             )
 
+        @_expecting_json()
         def blocking() -> Any:
             if isinstance(self.client, openai.OpenAI):
                 return post(self.client)
@@ -71,8 +83,12 @@ class Connection:
             # Observe mode's thread borrows the loop on which the client lives.
             return asyncio.run_coroutine_threadsafe(post(self.client), self._home).result(_PATIENCE)
 
+        async def awaitable() -> Any:
+            with _expecting_json():
+                return await post(self._async_client())
+
         can_await = self._make_async or isinstance(self.client, openai.AsyncOpenAI)
-        return Call(blocking, (lambda: post(self._async_client())) if can_await else None)
+        return Call(blocking, awaitable if can_await else None)
 
     def _async_client(self) -> Client:
         loop = self._home = asyncio.get_running_loop()

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import json
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from agentguard.errors import ModelError
 from agentguard.flow import Call, Emit, Flow
 from agentguard.models.protocol import Meter, Piece
 
 Event = TypeVar("Event")
+
+NOT_JSON = "The provider's answer is not JSON: retry, or check base_url."
 
 
 class Relay(Generic[Event]):
@@ -62,6 +66,8 @@ class Relay(Generic[Event]):
                 if meter.expired:
                     self.timed_out = True
                     break
+        except json.JSONDecodeError as error:
+            raise ModelError(NOT_JSON) from error
         finally:
             close = getattr(source, "aclose", None) or source.close
             yield Call(close, close if is_async else None)
