@@ -13,7 +13,7 @@ from langchain_openai import ChatOpenAI
 from mock_provider import Say, refunds
 from shop import ASK, TOOLS
 
-from agentguard import Guard, InputError, ModelError
+from agentguard import BudgetError, Guard, InputError, ModelError, ScriptedModel
 from agentguard_langgraph import GuardedChatModel
 
 DONE = Say("All done now.")
@@ -229,3 +229,11 @@ def test_models_that_cannot_be_sampled_safely_are_refused(provider):
 def test_a_providers_built_in_tools_pass_through():
     agent = GuardedChatModel(Guard(Thinker(), k=1, escalate_below=0))
     assert agent.bind_tools([{"google_search": {}}, *TOOLS]).invoke("Go.").tool_calls
+
+
+def test_stop_and_timeout_given_to_the_model_take_effect(provider):
+    scripted = GuardedChatModel(ScriptedModel("One. Two."), stop=[" Two"])
+    assert scripted.invoke("Count.").text == "One."
+    provider.faults = ["hang"]
+    with pytest.raises(BudgetError):
+        GuardedChatModel("openai:m", base_url=provider.url, timeout=0.2).invoke("Count.")

@@ -15,7 +15,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import set_config_context
 from pydantic import Field, InstanceOf
 
-from agentguard import Decision, Guard, InputError
+from agentguard import Budget, Decision, Guard, InputError
 from agentguard.flow import Emit, Flow, arun, astream, run, stream
 from agentguard.guard import Outcome
 from agentguard.models import Model, Piece, Prompt
@@ -33,7 +33,7 @@ from agentguard_langgraph.pending import Pending
 _SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
 _SETTINGS = {field.name for field in dataclasses.fields(Guard)}
 # LangChain requires every chat model to accept these. Here they are the inner model's business.
-_INNER_MODELS = {"api_key", "max_retries", "stop", "streaming", "timeout"}
+_INNER_MODELS = {"api_key", "max_retries", "streaming"}
 _CALL_SETTINGS = ("temperature", "max_tokens", "seed")
 
 
@@ -45,6 +45,9 @@ class GuardedChatModel(BaseChatModel):
     """
 
     guard: InstanceOf[Guard] = Field(exclude=True)
+    stop: list[str] | str | None = None
+    timeout: float | None = None
+    """Seconds for a step, if the guard has no budget of its own."""
     backend: Any = Field(default=None, exclude=True, repr=False)
     """Set by the middleware: the agent's own model."""
     on_step: Callable[[Pending | None, Any], None] | None = Field(
@@ -67,6 +70,8 @@ class GuardedChatModel(BaseChatModel):
             guard = Guard(**{"model": guard} | settings)
         elif settings:
             guard = guard.replace(**settings)
+        if fields.get("timeout") and not guard.budget:
+            guard = guard.replace(budget=Budget(seconds=fields["timeout"]))
         # A cached answer would repeat a decision without the guard having seen the step.
         fields.setdefault("cache", False)
         super().__init__(**fields | {"guard": guard})
@@ -178,7 +183,8 @@ class GuardedChatModel(BaseChatModel):
         tools = options.pop("tools", [])
         options.pop("stream", None)
         told = as_it_happened(messages)
-        prompt = to_prompt(told, tools, options.get("tool_choice"), stop or options.get("stop"))
+        stop = stop or options.get("stop") or self.stop
+        prompt = to_prompt(told, tools, options.get("tool_choice"), stop)
         guard, backend = self.guard, self._backend
         changes = {}
         if isinstance(backend, LangChainModel):
