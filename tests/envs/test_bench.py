@@ -272,3 +272,10 @@ def test_a_long_episode_keeps_its_opening_and_its_latest_turns():
 def test_bad_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         make("dyval", **options)
+
+
+def test_answers_that_were_cut_off_are_counted():
+    wordy = ScriptedModel(lambda p: "even" if p.messages[-1]["content"] != "7" else "it is so odd")
+    found = benchmark(Parity(), wordy, ["greedy"], split="all", max_tokens=3)
+    assert found.results["greedy"].cut_off == 1
+    assert "up to 1 tasks an answer was cut off" in str(found)

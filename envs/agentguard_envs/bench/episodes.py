@@ -7,6 +7,7 @@ from typing import Any, NotRequired, TypedDict
 
 from agentguard import Decision
 from agentguard.escalation.calibration import Label
+from agentguard.selection.reader import CUT_OFF
 from agentguard_envs.base import Agent, TextEnv
 
 
@@ -21,8 +22,14 @@ class Row(TypedDict):
     seconds: float
     notes: dict[str, Any]
     basis: str | None
+    cut_off: NotRequired[bool]
+    """Whether an action that it took was cut off."""
     label: NotRequired[Label | None]
     """Only a single-turn task's reward says whether one action was right."""
+
+
+def is_cut_off(decision: Decision) -> bool:
+    return decision.candidates[0].problem == CUT_OFF
 
 
 def play(env: TextEnv, task: str, agent: Agent) -> Row:
@@ -48,4 +55,5 @@ def play(env: TextEnv, task: str, agent: Agent) -> Row:
         seconds=seconds,
         notes=notes,
         basis=decisions[-1].basis if decisions else None,
+        cut_off=any(map(is_cut_off, decisions)),
     )

@@ -33,6 +33,8 @@ class Score(Record):
     seconds: float
     auroc: float | None
     ece: float | None
+    cut_off: int
+    """On how many tasks the limit on tokens or time cut off a chosen action."""
     bases: list[str]
     by_k: dict[int, float]
     by_group: dict[str, float]
@@ -98,6 +100,8 @@ class Report(Record):
             lines.append(f"The scorer is {self.scorer}.")
         if any("votes" in score.bases for score in self.results.values()):
             lines.append("Where there were no log-probabilities, the soft policies voted.")
+        if cut_off := max(score.cut_off for score in self.results.values()):
+            lines.append(f"On up to {cut_off} tasks an answer was cut off: see --max-tokens.")
         if self.trivial_tasks:
             lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
         if self.best:
@@ -153,6 +157,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             auroc=auroc(confidences, _wins(judged)),
             ece=ece(confidences, _wins(judged)),
             labels=[label for row in found if (label := row.get("label"))],
+            cut_off=sum(row.get("cut_off", False) for row in found),
             bases=sorted({row["basis"] for row in found if row["basis"]}),
             by_k={size: _wins(r).mean() for (other, size), r in rows.items() if other == name},
             by_group={group: _wins(groups[group]).mean() for group in sorted(groups)},

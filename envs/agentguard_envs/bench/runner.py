@@ -19,7 +19,7 @@ from agentguard.selection import adaptive_sc, adaptive_soft_sc
 from agentguard.spreading import spread
 from agentguard_envs.base import Agent, TextEnv
 from agentguard_envs.bench import trajectories
-from agentguard_envs.bench.episodes import Row, play
+from agentguard_envs.bench.episodes import Row, is_cut_off, play
 from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
 from agentguard_envs.bench.saving import Saved
@@ -193,6 +193,7 @@ class _Run:
                 seconds=pool["seconds"],
                 notes=notes,
                 basis=decision.basis,
+                cut_off=is_cut_off(decision),
                 label=Label.of(decision, scores[0] >= 1, task) if decision.guarded else None,
             )
 
