@@ -1,6 +1,7 @@
 """The runner, its statistics, and the commands."""
 
 import json
+import os
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -279,3 +280,34 @@ def test_answers_that_were_cut_off_are_counted():
     found = benchmark(Parity(), wordy, ["greedy"], split="all", max_tokens=3)
     assert found.results["greedy"].cut_off == 1
     assert "up to 1 tasks an answer was cut off" in str(found)
+
+
+def test_an_edited_policy_is_not_served_its_old_episodes(tmp_path):
+    class TwoTurns(Parity):
+        max_steps = 2
+
+    def preferring(word):
+        return lambda option, options: float(option.action.text == word)
+
+    torn = ScriptedModel({"even": 0.5, "neither": 0.5})
+    found = [
+        benchmark(TwoTurns(), torn, [preferring(word)], k=30, split="all", save_to=tmp_path)
+        for word in ("even", "neither")
+    ]
+    assert [report.results["<lambda>"].success for report in found] == [0.5, 0]
+
+
+def test_a_retrained_folder_or_another_address_is_not_served_old_samples(tmp_path, provider):
+    (weights := tmp_path / "weights").touch()
+    found = []
+    for written, answer in enumerate(["even", "neither"], 1):
+        os.utime(weights, (written, written))
+        trained = ScriptedModel(answer)
+        trained.name = str(tmp_path)
+        found.append(benchmark(Parity(), trained, ["sc"], split="all", save_to=tmp_path / "runs"))
+    assert [report.results["sc"].success for report in found] == [0.5, 0]
+    provider.says = [Say("even")]
+    for address in (provider.url, provider.url + "/"):
+        provider.requests.clear()
+        benchmark(Parity(), "openai:m", ["sc"], limit=1, save_to=tmp_path, base_url=address)
+        assert provider.requests

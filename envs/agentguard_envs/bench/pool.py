@@ -125,14 +125,11 @@ class PooledModel:
 
 
 class SavedScorer:
-    def __init__(self, scorer: Scorer, saved: Saved, task: object) -> None:
-        self._scorer, self._saved, self._task = scorer, saved, task
+    def __init__(self, scorer: Scorer, saved: Saved, key: list[Any]) -> None:
+        self._scorer, self._saved, self._key = scorer, saved, key
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
-        keys = [
-            ["score", getattr(self._scorer, "name", ""), self._task, a.model_dump()]
-            for a in actions
-        ]
+        keys = [[*self._key, action.model_dump()] for action in actions]
         new = [(key, a) for key, a in zip(keys, actions, strict=True) if not self._saved.get(key)]
         if new:
             scored = run(perform(self._scorer.score, prompt, [action for _, action in new], meter))

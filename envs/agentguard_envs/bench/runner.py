@@ -22,7 +22,7 @@ from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, is_cut_off, play
 from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
-from agentguard_envs.bench.saving import Saved
+from agentguard_envs.bench.saving import Saved, version_of
 
 _SHAPE_THE_WORK = ("temperature", "max_tokens", "seed", "alpha", "max_nodes", "budget", "prose")
 _TUNABLE: dict[str | None, Callable[[float], Policy]] = {
@@ -82,7 +82,9 @@ def benchmark(
     ks = sorted({k} if isinstance(k, int) else set(k))
     settings = {"seed": 0, "store": False, **env.guard_settings, **settings, "k": ks[0]}
     build = partial(_runner, env.recipe if ray and env.recipe else lambda: env, model, settings)
-    build = partial(build, chosen, ks, Path(save_to).absolute() if save_to else None, black_box)
+    named = {spec for spec in policies or env.paper_policies if isinstance(spec, str)}
+    folder = Path(save_to).absolute() if save_to else None
+    build = partial(build, chosen, named, ks, folder, black_box)
     rows: dict[tuple[str, int], list[Row]] = {}
     about = {"environment": env.name, "source": env.source, "split": split}
     jobs, again = tee(progress(tasks))
@@ -101,6 +103,7 @@ def _runner(
     model: Any,
     settings: dict[str, Any],
     policies: list[Policy],
+    named: set[str],
     ks: list[int],
     save_to: Path | None,
     black_box: bool,
@@ -108,10 +111,15 @@ def _runner(
     env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
     names = {"model": _name_of(guard.backend), "scorer": _name_of(guard.scoring_backend)}
     depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
-    depends_on |= {"source": env.source, "model": names["model"], "extract": guard.extract}
+    depends_on |= {"source": env.source, "extract": guard.extract}
+    depends_on["model"] = version_of(names["model"], guard.base_url)
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
     depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
-    run = _Run(env, guard, policies, ks, Saved(save_to, env.name, depends_on), black_box)
+    saved, scorer = (
+        Saved(save_to, env.name, depends_on),
+        version_of(names["scorer"], guard.scorer_url),
+    )
+    run = _Run(env, guard, policies, named, ks, saved, scorer, black_box)
     return lambda task: (names, list(run.rows(task)))
 
 
@@ -128,8 +136,11 @@ class _Run:
     env: TextEnv
     guard: Guard
     policies: list[Policy]
+    named: set[str]
+    """The policies that a name says all about. Another's code can change between runs."""
     ks: list[int]
     saved: Saved
+    scorer_version: str | None
     black_box: bool
     _identified: list[Any] = field(default_factory=list)
 
@@ -162,7 +173,9 @@ class _Run:
             saved.put(key, pool := draw_pool(guard, prompt, task, guard.k, pool))
         assert guard.backend
         model = PooledModel(guard.backend, pool, self.black_box)
-        scorer = guard.scoring_backend and SavedScorer(guard.scoring_backend, saved, key)
+        scorer = guard.scoring_backend and SavedScorer(
+            guard.scoring_backend, saved, ["score", self.scorer_version, key]
+        )
         rewards: dict[str, float] = {}
 
         def reward_of(action: Action) -> float:
@@ -201,9 +214,9 @@ class _Run:
 
     def _played(self, task: str, policy: Policy, k: int) -> Row:
         guard = self.guard.replace(policy=policy, k=k, seed=stable_hash(self.guard.seed, task))
-        key = ["episode", *self._identity(task), policy.name, k, _name_of(guard.scoring_backend)]
-        row: Row = self.saved.once(key, lambda: play(self.env, task, self.env.agent_of(guard)))
-        return row
+        key = ["episode", *self._identity(task), policy.name, k, self.scorer_version]
+        episode = partial(play, self.env, task, self.env.agent_of(guard))
+        return self.saved.once(key, episode) if policy.name in self.named else episode()
 
     def _from_rollouts(self, task: str, policy: Policy, k: int) -> Row:
         identity = self._identity(task)

@@ -8,15 +8,24 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from agentguard import InputError
+
+T = TypeVar("T")
 
 VERSION = 1
 
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:20]
+
+
+def version_of(model: str | None, address: str | None) -> str | None:
+    """One name can stand for other weights at another address, or in a retrained folder."""
+    files = Path(model).iterdir() if model and os.path.isdir(model) else ()
+    written = max((file.stat().st_mtime for file in files if file.is_file()), default=None)
+    return f"{model} {_digest([address, written])}" if address or written else model
 
 
 class Saved:
@@ -50,8 +59,8 @@ class Saved:
         partial.write_bytes(gzip.compress(json.dumps(entry).encode(), 3))
         partial.replace(path)
 
-    def once(self, key: object, compute: Callable[[], Any]) -> Any:
-        value = self.get(key)
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        value: T | None = self.get(key)
         if value is None:
             self.put(key, value := compute())
         return value

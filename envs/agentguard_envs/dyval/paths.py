@@ -80,7 +80,7 @@ def _valued(rng: random.Random, nodes: int, most_links: int) -> tuple[Graph, lis
 
 def _best_sums(graph: Graph, end: int) -> dict[int, int]:
     sums = {end: graph.nodes[end]["worth"]}
-    for index, node in nodes_of(graph):
+    for index, node in nodes_of(graph)[end + 1 :]:
         if onward := [sums[target] for target in node["targets"] if target in sums]:
             sums[index] = node["worth"] + max(onward)
     return sums
