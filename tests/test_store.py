@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ from agentguard.flow import run
 from agentguard.models import Prompt
 from agentguard.recording import writer
 from agentguard.store import schema
-from agentguard.traces import Conversation, Masker
+from agentguard.traces import Conversation, Masker, Step
 from agentguard.traces.joining import Heads
 
 KEY = "sk-proj-" + "aB3" * 12
@@ -90,6 +91,27 @@ def test_the_variable_turns_it_on_and_a_history_is_stored_once(tmp_path, monkeyp
         ).scalar()
     assert 80_000 < size < 95_000
     assert echo(store=False).recorder.store is None
+
+
+def test_a_step_costs_twice_as_much_in_a_conversation_twice_as_long(lite):
+    def peak(size):
+        messages = [(user, says)[at % 2](str(at)) for at in range(size)]
+        *earlier, last = (
+            Step(str(at), "model", "", at, at, [], messages[:at], [messages[at]], str(size))
+            for at in range(1, size, 2)
+        )
+        lite.add_masked(earlier)
+        tracemalloc.start()  # Unlike time, this is the same on a busy machine.
+        try:
+            lite.add_masked([last])
+            held = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert lite.get(str(size)).messages == messages
+        return held
+
+    _, small, large = map(peak, (4, 1000, 2000))
+    assert large < 2.3 * small
 
 
 def test_an_action_that_a_reviewer_changed_gives_way_to_what_ran(lite):

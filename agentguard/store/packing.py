@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
-from agentguard.traces.assembler import shared_length
 from agentguard.traces.conversation import Json, Step
+from agentguard.traces.prefixes import Prefix, shared_length
 
 
 def pack(steps: list[Step], messages: list[Json], places: dict[str, int]) -> Json:
@@ -37,9 +37,12 @@ def unpack(packed: Json | None, messages: list[Json]) -> list[Step]:
     if packed is None:
         return [Step("", "model", inputs=messages)] if messages else []
     pool, steps = messages + packed["others"], []
-    history: list[Json] = []
+    history = Prefix([], 0)
     for id, kind, trace, start, end, shared, *lists in packed["steps"]:
-        system, rest, outputs = ([pool[number] for number in listed] for listed in lists)
-        steps.append(Step(id, kind, trace, start, end, system, history[:shared] + rest, outputs))
-        history = steps[-1].inputs if kind == "model" and steps[-1].inputs else history
+        system, inputs, outputs = ([pool[number] for number in listed] for listed in lists)
+        if kind == "model" and (shared or inputs):
+            # It is only read, and a list for each step would take the square of the length.
+            history = history.branched(shared, inputs)
+            inputs = cast(list[Json], history)
+        steps.append(Step(id, kind, trace, start, end, system, inputs, outputs))
     return steps

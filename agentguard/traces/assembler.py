@@ -19,6 +19,7 @@ from agentguard.traces.dialects.calls import (
     result_clues,
     with_calls_joined,
 )
+from agentguard.traces.prefixes import shared_length
 
 _TURNS_SEARCHED = 200
 """How far back, beyond its own length, a trimmed history may meet the transcript."""
@@ -69,14 +70,6 @@ class _Turn:
 def _meaning(call: Json) -> Clue:
     arguments = decoded(call["function"]["arguments"].strip()) or {}
     return "call", call["function"]["name"], frozen(arguments)
-
-
-def shared_length(ours: list[Json], theirs: list[Json]) -> int:
-    if ours == theirs[: len(ours)]:
-        return len(ours)
-    return sum(
-        1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(ours, theirs, strict=False))
-    )
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:

@@ -1,0 +1,45 @@
+"""Histories that begin alike: how far, and holding thousands of them in the space of one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress, count, islice
+from operator import ne
+from typing import Any
+
+from agentguard.traces.conversation import Json
+
+
+@dataclass(slots=True)
+class Prefix(Sequence[Json]):
+    """The first messages of a list that only grows."""
+
+    whole: list[Json]
+    length: int
+
+    def branched(self, shared: int, rest: list[Json]) -> Prefix:
+        whole = self.whole if shared == len(self.whole) else self.whole[:shared]
+        whole += rest
+        return Prefix(whole, len(whole))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Json]:
+        return islice(self.whole, self.length)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self.whole[place] for place in range(self.length)[at]]
+        return self.whole[range(self.length)[at]]
+
+    def __eq__(self, other: Any) -> bool:
+        return self.length == len(other) == shared_length(self, other)
+
+
+def shared_length(ours: Sequence[Json], theirs: Sequence[Json]) -> int:
+    shorter = min(len(ours), len(theirs))
+    if isinstance(ours, Prefix) and isinstance(theirs, Prefix) and ours.whole is theirs.whole:
+        return shorter
+    return next(compress(count(), map(ne, ours, theirs)), shorter)
