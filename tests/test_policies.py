@@ -237,3 +237,11 @@ def test_replies_go_by_their_wording_when_meanings_cannot_be_compared():
     model = ScriptedModel({"Yes.": 0.7, "No.": 0.3})
     assert len(Guard(model, same_meaning=lambda a, b: 1 / 0, seed=1).decide(ASK).candidates) == 2
     assert Guard(ScriptedModel("Yes."), k=1, same_meaning=str.__eq__).decide(ASK).confidence == 1
+
+
+def test_auto_ranks_by_the_mass_that_it_reports():
+    spelled = {"```\npwd\n```": 0.3, "```\nls\n```": 0.25, "Use:\n```\nls\n```": 0.1}
+    model = ScriptedModel(spelled | {f"```\nx{n}\n```": 0.05 for n in range(7)})
+    made = [Guard(model, k=2, seed=seed, extract="code").decide("Go.") for seed in range(10)]
+    direct = [d for d in made if d.candidates[0].count == 0]
+    assert {(d.action.text, round(d.confidence, 2)) for d in direct} == {("ls", 0.35)}

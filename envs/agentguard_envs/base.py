@@ -14,7 +14,10 @@ import gymnasium
 from pydantic import TypeAdapter, ValidationError
 
 from agentguard import Action, Decision, Guard, InputError
-from agentguard.models import Message
+from agentguard.actions import Extractor, Toolbox
+from agentguard.models import Message, Sample
+from agentguard.models.tool_prompt import text_of
+from agentguard.selection import Reader
 
 SPLITS = ("dev", "test", "all")
 
@@ -82,6 +85,11 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
     def agent_of(self, guard: Guard) -> Agent:
         return lambda observation: guard.decide(observation["messages"], observation["tools"])
 
+    def _reader(self) -> Reader:
+        """Picks the action out of a reply, as a guard does."""
+        extract = self.guard_settings.get("extract")
+        return Reader(Toolbox(), Extractor.of(extract) if extract else None)
+
     def tasks(self, split: str = "all") -> list[str]:
         """In a seeded order, so that any beginning is a fair sample. A quarter is "dev"."""
         ids = self.task_ids()
@@ -107,17 +115,33 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
     def step(self, action: Action | str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         if not getattr(self, "_steps_left", 0):
             raise InputError("No episode is under way: call reset() first.")
-        action = Action(text=action) if isinstance(action, str) else action
+        action = self._reader().read(Sample(action)).action if isinstance(action, str) else action
         text, reward, done = self.act(action)
         self._steps_left = 0 if done else self._steps_left - 1
         messages = self._observation["messages"]
         opening, turns = messages[: self._opening], messages[self._opening :]
-        turns += [action.to_message(), {"role": "user", "content": text}]
-        while len(turns) > 2 and sum(len(m["content"]) for m in turns) > self.history_characters:
-            del turns[:2]
+        said = action.to_message()
+        turns += [said, *_answers(said, text)]
+        size = sum(len(text_of(message)) for message in turns)
+        while size > self.history_characters and sum(map(_is_action, turns)) > 1:
+            size -= len(text_of(turns.pop(0)))
+            while not _is_action(turns[0]):
+                size -= len(text_of(turns.pop(0)))
         self._observation = {**self._observation, "messages": opening + turns}
         truncated = not done and not self._steps_left
         return self._observation, reward, done, truncated, {"success": reward >= 1}
+
+
+def _is_action(message: Message) -> bool:
+    return bool(message["role"] == "assistant")
+
+
+def _answers(said: Message, text: str) -> list[Message]:
+    """Providers want a result for each call, and an environment gives one for them all."""
+    return [
+        {"role": "tool", "tool_call_id": call["id"], "content": "See above." if at else text}
+        for at, call in enumerate(said.get("tool_calls", ()))
+    ] or [{"role": "user", "content": text}]
 
 
 def split_of(tasks: Sequence[str], split: str) -> list[str]:

@@ -54,7 +54,7 @@ def bench(
     data: Data = None,
     difficulty: Difficulty = None,
     option: Extra = None,
-    split: Annotated[str, Option(help="dev, test or all.")] = "test",
+    split: Annotated[str | None, Option(help="dev, test (the default) or all.")] = None,
     limit: Limit = None,
     scorer: options.Scorer = None,
     scorer_url: options.ScorerUrl = None,
@@ -77,6 +77,8 @@ def bench(
     with needs_extra("envs", "Benchmarking"):
         from agentguard_envs import bench
 
+    if tune and split not in (None, "dev"):
+        raise InputError("--tune uses the dev split: leave --split out.")
     with _environment(env, data, difficulty, option) as environment:
         if labels and environment.max_steps > 1:
             raise InputError("--labels needs single-turn tasks, whose reward judges one action.")
@@ -98,9 +100,11 @@ def bench(
             **({} if max_tokens is None else {"max_tokens": max_tokens}),
         }
         if tune:
-            report = bench.tune(environment, model, **settings)
+            report = bench.tune(environment, model, policy or (), **settings)
         else:
-            report = bench.benchmark(environment, model, policy or (), split=split, **settings)
+            report = bench.benchmark(
+                environment, model, policy or (), split=split or "test", **settings
+            )
     print(report.model_dump_json() if as_json else report)
     if labels:
         first = next(iter(report.results.values()))
@@ -154,23 +158,26 @@ def dyval(
     seed: int = 0,
     order: Annotated[str, Option(help="topological, reversed or random.")] = "topological",
     prompt: Annotated[
-        str, Option(help="zero-shot, chain-of-thought, few-shot or least-to-most.")
-    ] = "zero-shot",
-    extra_links: Annotated[int, Option(min=0, max=10)] = 0,
-    distractors: Annotated[int, Option(min=0, max=100)] = 0,
-    unsolvable: Annotated[float, Option(min=0, max=1, help="The share with no answer.")] = 0.0,
+        str | None,
+        Option(help="zero-shot (the default), chain-of-thought, few-shot or least-to-most."),
+    ] = None,
+    extra_links: int = 0,
+    distractors: int = 0,
+    unsolvable: Annotated[float, Option(help="The share with no answer.")] = 0.0,
     fine_tuning: Annotated[bool, Option("--fine-tuning", help="Chats with worked steps.")] = False,
 ) -> None:
     """Write fresh reasoning problems as JSON Lines."""
     from agentguard_envs.dyval.problems import generate
 
+    if fine_tuning and prompt not in (None, "chain-of-thought"):
+        raise InputError("--fine-tuning writes a chain of thought: leave --prompt out.")
     for problem in generate(
         task,
         level,
         n,
         seed=seed,
         order=order,
-        prompt=prompt,
+        prompt=prompt or "zero-shot",
         extra_links=extra_links,
         distractors=distractors,
         unsolvable=unsolvable,

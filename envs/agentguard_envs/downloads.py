@@ -44,7 +44,8 @@ BY_HAND = {
     "webshop": (
         "WebShop's authors keep its data on Google Drive. Run setup.sh from "
         "github.com/princeton-nlp/WebShop at commit 64fa2a5, and put items_shuffle*.json, "
-        "items_ins_v2*.json and items_human_ins.json in {folder}. Then pass --data {folder}."
+        "items_ins_v2*.json and items_human_ins.json in {folder}. Then pass --data {folder}. "
+        "For the exact reward, make the two further files that docs/environments.md describes."
     ),
 }
 

@@ -11,6 +11,7 @@ from agentguard import InputError
 from agentguard.errors import needs_extra
 from agentguard_envs.base import TextEnv
 
+_OF_GENERATED = {"difficulty", "count", "products"}
 _CLASSES = {
     "dyval": "DyValEnv",
     "bash": "BashEnv",
@@ -29,6 +30,8 @@ def make(name: str, **options: Any) -> TextEnv:
     known = inspect.signature(kind).parameters
     if unknown := sorted(options.keys() - known.keys()):
         raise InputError(f"{name} has no option {unknown[0]!r}: use one of {', '.join(known)}.")
+    if options.get("data") and (unused := sorted(options.keys() & _OF_GENERATED)):
+        raise InputError(f"{unused[0]} is for generated tasks: leave it, or the data, out.")
     hints = get_type_hints(kind.__init__)
     for option, value in options.items():
         if hints[option] in (int, float, str):

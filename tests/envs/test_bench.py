@@ -11,12 +11,23 @@ import pytest
 from conftest import SMOL
 from mock_provider import Say, refunds
 from shop import ASK
+from starlette.responses import JSONResponse
 from test_cli import agentguard
 
-from agentguard import Action, InputError, ModelError, ScriptedModel, ToolCall
+from agentguard import (
+    Action,
+    Budget,
+    Guard,
+    InputError,
+    ModelError,
+    Policy,
+    ScriptedModel,
+    ToolCall,
+)
+from agentguard.models import Sample, Token
 from agentguard_envs import TextEnv, benchmark, make
 from agentguard_envs.base import Result, chat
-from agentguard_envs.bench import report, tune
+from agentguard_envs.bench import pool, replaying, report, tune
 from agentguard_envs.downloads import FILES, download
 from agentguard_envs.dyval import generate
 
@@ -284,7 +295,7 @@ def test_answers_that_were_cut_off_are_counted():
 
 def test_an_edited_policy_is_not_served_its_old_episodes(tmp_path):
     class TwoTurns(Parity):
-        max_steps = 2
+        max_steps, source = 2, "first version"
 
     def preferring(word):
         return lambda option, options: float(option.action.text == word)
@@ -297,7 +308,7 @@ def test_an_edited_policy_is_not_served_its_old_episodes(tmp_path):
     assert [report.results["<lambda>"].success for report in found] == [0.5, 0]
 
 
-def test_a_retrained_folder_or_another_address_is_not_served_old_samples(tmp_path, provider):
+def test_a_retrained_folder_is_not_served_old_samples(tmp_path):
     (weights := tmp_path / "weights").touch()
     found = []
     for written, answer in enumerate(["even", "neither"], 1):
@@ -306,8 +317,95 @@ def test_a_retrained_folder_or_another_address_is_not_served_old_samples(tmp_pat
         trained.name = str(tmp_path)
         found.append(benchmark(Parity(), trained, ["sc"], split="all", save_to=tmp_path / "runs"))
     assert [report.results["sc"].success for report in found] == [0.5, 0]
+
+
+def test_an_edited_environment_is_not_served_its_old_rewards(tmp_path):
+    class Edited(Parity):
+        max_steps = 2
+
+    options = {"policies": ["greedy"], "split": "all", "save_to": tmp_path}
+    assert benchmark(Edited(), model(), **options).results["greedy"].success == 0.5
+    Edited.act = lambda self, action: Result()
+    assert benchmark(Edited(), model(), **options).results["greedy"].success == 0
+
+
+def test_another_address_is_not_served_old_samples(tmp_path, provider, monkeypatch):
     provider.says = [Say("even")]
-    for address in (provider.url, provider.url + "/"):
+    for address in (provider.url, provider.url.replace("127.0.0.1", "localhost")):
+        monkeypatch.setenv("OPENAI_BASE_URL", address)
         provider.requests.clear()
-        benchmark(Parity(), "openai:m", ["sc"], limit=1, save_to=tmp_path, base_url=address)
+        benchmark(Parity(), "openai:m", ["sc"], limit=1, save_to=tmp_path)
         assert provider.requests
+
+
+@pytest.mark.parametrize(("most_choices", "requests"), [(128, [1, 2]), (1, [10, 2])])
+def test_a_servers_prompt_is_counted_for_each_request(provider, most_choices, requests):
+    provider.says, provider.most_choices = [Say("even")], most_choices
+    found = benchmark(Parity(), "openai:m", ["sc", "adaptive-sc"], limit=1, base_url=provider.url)
+    assert [(score.tokens - 1) // 100 for score in found.results.values()] == requests
+
+
+def test_a_sure_token_keeps_a_rival_in_the_pool():
+    top = [Token(0, "a", 0.0), Token(1, "b", -20.0), Token(2, "c", -21.0)]
+    stored = pool.encode(Sample.of([top[0]._replace(top=top)]))
+    assert [rival.text for rival in pool.decode(stored).tokens[0].top] == ["a", "b"]
+
+
+def test_a_damaged_saved_file_is_drawn_again(tmp_path):
+    before = benchmark(Parity(), model(), ["sc"], limit=3, save_to=tmp_path)
+    for at, path in enumerate(tmp_path.rglob("*.gz")):
+        path.write_bytes(path.read_bytes()[: 20 * (at % 2)])
+    after = benchmark(Parity(), model(), ["sc"], limit=3, save_to=tmp_path)
+    assert after.results["sc"].ece == before.results["sc"].ece
+
+
+@pytest.mark.parametrize("prompt", ["zero-shot", "chain-of-thought"])
+@pytest.mark.parametrize(
+    ("reply", "success"), [("<<<maybe>>> or <<<{}>>>", 0), ("Between <<< and >>>: <<<{}>>>", 1)]
+)
+def test_an_agents_text_is_graded_as_a_models(prompt, reply, success):
+    env = make("dyval", task="boolean", count=1, prompt=prompt)
+    text = reply.format(next(generate("boolean", seed="bench-0")).answer)
+    found = benchmark(
+        env, ScriptedModel(text), ["greedy"], split="all", agents={"own": lambda _: text}
+    )
+    assert [score.success for score in found.results.values()] == [success] * 2
+
+
+def test_each_call_of_a_turn_gets_a_result_and_whole_turns_are_dropped():
+    class Tools(Parity):
+        max_steps, history_characters = 5, 50
+
+        def act(self, action):
+            return Result("x" * 30, done=False)
+
+    env, action = Tools(), Action(tool_calls=[ToolCall(name="a"), ToolCall(name="b")])
+    env.reset(seed=0)
+    env.step(action)
+    asking, *results = env.step(action)[0]["messages"][2:]
+    assert [call["id"] for call in asking["tool_calls"]] == [r["tool_call_id"] for r in results]
+
+
+@pytest.mark.parametrize(
+    ("attempt", "cause"),
+    [
+        (lambda: make("dyval", task=5), "Unknown task"),
+        (lambda: make("dyval", task="boolean", distractors=5000), "0 to 100"),
+        (lambda: make("dyval", task="boolean", extra_links=-1), "0 to 10"),
+        (lambda: make("bfcl", categories="simple"), "has only multiple"),
+        (lambda: make("bash", data="anywhere", difficulty=1), "for generated tasks"),
+        (lambda: tune(Parity(), model(), ["greedy"]), "nothing to tune"),
+        (lambda: benchmark(Parity(), model(), budget=Budget(requests=2)), "lower k"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(attempt, cause):
+    with pytest.raises(InputError, match=cause):
+        attempt()
+
+
+def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
+    provider.says = [Say("Hello.")]
+    provider.faults = [JSONResponse({"error": {"message": "maximum context length is 8"}}, 400)]
+    steps = [replaying.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
+    found = replaying.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
+    assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)

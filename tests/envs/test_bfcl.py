@@ -1,10 +1,11 @@
+import json
 from collections import Counter
 
 import pytest
 
 from agentguard import Action, InputError, ToolCall
 from agentguard.actions import Toolbox
-from agentguard_envs import make
+from agentguard_envs import benchmark, make
 from agentguard_envs.bfcl.grading import calls_match
 
 
@@ -78,3 +79,12 @@ def test_missing_or_damaged_data_is_named(tmp_path):
     (tmp_path / "BFCL_v4_irrelevance.json").write_text('\ufeff{"id": "a"}\r\n\r\n{"id"')
     with pytest.raises(InputError, match="line 3"):
         make("bfcl", data=tmp_path)
+
+
+def test_a_folder_gives_the_categories_that_it_holds(tmp_path):
+    task = {"id": "a", "question": [[{"role": "user", "content": "Hello."}]], "function": []}
+    (tmp_path / "BFCL_v4_irrelevance.json").write_text(json.dumps(task))
+    found = benchmark(make("bfcl", data=tmp_path), agents={"mute": lambda _: "Hi."}, split="all")
+    assert "tasks: original BFCL v4; irrelevance" in str(found)
+    with pytest.raises(InputError, match="leave simple out"):
+        make("bfcl", data=tmp_path, categories="simple,irrelevance")

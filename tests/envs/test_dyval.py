@@ -53,7 +53,7 @@ def test_few_shot_prompts_hold_worked_examples():
     ("reply", "answer", "right"),
     [
         ("between <<< and >>> it is <<<1,200>>>", "1200", True),
-        ("<<<3>>> no, <<<1/3>>>", "0.33333333", True),
+        ("<<<1/3>>> no, <<<3>>>", "0.33333333", True),
         ("<<<1,2>>>", "12", False),
         ("<<<x = 1, y = -2.0>>>", "1 -2", True),
         ("<<<y=1, x=2>>>", "1 2", False),

@@ -138,3 +138,16 @@ def test_selection_is_over_whole_trajectories():
     assert [score.success for score in report.results.values()] == [1] * 4
     assert [report.results[name].samples for name in ("greedy", "sc")] == [1, 5]
     assert report.results["adaptive-soft-sc"].samples < 5
+
+
+def test_a_folder_under_the_home_is_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    goal = {"instruction": "a lamp", "instruction_attributes": ["red"], "instruction_options": []}
+    files = {
+        "items_shuffle": [{"asin": "A", "name": "Lamp"}],
+        "items_ins_v2": {},
+        "items_human_ins": {"A": [goal]},
+    }
+    for name, content in files.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps(content), "utf-8-sig")
+    assert make("webshop", data="~").tasks() == ["human:A:0"]

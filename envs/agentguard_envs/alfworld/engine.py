@@ -31,6 +31,7 @@ class Engine:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
+                    start_new_session=True,  # Ctrl-C is for the caller, who then closes it.
                     env={**os.environ, "ALFWORLD_DATA": folder, "TMPDIR": folder},
                 )
             )

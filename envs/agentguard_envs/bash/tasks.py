@@ -68,7 +68,7 @@ def original(folder: Path | str) -> dict[str, BashTask]:
     tasks = {}
     for path in find(folder, "nl2bash_fs_[0-9].json", "bash"):
         number = path.stem[-1]
-        manifest = next(Path(folder).rglob(f"fs_{number}.manifest.json"), None)
+        manifest = next(Path(folder).expanduser().rglob(f"fs_{number}.manifest.json"), None)
         script = manifest or find(folder, f"setup_nl2b_fs_{number}.sh", "bash")[0]
         file_system = cache(partial(_file_system, script))
         listed = read_json(path, Annotated[list[_Task], Field(min_length=1)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,12 +33,13 @@ def encode(sample: Sample) -> dict[str, Any]:
     def token(t: Token) -> list[Any]:
         return [t.id.hex() if isinstance(t.id, bytes) else t.id, t.text, t.logprob]
 
+    def rivals(t: Token) -> list[Any]:
+        # The guard takes log-probabilities with no rival at all for filled-in ones.
+        return [token(o) for at, o in enumerate(t.top) if at < 2 or o.logprob > _WORTH_KEEPING]
+
     return {
         "text": sample.text,
-        "tokens": [
-            [*token(t), [token(o) for o in t.top if o.logprob > _WORTH_KEEPING]]
-            for t in sample.tokens
-        ],
+        "tokens": [[*token(t), rivals(t)] for t in sample.tokens],
         "finished": sample.finished,
         "action": sample.action and sample.action.model_dump(mode="json"),
         "hidden_thoughts": sample.hidden_thoughts,
@@ -70,6 +72,7 @@ def draw_pool(
         seed=stable_hash(guard.seed, task),
         until=reader.is_complete,
         alpha=None if stored or model.capabilities.remote else guard.alpha,
+        max_nodes=guard.max_nodes,
     )
 
     def ask(**changes: Any) -> Draw:
@@ -82,6 +85,7 @@ def draw_pool(
             "samples": samples,
             "seconds": stored["seconds"] + time.monotonic() - started,
         }
+    samples_a_request = math.ceil(len(samples) / max(request.meter.requests, 1))
     if guard.alpha and draw.paths is None and model.capabilities.trees:
         draw = ask(n=0, alpha=guard.alpha, known=draw.samples)
     # The tree usually holds the greedy path already.
@@ -96,6 +100,7 @@ def draw_pool(
         "paths": None if draw.paths is None else list(map(encode, draw.paths)),
         "cut": draw.cut,
         "prompt_tokens": meter.prompt_tokens or spent.prompt_tokens // max(spent.requests, 1),
+        "samples_a_request": samples_a_request if model.capabilities.remote else None,
         "tokens_each": spent.completion_tokens / len(samples),
         "seconds": time.monotonic() - started,
     }
@@ -118,8 +123,12 @@ class PooledModel:
         self.greedy = decode(pool["greedy"])
         self._paths = pool["paths"] and list(map(decode, pool["paths"]))
         self._cut = pool["cut"]
+        self._samples_a_request = pool.get("samples_a_request")
+        self.requests = 0
+        """How often a live model would have read the prompt."""
 
     def sample(self, request: Request) -> Draw:
+        self.requests += math.ceil(request.n / (self._samples_a_request or request.n))
         drawn = self.samples[request.first : request.first + request.n]
         return Draw([self.greedy] if request.temperature == 0 else drawn, self._paths, self._cut)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
@@ -20,6 +21,8 @@ from agentguard.store import temporary_store
 from agentguard.terminal import aligned
 
 logger = logging.getLogger("agentguard")
+
+_TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large)", re.IGNORECASE)
 
 
 class Step(NamedTuple):
@@ -133,7 +136,9 @@ def replay(
             tally = results[name]
             try:
                 decision = deciding.decide(step.messages[: step.position], step.tools)
-            except InputError as error:
+            except Exception as error:
+                if not _is_unreadable(error):
+                    raise
                 logger.warning("A step was skipped: %s", error)
                 tally.skipped += 1
                 continue
@@ -147,6 +152,11 @@ def replay(
                     {calls[i].name for i in decision.calls_to_review} or {"(text)"}
                 )
     return Replay(results={name: tally.result() for name, tally in results.items()})
+
+
+def _is_unreadable(error: Exception) -> bool:
+    is_refused = getattr(error, "status_code", None) in (400, 413, 422)
+    return isinstance(error, InputError) or (is_refused and bool(_TOO_LONG.search(str(error))))
 
 
 def _meaning(reader: Reader, action: Action) -> object:

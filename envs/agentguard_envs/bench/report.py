@@ -93,7 +93,13 @@ class Report(Record):
             for name, s in self.results.items()
         ]
         title = f"{self.environment}, {self.split} split, {self.model or 'own agents'}, k={self.k}"
-        lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows]).split("\n")]
+        groups = ", ".join(self.results[first].by_group)
+        lines = [
+            title,
+            f"tasks: {self.source}{groups and f'; {groups}'}",
+            "",
+            *aligned([header, *rows]).split("\n"),
+        ]
         if self.pooled and self.model:
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
         if self.scorer:

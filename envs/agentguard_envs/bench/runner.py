@@ -22,7 +22,7 @@ from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, is_cut_off, play
 from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
-from agentguard_envs.bench.saving import Saved, version_of
+from agentguard_envs.bench.saving import Saved, name_of, version_of
 
 _SHAPE_THE_WORK = ("temperature", "max_tokens", "seed", "alpha", "max_nodes", "budget", "prose")
 _TUNABLE: dict[str | None, Callable[[float], Policy]] = {
@@ -70,6 +70,8 @@ def benchmark(
         raise InputError(f"limit is {limit}: use 1 or more.")
     if black_box and env.max_steps > 1:
         raise InputError("black_box works on stored pools, which only single-turn tasks have.")
+    if settings.get("budget") and env.max_steps == 1:
+        raise InputError("One pool serves every policy, so a budget cannot apply: lower k.")
     if settings.get("scorer") and env.selects_trajectories:
         raise InputError(
             "Trajectories are scored by the model's own log-probabilities: drop the scorer."
@@ -109,22 +111,18 @@ def _runner(
     black_box: bool,
 ) -> Callable[[str], tuple[dict[str, Any], list[tuple[str, int, Row]]]]:
     env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
-    names = {"model": _name_of(guard.backend), "scorer": _name_of(guard.scoring_backend)}
+    names = {"model": name_of(guard.backend), "scorer": name_of(guard.scoring_backend)}
     depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
     depends_on |= {"source": env.source, "extract": guard.extract}
-    depends_on["model"] = version_of(names["model"], guard.base_url)
+    depends_on["model"] = version_of(guard.backend)
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
     depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
-    saved, scorer = (
-        Saved(save_to, env.name, depends_on),
-        version_of(names["scorer"], guard.scorer_url),
-    )
-    run = _Run(env, guard, policies, named, ks, saved, scorer, black_box)
+    saved = Saved(save_to, env.name, depends_on)
+    # An episode's reward is saved with it, so the environment must say when it has changed.
+    episodes = Saved(None, env.name, {}) if env.source == TextEnv.source else saved
+    scorer = version_of(guard.scoring_backend)
+    run = _Run(env, guard, policies, named, ks, saved, episodes, scorer, black_box)
     return lambda task: (names, list(run.rows(task)))
-
-
-def _name_of(model: object) -> str | None:
-    return None if model is None else getattr(model, "name", type(model).__name__)
 
 
 def _could_be_scored(decision: Decision) -> bool:
@@ -140,6 +138,7 @@ class _Run:
     """The policies that a name says all about. Another's code can change between runs."""
     ks: list[int]
     saved: Saved
+    episodes: Saved
     scorer_version: str | None
     black_box: bool
     _identified: list[Any] = field(default_factory=list)
@@ -177,6 +176,7 @@ class _Run:
             guard.scoring_backend, saved, ["score", self.scorer_version, key]
         )
         rewards: dict[str, float] = {}
+        earlier = saved.get([*key, "rewards"]) or {}
 
         def reward_of(action: Action) -> float:
             # Earned anew on every run, since the answers or the machine's tools may have changed.
@@ -185,11 +185,12 @@ class _Run:
             )
             if spelled not in rewards:
                 rewards[spelled] = play(env, task, lambda _: action)["reward"]
-                saved.put([*key, "rewards"], rewards)
+                saved.put([*key, "rewards"], earlier | rewards)
             return rewards[spelled]
 
         def row_of(policy: Policy, k: int) -> Row:
             deciding = guard.replace(model=model, scorer=scorer, policy=policy, k=k)
+            model.requests = 0
             decision = deciding.decide(prompt.messages, observation["tools"])
             if scorer and decision.basis == "votes" and _could_be_scored(decision):
                 raise ModelError(f"The scorer failed on task {task}: see the warning above.")
@@ -201,7 +202,7 @@ class _Run:
                 reward=scores[0],
                 confidence=decision.confidence,
                 samples=count,
-                tokens=pool["prompt_tokens"]
+                tokens=pool["prompt_tokens"] * model.requests
                 + sum(len(s.tokens) or pool["tokens_each"] for s in used),
                 seconds=pool["seconds"],
                 notes=notes,
@@ -216,7 +217,7 @@ class _Run:
         guard = self.guard.replace(policy=policy, k=k, seed=stable_hash(self.guard.seed, task))
         key = ["episode", *self._identity(task), policy.name, k, self.scorer_version]
         episode = partial(play, self.env, task, self.env.agent_of(guard))
-        return self.saved.once(key, episode) if policy.name in self.named else episode()
+        return self.episodes.once(key, episode) if policy.name in self.named else episode()
 
     def _from_rollouts(self, task: str, policy: Policy, k: int) -> Row:
         identity = self._identity(task)
@@ -226,11 +227,11 @@ class _Run:
             guard = self.guard.replace(
                 policy="greedy" if policy.greedy else "soft-sc", k=1, alpha=None, seed=seed
             )
-            stored: dict[str, Any] = self.saved.once(
+            stored: dict[str, Any] = self.episodes.once(
                 ["rollout", *identity, index], lambda: trajectories.roll_out(self.env, task, guard)
             )
             return stored
 
         return trajectories.choose(
-            policy, [rollout("greedy")] if policy.greedy else list(map(rollout, range(k)))
+            policy, [rollout("greedy")] if policy.greedy else map(rollout, range(k))
         )

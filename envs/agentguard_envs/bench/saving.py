@@ -21,11 +21,16 @@ def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:20]
 
 
-def version_of(model: str | None, address: str | None) -> str | None:
+def name_of(model: object) -> str | None:
+    return None if model is None else getattr(model, "name", type(model).__name__)
+
+
+def version_of(model: object) -> str | None:
     """One name can stand for other weights at another address, or in a retrained folder."""
-    files = Path(model).iterdir() if model and os.path.isdir(model) else ()
+    name, address = name_of(model), getattr(model, "address", None)
+    files = Path(name).iterdir() if name and os.path.isdir(name) else ()
     written = max((file.stat().st_mtime for file in files if file.is_file()), default=None)
-    return f"{model} {_digest([address, written])}" if address or written else model
+    return f"{name} {_digest([address, written])}" if address or written else name
 
 
 class Saved:
@@ -42,9 +47,10 @@ class Saved:
         if self._folder is None:
             return self._memory.get(_digest(key))
         path = self._folder / f"{_digest(key)}.json.gz"
-        if not path.exists():
+        try:
+            entry = json.loads(gzip.decompress(path.read_bytes()))
+        except (FileNotFoundError, EOFError, ValueError):  # A power cut can leave part of a file.
             return None
-        entry = json.loads(gzip.decompress(path.read_bytes()))
         if entry["version"] != VERSION:
             raise InputError(f"{path} is from a newer agentguard: upgrade, or use another folder.")
         return entry["value"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
@@ -36,11 +36,12 @@ def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
     }
 
 
-def choose(policy: Policy, rollouts: Sequence[dict[str, Any]]) -> Row:
+def choose(policy: Policy, rollouts: Iterable[dict[str, Any]]) -> Row:
     """Votes are on the outcome. A rollout with none is dropped, unless all are."""
     taken: list[Proposal] = []
-    used = 0
-    for used, rollout in enumerate(rollouts, 1):  # noqa: B007 (it is read after the loop)
+    rows: list[Row] = []
+    for rollout in rollouts:
+        rows.append(rollout["row"])
         if rollout["outcome"] is not None:
             sample = Sample("", native=rollout)
             chances = _chances(policy, rollout["actions"])
@@ -48,12 +49,11 @@ def choose(policy: Policy, rollouts: Sequence[dict[str, Any]]) -> Row:
             if policy.enough and policy.enough(group(taken)):
                 break
     best = policy.rank(group(taken))[0][0] if taken else None
-    row: Row = (_best_of(policy, best) if best else rollouts[0])["row"]
-    rows = [rollout["row"] for rollout in rollouts[:used]]
+    row: Row = _best_of(policy, best)["row"] if best else rows[0]
     return {
         **row,
-        "confidence": shrunk_share(best.count if best else 0, used),
-        "samples": used,
+        "confidence": shrunk_share(best.count if best else 0, len(rows)),
+        "samples": len(rows),
         "tokens": sum(other["tokens"] for other in rows),
         "seconds": sum(other["seconds"] for other in rows),
     }

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from agentguard import InputError
 from agentguard_envs.base import TextEnv
 from agentguard_envs.bench.report import Report
 from agentguard_envs.bench.runner import benchmark
@@ -15,13 +17,16 @@ _GRID = {
 }
 
 
-def tune(env: TextEnv, model: Any, **options: Any) -> Report:
+def tune(env: TextEnv, model: Any, policies: Sequence[str] = (), **options: Any) -> Report:
     """Sets `best`: for each family the variant that succeeds most, or among equals draws least."""
-    variants = [variant for family in _GRID.values() for variant in family]
+    for name in set(policies) - _GRID.keys():
+        raise InputError(f"{name!r} has nothing to tune: use {', '.join(_GRID)}.")
+    grid = {name: _GRID[name] for name in policies or _GRID}
+    variants = [variant for family in grid.values() for variant in family]
     report = benchmark(env, model, variants, split="dev", **options)
 
     def merit(variant: str) -> tuple[float, float]:
         return report.results[variant].success, -report.results[variant].samples
 
-    report.best = {name: max(family, key=merit) for name, family in _GRID.items()}
+    report.best = {name: max(family, key=merit) for name, family in grid.items()}
     return report

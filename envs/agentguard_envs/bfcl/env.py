@@ -51,13 +51,13 @@ class BfclEnv(TextEnv):
     def __init__(
         self,
         data: Path | str | None = None,
-        categories: str = ",".join(_FILES),
+        categories: str = "",
         difficulty: int = 2,
         count: int = 200,
         seed: int = 0,
     ) -> None:
         wanted = categories.replace(",", " ").split()
-        if not wanted or not set(wanted) <= _FILES.keys():
+        if not set(wanted) <= _FILES.keys():
             raise InputError(f"categories is {categories!r}: use some of {','.join(_FILES)}.")
         if data is None:
             rng = random.Random(f"bfcl {seed}")
@@ -67,7 +67,11 @@ class BfclEnv(TextEnv):
         else:
             found, self.source = list(_original(data, wanted)), "original BFCL v4"
         self._tasks = {task["id"]: (kind, task) for kind, task in found}
-        self._ids = [id for id, (kind, _) in self._tasks.items() if kind in wanted]
+        self._ids = [id for id, (kind, _) in self._tasks.items() if kind in (wanted or _FILES)]
+        if not self._ids and (kinds := sorted({kind for kind, _ in found})):
+            raise InputError(
+                f"Difficulty {difficulty} has only {', '.join(kinds)}: choose another."
+            )
 
     def task_ids(self) -> Sequence[str]:
         return self._ids
@@ -136,7 +140,6 @@ def _original(folder: Path | str, wanted: list[str]) -> Iterator[tuple[str, dict
             if task["id"] not in truths:
                 raise InputError(f"possible_answer/{path.name} lacks {task['id']}: get it again.")
             yield kind, {**task, "ground_truth": truths[task["id"]]}
-    # A score over fewer categories than were asked for would look like one over all.
     for kind in wanted:
         if (name := f"BFCL_v4_{_FILES[kind]}.json") not in files:
             raise InputError(

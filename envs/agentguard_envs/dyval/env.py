@@ -12,7 +12,9 @@ from agentguard_envs.dyval.problems import ANSWER, TASKS, generate, is_right
 from agentguard_envs.dyval.task import Task
 
 # Asked for nothing but the answer, small models leave out the brackets or garble them.
-_BARE_ANSWER = re.compile(r"^(?:[^<]*<<<|[<>\s]*)(?P<action>[^<>\n]*[^<>.\s])(?P<end>>>>)?")
+_BARE_ANSWER = re.compile(
+    r"^(?:(?:[^<]|<<< and >>>)*<<<(?! and >>>)|[<>\s]*)(?P<action>[^<>\n]*[^<>.\s])(?P<end>>>>)?"
+)
 
 
 class DyValEnv(TextEnv):

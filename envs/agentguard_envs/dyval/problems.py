@@ -87,19 +87,19 @@ def generate(
     ]
     for what, value, known in [
         *choices,
-        *([("task", task, tuple(TASKS))] if isinstance(task, str) else []),
+        *([] if isinstance(task, Task) else [("task", task, tuple(TASKS))]),
     ]:
         if value not in known:
             raise InputError(f"Unknown {what} {value!r}: use one of {', '.join(known)}.")
-    if not 0 <= unsolvable <= 1:
-        raise InputError(f"unsolvable is {unsolvable}: use a share from 0 to 1.")
     task = TASKS[task] if isinstance(task, str) else task
     offered = [*task.options, *(["distractors"] if task.distractor else [])]
-    for option, wanted in {
-        "extra_links": extra_links,
-        "unsolvable": unsolvable,
-        "distractors": distractors,
-    }.items():
+    for option, wanted, most in [
+        ("extra_links", extra_links, 10),
+        ("unsolvable", unsolvable, 1),
+        ("distractors", distractors, 100),
+    ]:
+        if not 0 <= wanted <= most:
+            raise InputError(f"{option} is {wanted}: use 0 to {most}.")
         if wanted and option not in offered:
             raise InputError(f"The {task.name} task has no {option}: leave that out.")
 
@@ -180,8 +180,8 @@ def _describe(
 
 
 def is_right(reply: str, answer: str) -> bool:
-    """Grades the reply's last <<<...>>>, or the reply itself if it has none."""
-    given = [reply, *(match["action"] for match in ANSWER.finditer(reply))][-1].strip()
+    """Grades the reply's first <<<...>>>, or the reply itself if it has none."""
+    given = (match["action"] if (match := ANSWER.search(reply)) else reply).strip()
     try:
         truths = list(map(Fraction, answer.split()))
     except ValueError:

@@ -9,6 +9,7 @@ import re
 import shutil
 import sqlite3
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
@@ -73,6 +74,7 @@ def product_of(item: dict[str, Any]) -> Product:
 def read_items(path: Path) -> Iterator[dict[str, Any]]:
     try:
         with path.open("rb") as file:
+            file.seek(len(BOM_UTF8) * file.read(3).startswith(BOM_UTF8))
             yield from ijson.items(file, "item")
     except ijson.JSONError as error:
         raise InputError(f"{path} is not a whole JSON list of products: get it again.") from error

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from agentguard import Action
+from agentguard import Action, InputError
 from agentguard_envs.base import Observation, Result, TextEnv, chat, find, level, read_json
 from agentguard_envs.webshop import generator, search
 from agentguard_envs.webshop.catalogue import Catalogue, Product, read_items
@@ -70,7 +70,7 @@ class WebShopEnv(TextEnv):
         if data is None:
             self._generate(level(difficulty, 3), products, count)
         else:
-            self._read(Path(data))
+            self._read(Path(data).expanduser())
         self.source += f", seed {seed}, {page_size} results a page"
         self._ids = list(self._entries)
 
@@ -109,6 +109,8 @@ class WebShopEnv(TextEnv):
         people = optional("items_human_ins.json")
 
         def nouns_of(product: Product) -> Sequence[str]:
+            if nouns and product.asin not in nouns:
+                raise InputError(f"title_nouns.json lacks {product.asin}: list every product.")
             return list(nouns[product.asin]) if nouns else search.terms(product.title)
 
         self.judge = Judge(
