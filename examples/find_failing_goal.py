@@ -13,23 +13,24 @@ from tempfile import TemporaryDirectory
 from agentguard import Store
 from agentguard.analysis import analyze
 
-# Each goal's share of users who leave before the end, and what they ask for.
-GOALS = [
-    (0.05, ["Water the seedlings", "Give the seedlings some water", "The seedlings need water"]),
-    (0.05, ["Turn on the grow lights", "Switch the grow lights on", "Dim the grow lights"]),
-    (0.1, ["Order more compost", "Buy more compost", "Get compost delivered"]),
-    (
-        0.5,
-        ["Calibrate the humidity sensor", "Fix the humidity sensor", "Reset the humidity sensor"],
-    ),
+WATER = ["Water the {}", "Could you give the {} some water?", "The {} are dry and need watering"]
+LIGHT = ["Turn on the grow lights", "The {} need more light", "Can you switch on the lamps?"]
+SUPPLIES = ["Order more compost", "We are running out of potting soil", "Buy fertiliser for the {}"]
+SENSOR = [
+    "Calibrate the humidity sensor",
+    "The humidity reading by the {} looks wrong",
+    "I think the moisture sensor is broken",
 ]
-CLOSINGS = [".", ", please.", " today."]
+# Each goal's share of users who leave before the end, and what they ask for.
+GOALS = [(0.05, WATER), (0.05, LIGHT), (0.1, SUPPLIES), (0.5, SENSOR)]
+PLANTS = ["seedlings", "tomatoes", "ferns", "orchids", "peppers"]
+GREETINGS = ["", "Hi! ", "Good morning. "]
 
 
 def conversation(dice):
     leaving, requests = dice.choice(GOALS)
     said = [
-        dice.choice(requests) + dice.choice(CLOSINGS),
+        dice.choice(GREETINGS) + dice.choice(requests).format(dice.choice(PLANTS)),
         "In which greenhouse?",
         f"Number {dice.randint(1, 9)}",
         "Shall I go ahead?",

@@ -2,6 +2,7 @@
 
 Each vector is averaged with its neighbours several times, which pulls a goal's many wordings
 together. Ward's tree is then cut where the groups are clearest both before and after that.
+A template's neighbours are all its own copies, so groups of those are joined afterwards.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from agentguard.analysis.embedding import Vectors
+from agentguard.analysis.wording import Wording
 
 Labels = NDArray[np.intp]
 
@@ -32,6 +34,7 @@ _FEW = 16
 _MANY = 100
 _ALIKE = 0.5
 _SAME = 0.93
+_REWORDED = 0.15
 
 
 def members(labels: Labels) -> Any:
@@ -46,7 +49,10 @@ def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
     """The texts must be distinct. Labels count from 0."""
     if len(texts) < _FEW:
         return _within(vectors, _ALIKE)
-    centred = normalize(vectors - vectors.mean(0))
+    wording = Wording(texts)
+    if len(texts) >= _MANY:  # With fewer, a value's own effect cannot be told from chance.
+        vectors = wording.without_slots(vectors)
+    centred = _centred(vectors)
     smoothed = _smoothed(centred, texts)
     tree = linkage(np.sqrt(2 * _distances(smoothed)), "ward")
     sizes = np.unique(np.geomspace(2, min(MOST_GOALS, max(5, len(texts) / 6)), 60).astype(int))
@@ -56,22 +62,33 @@ def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
         cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut) ** power
     )
     # Centring hides the case where everyone wants the same.
-    return _within(centroids(vectors, labels), _SAME)[labels]
+    labels = _within(centroids(vectors, labels), _SAME)[labels]
+    return _joined(centroids(vectors, labels), members(labels), wording)[labels]
+
+
+def _joined(centres: Vectors, groups: Any, wording: Wording) -> Labels:
+    """Templates are one goal when they are more alike than these templates are in general."""
+    goals = np.arange(len(centres))
+    if len(chosen := np.flatnonzero(wording.templated(groups))):
+        apart = squareform(wording.contrasting(groups[chosen]), checks=False)
+        goals[chosen] = len(goals) + _within(_centred(centres[chosen]), _REWORDED, apart)
+    return np.unique(goals, return_inverse=True)[1]
+
+
+def _centred(vectors: Vectors) -> Vectors:
+    return np.asarray(normalize(vectors - vectors.mean(0)))
 
 
 def _distances(vectors: Vectors) -> Any:
     return np.maximum(0, 1 - squareform(vectors @ vectors.T, checks=False))
 
 
-def _within(vectors: Vectors, similarity: float) -> Labels:
+def _within(vectors: Vectors, similarity: float, apart: Any = False) -> Labels:
+    """`apart` marks the pairs that must not share a group."""
     if len(vectors) == 1:
         return np.zeros(1, np.intp)
-    return (
-        fcluster(linkage(_distances(vectors), "average"), 1 - similarity, "distance").astype(
-            np.intp
-        )
-        - 1
-    )
+    tree = linkage(_distances(vectors) + apart * len(vectors) ** 2, "average")
+    return np.asarray(fcluster(tree, 1 - similarity, "distance") - 1, np.intp)
 
 
 def _smoothed(vectors: Vectors, texts: Sequence[str]) -> Vectors:
