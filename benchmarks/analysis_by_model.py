@@ -13,10 +13,11 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 
 from agentguard import Store
 from agentguard.analysis import Monitor, analyze
-from agentguard.analysis.asking import Asker, says_yes
+from agentguard.analysis.asking import Asker
 from agentguard.analysis.by_model import judge_question
 from agentguard.analysis.end_tag import EndTagModel
 from agentguard.models import load_model
+from agentguard.models.asking import says_yes
 from agentguard.store.cache import Cache
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -11,6 +11,7 @@ import numpy as np
 from harness import DATA
 
 MULTI_TURN = ("star", "tau_bench", "intercode_sql_bash", "webshop_react")
+_SCRATCH = tempfile.TemporaryDirectory()
 
 
 def load(name):
@@ -25,7 +26,7 @@ def is_test(conversation):
 
 def written(conversations):
     """As a file with no labels in it."""
-    path = Path(tempfile.mkdtemp(), "conversations.jsonl")
+    path = Path(tempfile.mkdtemp(dir=_SCRATCH.name), "conversations.jsonl")
     with path.open("w") as file:
         for conversation in conversations:
             print(json.dumps({key: conversation[key] for key in ("id", "messages")}), file=file)

@@ -63,7 +63,3 @@ class Asker:
 def _together(flows: list[Flow[str]]) -> Flow[list[str | Exception]]:
     results: list[str | Exception] = yield Gather(flows)
     return results
-
-
-def says_yes(answer: str) -> bool:
-    return answer.lstrip("*\"' ").lower().startswith("yes")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from agentguard.analysis.endings import dialogue
 from agentguard.models.tool_prompt import text_of
+from agentguard.selection.failures import reads_as_failure
 from agentguard.traces import Conversation
 from agentguard.traces.conversation import Json, plain
 from agentguard.traces.dialects import calls_of
@@ -18,7 +19,6 @@ _REQUEST_LENGTH = 600
 _TURN_LENGTH = 200
 _MOST_TURNS = 6
 _NUMBER = re.compile(r"\d+")
-_ERROR = re.compile(r"\W{0,4}(\w*error|invalid|exception|traceback|fail)", re.I)
 _TO_A_PERSON = re.compile(
     r"(transfer|escalat|hand_?o(ff|ver)|connect|route|contact|request|forward)\w*?"
     r"(?:(?<=_)|(?-i:(?=[A-Z])))"  # A whole word, and not the "live" in "delivery".
@@ -90,7 +90,7 @@ def brief_of(conversation: Conversation) -> Brief:
         list(map(_levelled, sorted(turns, key=len)[-_MOST_TURNS:])) if len(turns) > 1 else [],
         zlib.crc32("".join(map(text_of, messages)).encode(errors="replace")),
         len(messages),
-        sum(bool(m.get("is_error") or _ERROR.match(text_of(m))) for m in results),
+        sum(bool(m.get("is_error") or reads_as_failure(text_of(m))) for m in results),
         len(calls) - len(set(calls)),
         tools,
         any(map(_TO_A_PERSON.search, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from statistics import fmean
 
 import numpy as np
 
-from agentguard.analysis.asking import Asker, says_yes, transcript
+from agentguard.analysis.asking import Asker, transcript
 from agentguard.analysis.clustering import Labels
 from agentguard.analysis.embedding import Progress
 from agentguard.analysis.endings import FEWEST, MOST_TRAINED, dialogue
@@ -15,6 +14,7 @@ from agentguard.analysis.options import Options
 from agentguard.errors import InputError
 from agentguard.guard import Guard
 from agentguard.models import Model
+from agentguard.models.asking import says_yes
 from agentguard.store import Store
 from agentguard.traces import Conversation
 from agentguard.traces.conversation import Json
@@ -93,8 +93,3 @@ def _tree_statistics(conversation: Conversation, model: Model) -> Json | None:
         return None
     measures = {"leaf_count", "best_logprob", "covered_mass", "entropy"}
     return tree.model_dump(include=measures) if tree else None
-
-
-def mean_of(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return round(fmean(known), 4) if known else None

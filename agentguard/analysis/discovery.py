@@ -11,13 +11,13 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 from agentguard.analysis.asking import Asker
-from agentguard.analysis.by_model import mean_of
 from agentguard.analysis.clustering import Labels, cluster
 from agentguard.analysis.embedding import Embedder, Vectors, embedder_for
 from agentguard.analysis.goals import Assignment, Goals, Grouper
 from agentguard.analysis.guided import Guided, first_clusters, stated_goal, summary_question
 from agentguard.analysis.options import Options
 from agentguard.analysis.reading import Corpus
+from agentguard.analysis.summing import mean_of
 from agentguard.store.cache import Cache
 from agentguard.traces.conversation import Json
 
@@ -45,7 +45,8 @@ class Discovery:
             return 0
         is_guided = self.options.goals == "guided"
         summaries = self.asker().unanswered(self._questions()) if is_guided else 0
-        return summaries + 3 * first_clusters(len({b.request for b in self.corpus.briefs}))
+        clusters = first_clusters(len({brief.request for brief in self.corpus.briefs}))
+        return summaries + 3 * clusters * (1 + self.options.stability)
 
     def update(self, goals: Goals, earlier: Json) -> Discovered:
         """`earlier` is the summary of the analysis that left these goals, or empty."""

@@ -148,13 +148,9 @@ class Goals:
             goal.active = False
         for label in np.argsort(-np.bincount(labels), kind="stable"):
             if label in heirs:
-                goal = heirs[label]
-                goal.centroid, goal.floor, goal.active = (
-                    found[label].centroid,
-                    found[label].floor,
-                    True,
-                )
-                goal.name = goal.name if goal.renamed else found[label].name
+                goal, fresh = heirs[label], found[label]
+                goal.centroid, goal.floor, goal.active = fresh.centroid, fresh.floor, True
+                goal.name = goal.name if goal.renamed else fresh.name
             else:
                 self._add(found[label], is_new=bool(strayed[labels == label].mean() > 0.6))
 
@@ -183,7 +179,7 @@ class Goals:
         if not picked:
             return {}
         texts = [turns[at] for at in picked]
-        sources: Mapping[str, str] = {turns[at]: briefs[owners[at]].id for at in picked}
+        sources = {turns[at]: briefs[owners[at]].id for at in picked}
         assigned = self.assign(embed(texts, sources))
         agreed = zip(picked, assigned.ids, assigned.fit, strict=True)
         return {

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-from agentguard.analysis.asking import Asker, says_yes
+from agentguard.analysis.asking import Asker
 from agentguard.analysis.clustering import MOST_GOALS, Labels, cluster
 from agentguard.analysis.embedding import Embedder, Vectors
+from agentguard.models.asking import says_yes
 
 _EXAMPLES = 10
 _EXAMPLE_LENGTH = 160

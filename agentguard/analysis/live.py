@@ -17,7 +17,7 @@ from agentguard.traces.dialects import read_messages
 
 class Monitor:
     def __init__(self, store: Store | str | os.PathLike[str] | None = None) -> None:
-        store = store if isinstance(store, Store) else Store(store)
+        store = Store.of(store)
         summary, endings = store.document("analysis"), store.document("endings")
         if summary is None:
             raise InputError("This store has not been analysed: run agentguard analyze.")

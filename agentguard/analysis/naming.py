@@ -39,9 +39,9 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[str]:
         counts = Counter(phrase for text in texts[:_EXAMPLES] for phrase in _phrases(text))
         least = min(2, len(texts))
         shares.append({p: n / len(texts[:_EXAMPLES]) for p, n in counts.items() if n >= least})
-    everywhere: dict[str, float] = {}
-    for phrase, share in (pair for own in shares for pair in own.items()):
-        everywhere[phrase] = everywhere.get(phrase, 0) + share
+    everywhere: Counter[str] = Counter()
+    for own in shares:
+        everywhere.update(own)
     names: list[str] = []
     for texts, own in zip(groups, shares, strict=True):
         scores = {
@@ -51,8 +51,7 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[str]:
             for phrase, share in own.items()
         }
         name = _joined(sorted(scores, key=lambda p: (-scores[p], p))) or texts[0][:_LONGEST]
-        name = name[:1].upper() + name[1:] if name else "No request"
-        names.append(name)
+        names.append(name[:1].upper() + name[1:] or "No request")
     return names
 
 

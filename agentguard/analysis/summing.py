@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 import numpy as np
-from scipy.stats import hypergeom
+from scipy.stats import binomtest, hypergeom
 from sklearn.manifold import TSNE
 
 from agentguard.analysis.briefs import Brief
-from agentguard.analysis.by_model import mean_of
 from agentguard.analysis.goals import LEAST_NEW_GOAL, Goal
 from agentguard.analysis.results import Comparison, Difference, Finding, GoalSummary, Rate
 from agentguard.errors import InputError
 from agentguard.traces.conversation import iso
 from agentguard.traces.formats.times import seconds_of
 
-_Z = 1.96
 _FALSE_ALARM = 0.025
 _EXAMPLES = 3
 _LIKELY_FAILED = 0.85
@@ -28,10 +27,13 @@ def rate(outcomes: Iterable[bool]) -> Rate | None:
     listed = list(outcomes)
     if not (n := len(listed)):
         return None
-    share, scale = sum(listed) / n, 1 + _Z**2 / n
-    middle = (share + _Z**2 / (2 * n)) / scale
-    margin = _Z * math.sqrt(share * (1 - share) / n + _Z**2 / (4 * n * n)) / scale
-    return Rate(value=share, low=max(0, middle - margin), high=min(1, middle + margin), n=n)
+    low, high = binomtest(sum(listed), n).proportion_ci(method="wilson")
+    return Rate(value=sum(listed) / n, low=low, high=high, n=n)
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(fmean(known), 4) if known else None
 
 
 def completion_of(findings: Iterable[Finding]) -> Rate | None:
