@@ -4,6 +4,7 @@ import json
 import random
 import re
 import time
+from itertools import product
 
 import pytest
 from chats import calls, result, says, support_chat, support_logs, user
@@ -66,6 +67,46 @@ def test_the_order_of_the_input_changes_nothing(tmp_path):
     second = analyze(file_of(tmp_path, logs))
     assert (first.goals, first.conversations) == (second.goals, second.conversations)
     assert agreement(first) == 1
+
+
+def filled_in(goals, slot):
+    """Every phrasing with every greeting and value, as suggested prompts give them."""
+    wordings = [
+        (goal, greeting + phrasing.format(value))
+        for goal, phrasings in enumerate(goals)
+        for phrasing, greeting, value in product(phrasings, ["", "Hi! ", "Good morning. "], slot)
+    ]
+    return [Conversation(f"{goal}-{at}", [user(text)]) for at, (goal, text) in enumerate(wordings)]
+
+
+def test_templates_are_not_split_by_their_wording_or_their_slots(lite):
+    goals = [
+        ["Book a flight to {}", "I need a plane ticket to {}", "Can I fly to {} tomorrow?"],
+        ["Reserve a hotel in {}", "I need a room in {}", "Find me somewhere to stay in {}"],
+        ["What is the weather in {}?", "Will it rain in {}?", "Show the forecast for {}"],
+        ["Rent a car in {}", "I need a hire car at {} airport", "Get me a rental vehicle in {}"],
+    ]
+    cities = ["Paris", "Tokyo", "Berlin", "Chicago", "Lima", "Cairo"]
+    assert agreement(analysed(lite, filled_in(goals, cities))) > 0.9
+
+
+def test_templates_that_differ_only_in_what_they_ask_for_stay_apart(lite):
+    verbs = ["cancel", "track", "change", "return"]
+    goals = [[f"{verb} my order{{}}", f"I want to {verb} my order{{}}"] for verb in verbs]
+    goals += [["Reset my password{}"], ["Will it rain tomorrow{}"], ["Play some jazz{}"]]
+    assert agreement(analysed(lite, filled_in(goals, ["", ", please", ". Thanks!", " now"]))) > 0.9
+
+
+def test_verbs_crossed_with_things_are_not_taken_for_rewordings(lite):
+    pairs = product(["create", "delete", "rename", "share"], ["project", "folder", "dashboard"])
+    goals = [[f"{verb} a {thing}{{}}"] for verb, thing in pairs]
+    analysis = analysed(lite, filled_in(goals, ["", ", please", ". Thanks!", " now"]))
+    assert len(analysis.goals) >= 8  # By likeness alone, there is one for each thing.
+
+
+def test_requests_with_no_words_get_a_goal(lite):
+    logs = [Conversation(str(n), [user("?" * n)]) for n in range(1, 20)]
+    assert len(analysed(lite, logs).conversations) == 19
 
 
 def test_duplicates_and_single_messages_get_goals_but_no_completion(lite):
@@ -182,6 +223,19 @@ def test_hand_offs_live_conversations_and_loops_are_told_apart(lite):
     assert "'nobody'" in "".join(analysis.notes)
 
 
+def test_outcomes_find_ids_that_the_store_has_changed(lite):
+    logs = [Conversation(id, [user("Refund me")]) for id in ("7", "ann@example.com")]
+    lite.add(logs, redact="personal")
+    analysis = analyze(lite, outcomes={7: True, "ann@example.com": True})
+    assert [finding.success for finding in analysis.conversations] == [True, True]
+    assert "outcomes" not in "".join(analysis.notes)
+
+
+def test_a_result_that_reports_no_error_is_not_one():
+    results = [result('{"error": null}'), result("Failover is ready"), result("Order not found")]
+    assert [brief_of(Conversation("1", [message])).errors for message in results] == [0, 0, 1]
+
+
 def test_a_hand_off_is_told_by_whole_words_of_a_tools_name():
     to_people = ["transfer_to_human_agents", "escalateToHuman", "request_live_agent", "escalate"]
     names = [*to_people, "request_delivery", "transfer_personal_funds"]
@@ -284,6 +338,13 @@ def knowing(prompt):
     return "Yes" if "oodbye" in question else "No"
 
 
+def test_a_model_alone_leaves_the_goals_to_the_default_and_says_so(lite):
+    model = ScriptedModel(knowing)
+    analysis = analysed(lite, support_logs(10), model=model)
+    assert (analysis.goal_method, model.calls) == ("local", 0)
+    assert "The model was not used" in str(analysis)
+
+
 @pytest.mark.parametrize("method", ["guided", "named"])
 def test_a_model_guides_the_goals_and_a_failed_run_resumes(lite, method):
     said, budget = [], iter(range(2))
@@ -293,7 +354,7 @@ def test_a_model_guides_the_goals_and_a_failed_run_resumes(lite, method):
     with pytest.raises(ModelError, match="run it again"):
         analysed(lite, support_logs(12), model=flaky, goals=method)
     model = ScriptedModel(knowing)
-    analysis = analyze(lite, model=model, goals=method, announce=said.append)
+    analysis = analyze(lite, model=model, goals=method, stability=4, announce=said.append)
     assert {goal.name for goal in analysis.goals} == {
         f"Help with a {g}" for g in ("refund", "parcel", "password")
     }

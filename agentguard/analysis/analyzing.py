@@ -49,8 +49,8 @@ def analyze_store(
     def asker() -> Asker:
         return Asker(load_model(options.model, options.base_url), cache, options.progress)
 
+    store.set_outcomes(options.given_outcomes)
     recorded = keeping.recorded(store)
-    recorded.outcomes.update(options.given_outcomes)
     corpus = read_corpus(store, ids, options)
     sides = summing.sides(corpus.briefs, options.compare) if options.compare else None
     discovery = Discovery(corpus, options, cache, asker)
@@ -61,18 +61,17 @@ def analyze_store(
     goals = keeping.load_goals(store)
     found = discovery.update(goals, store.document("analysis") or {})
     completion, endings = finishing.judge()
-    store.set_outcomes(options.given_outcomes)
     trees = by_model.trees_of(store, corpus.ids, found.assigned.ids, options, asker)
 
     findings = findings_of(corpus.briefs, found, endings, recorded, trees)
     summaries = summing.summarise(goals.known, findings, corpus.briefs)
     comparison = summing.compare(findings, summaries, *sides) if sides else None
     notes = [completion.problem] if completion.problem else []
-    notes += notes_on(findings, corpus.briefs, summaries, options.given_outcomes, trees)
+    notes += notes_on(findings, corpus.briefs, summaries, options, trees)
     analysis = Analysis(
         created=time.time(),
         embedder=found.embedder,
-        goal_method=str(options.goals),
+        goal_method=options.goals,
         completion_method=options.completion,
         completion=summing.completion_of(findings),
         completion_f1=completion.f1,

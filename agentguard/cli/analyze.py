@@ -3,8 +3,9 @@
 import os
 import sys
 from contextlib import ExitStack
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -25,9 +26,7 @@ def analyze(
         str | None, Option(help="A language model, for the methods that need one.")
     ] = None,
     base_url: options.BaseUrl = None,
-    goals: Annotated[
-        str | None, Option(help="local, guided (the default with a model) or named (cheaper).")
-    ] = None,
+    goals: Annotated[str, Option(help="local or, with a model, guided or named.")] = "local",
     completion: Annotated[str, Option(help="learned, lora, prompted or judge.")] = "learned",
     trees: Annotated[
         int, Option(min=0, help="Measure this many response trees for each goal.")
@@ -58,6 +57,7 @@ def analyze(
     as_json: options.Json = False,
 ) -> None:
     """Find users' goals, and how often each is finished."""
+    given = dict(locals())
     from agentguard.analysis.analyzing import analyze_store
     from agentguard.analysis.options import Options
     from agentguard.reviews.webhook import send
@@ -66,26 +66,11 @@ def analyze(
     def announce(cost: str) -> None:
         typer.echo(cost, err=True)
         if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-            raise InputError("Nothing was asked of the model: --goals named is cheaper.")
+            raise InputError("Nothing was asked of the model: the default methods need none.")
 
     hook, bad_records = agentguard.Webhook(webhook) if webhook else None, 0
-    chosen: dict[str, Any] = {"goals": goals, "completion": completion}
-    settings = Options(
-        model=model,
-        base_url=base_url,
-        trees=trees,
-        context=context,
-        embedder=embedder,
-        refit=refit,
-        stability=stability,
-        outcomes=outcomes,
-        compare=compare,
-        idle_minutes=idle_minutes,
-        seed=seed,
-        ray=ray,
-        announce=announce,
-        **chosen,
-    )
+    names = {field.name for field in fields(Options)}
+    settings = Options(**{name: given[name] for name in names & given.keys()}, announce=announce)
     for report_path in filter(None, (html, csv)):
         report_path.parent.mkdir(parents=True, exist_ok=True)
     ids = None
