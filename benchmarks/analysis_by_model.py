@@ -7,6 +7,7 @@ import random
 import sys
 import time
 
+import eight_bit
 from harness import Log, table
 from logs import cut_copy, is_test, load, scored, written
 from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
@@ -21,7 +22,7 @@ from agentguard.models.asking import says_yes
 from agentguard.store.cache import Cache
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-LARGE = "hf:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SCORED = 100
 
 
@@ -82,8 +83,8 @@ def guided():
     conversations = load("banking77")
     goals = rng.sample(sorted({c["labels"]["goal"] for c in conversations}), 10)
     chosen = rng.sample([c for c in conversations if c["labels"]["goal"] in goals], 250)
-    model, rows = load_model(LARGE), []
-    for method in ("local", "guided"):
+    model, rows = eight_bit.load(LARGE), []
+    for method in ("local", "named", "guided"):
         if not log.rows(method=method):
             found = analyze(
                 written(chosen),

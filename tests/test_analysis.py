@@ -338,11 +338,8 @@ def knowing(prompt):
     return "Yes" if "oodbye" in question else "No"
 
 
-def test_a_model_alone_leaves_the_goals_to_the_default_and_says_so(lite):
-    model = ScriptedModel(knowing)
-    analysis = analysed(lite, support_logs(10), model=model)
-    assert (analysis.goal_method, model.calls) == ("local", 0)
-    assert "The model was not used" in str(analysis)
+def test_a_model_alone_guides_the_goals(lite):
+    assert analysed(lite, support_logs(10), model=ScriptedModel(knowing)).goal_method == "guided"
 
 
 @pytest.mark.parametrize("method", ["guided", "named"])

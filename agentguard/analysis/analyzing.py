@@ -67,11 +67,11 @@ def analyze_store(
     summaries = summing.summarise(goals.known, findings, corpus.briefs)
     comparison = summing.compare(findings, summaries, *sides) if sides else None
     notes = [completion.problem] if completion.problem else []
-    notes += notes_on(findings, corpus.briefs, summaries, options, trees)
+    notes += notes_on(findings, corpus.briefs, summaries, options.given_outcomes, trees)
     analysis = Analysis(
         created=time.time(),
         embedder=found.embedder,
-        goal_method=options.goals,
+        goal_method=str(options.goals),
         completion_method=options.completion,
         completion=summing.completion_of(findings),
         completion_f1=completion.f1,

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from agentguard.analysis.briefs import Brief
-from agentguard.analysis.options import Options
 from agentguard.analysis.results import Finding, GoalSummary
 from agentguard.store.store import forms_of
 from agentguard.traces.conversation import Json
@@ -18,11 +17,9 @@ def notes_on(
     findings: Sequence[Finding],
     briefs: Sequence[Brief],
     goals: Sequence[GoalSummary],
-    options: Options,
+    outcome_ids: Iterable[str],
     trees: Mapping[int, Json | None],
 ) -> Iterator[str]:
-    if options.model is not None and not options.uses_model:
-        yield "The model was not used: see --goals, --completion and --trees."
     if recent := sum(finding.status == "ongoing" for finding in findings):
         yield f"{recent:,} may still be going on, and are in no rate: see --idle-minutes."
     # A way of giving up that recurs is learned as an ending, and would hide behind a high rate.
@@ -39,7 +36,7 @@ def notes_on(
             "see --outcomes."
         )
     ids = {brief.id for brief in briefs}
-    if strangers := [id for id in options.given_outcomes if ids.isdisjoint(forms_of(id))]:
+    if strangers := [id for id in outcome_ids if ids.isdisjoint(forms_of(id))]:
         yield f"{len(strangers):,} outcomes name no conversation, such as {strangers[0]!r}."
     if missing := sum(tree is None for tree in trees.values()):
         yield f"{missing:,} conversations had no answer, or were too long for a tree."

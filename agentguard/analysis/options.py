@@ -20,7 +20,8 @@ class Options:
     _: KW_ONLY
     model: Any = None
     base_url: str | None = None
-    goals: Literal["local", "guided", "named"] = "local"
+    goals: Literal["local", "guided", "named"] | None = None
+    """"guided" if there is a model and nothing else is asked of it, and otherwise "local"."""
     completion: Literal["learned", "lora", "prompted", "judge"] = "learned"
     trees: int = 0
     """For how many conversations of each goal the model's response tree is measured."""
@@ -39,15 +40,13 @@ class Options:
     announce: Progress = field(default=lambda text: None)
     """Is told the number of model calls before any is made."""
 
-    @property
-    def uses_model(self) -> bool:
-        return self.goals != "local" or self.completion != "learned" or self.trees > 0
-
     def __post_init__(self) -> None:
+        has_other_use = self.completion != "learned" or self.trees
+        self.goals = self.goals or ("guided" if self.model and not has_other_use else "local")
         for value, allowed in ((self.goals, _GOAL_METHODS), (self.completion, _COMPLETION_METHODS)):
             if value not in allowed:
                 raise InputError(f"Unknown method {value!r}: use {', '.join(allowed)}.")
-        if self.model is None and self.uses_model:
+        if self.model is None and (has_other_use or self.goals != "local"):
             raise InputError("That method needs a language model: give --model.")
         self.given_outcomes = (
             read_outcomes(os.fspath(self.outcomes))

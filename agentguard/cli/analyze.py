@@ -26,7 +26,9 @@ def analyze(
         str | None, Option(help="A language model, for the methods that need one.")
     ] = None,
     base_url: options.BaseUrl = None,
-    goals: Annotated[str, Option(help="local or, with a model, guided or named.")] = "local",
+    goals: Annotated[
+        str | None, Option(help="local, guided (the default with a model) or named (cheaper).")
+    ] = None,
     completion: Annotated[str, Option(help="learned, lora, prompted or judge.")] = "learned",
     trees: Annotated[
         int, Option(min=0, help="Measure this many response trees for each goal.")
