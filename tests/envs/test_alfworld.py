@@ -69,3 +69,16 @@ def test_thoughts_are_judged_by_their_actions():
         guard.step(Prompt.checked("?", None), LookAhead(ScriptedModel(step)))
     )
     assert (decision.action.text, sample.native) == ("go right", ["think: right"])
+
+
+@needs_engine
+def test_a_game_that_is_played_again_starts_afresh():
+    with closing(make("alfworld", difficulty=1)) as env:
+
+        def seen():
+            opening = env.reset(options={"task": "1"})[0]
+            return [opening, *(env.step(command) for command in env.walkthrough)]
+
+        first = seen()
+        assert first[-1][1] == 1
+        assert seen() == first

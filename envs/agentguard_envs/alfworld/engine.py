@@ -64,14 +64,16 @@ def _serve() -> None:
     import textworld
     from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
 
-    path, game = Path(tempfile.gettempdir(), "game.tw-pddl"), None
+    path, game, loaded = Path(tempfile.gettempdir(), "game.tw-pddl"), None, None
     for request in map(json.loads, sys.stdin):
         if "game" in request:
-            if game:
-                game.close()
-            path.write_text(json.dumps(request["game"]))
-            wanted = textworld.EnvInfos(won=True, admissible_commands=True)
-            game = textworld.start(str(path), wanted, wrappers=[AlfredDemangler])
+            # Loading takes longer than playing, and each policy plays the same game in turn.
+            if game is None or request["game"] != loaded:
+                if game:
+                    game.close()
+                path.write_text(json.dumps(loaded := request["game"]))
+                wanted = textworld.EnvInfos(won=True, admissible_commands=True)
+                game = textworld.start(str(path), wanted, wrappers=[AlfredDemangler])
             state = game.reset()
         else:
             assert game
