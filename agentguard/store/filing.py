@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -12,14 +13,13 @@ from sqlalchemy import Connection, select
 from agentguard.models.tool_prompt import text_of
 from agentguard.store import schema
 from agentguard.store.database import batches, rows_in, upsert
+from agentguard.store.linking import Links
 from agentguard.store.packing import pack, unpack
-from agentguard.store.schema import conversations, links, transcripts
-from agentguard.traces import joining
+from agentguard.store.schema import conversations, transcripts
 from agentguard.traces.assembler import assemble, in_order
 from agentguard.traces.conversation import Conversation, Json, Step, as_id, digest, plain
 
 _OPENING_LENGTH = 300
-_TRACE = "trace "
 WHOLE = select(conversations, transcripts).join(
     transcripts, transcripts.c.conversation == conversations.c.id
 )
@@ -38,6 +38,17 @@ class _File:
     changed: bool = False
     stored: bool = False
 
+    @cached_property
+    def earlier(self) -> dict[str, Step]:
+        return {step.id: step for step in unpack(self.packed, self.conversation.messages)}
+
+    def steps(self) -> list[Step]:
+        """Of two with one id, the first to arrive counts."""
+        steps = dict(self.earlier)
+        for step in self.arrived:
+            steps.setdefault(step.id, step)
+        return in_order(steps.values())
+
 
 class Filing:
     """One batch, inside an exclusive transaction."""
@@ -45,8 +56,6 @@ class Filing:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._files: dict[str, _File] = {}
-        self._by_trace: dict[str, str] = {}
-        self._heads = joining.Heads()
         self._now = time.time()
         self.homes: dict[str, str] = {}
         """The conversation of each step."""
@@ -89,80 +98,75 @@ class Filing:
         traces: dict[str, list[Step]] = {}
         for step in in_order(s for s in steps if s.session or s.system or s.inputs or s.outputs):
             traces.setdefault(step.trace, []).append(step)
-        keys = [as_id(_TRACE + trace) for trace in traces if trace]
-        stored = rows_in(self._connection, select(links), links.c.key, keys)
-        self._by_trace = {row.key: row.conversation for row in stored}
-        self._load([*self._by_trace.values(), *(as_id(s.session) for s in steps if s.session)])
+        links = Links(self._connection, filter(None, traces))
+        self._load([*links.homes.values(), *{as_id(s.session) for s in steps if s.session}])
         for trace, members in traces.items():
-            home = self._home_of(trace, members) if trace else ""
+            home = self._home_of(trace, members, links) if trace else ""
             for step in members:
-                self.homes[step.id] = id = as_id(step.session) if step.session else home
-                file = self._files.setdefault(
-                    id, _File(Conversation(id, []), named=id != as_id(trace))
-                )
-                file.named |= bool(step.session)
+                id = as_id(step.session) if step.session else home
+                if id not in self._files:
+                    self._files[id] = _File(Conversation(id, []), named=id != as_id(trace))
+                self._files[id].named |= bool(step.session)
                 if step.system or step.inputs or step.outputs:
-                    file.arrived.append(step)
-            last = next((s for s in reversed(members) if s.kind == "model" and s.outputs), None)
-            if last and home in self._files and not self._files[home].named:
-                file = self._files[home]
-                carries_on = bool(file.packed) or len(file.arrived) > 1
-                keys = joining.History(last.inputs).left(last.outputs, last.provisional, carries_on)
-                self._heads.move(home, keys)
+                    self._files[id].arrived.append(step)
+            if home in self._files and not self._files[home].named:
+                self._move_ends(home, members, links)
+        for later, earlier in links.meetings():
+            self._load([later, earlier])
+            if not (self._files[later].named or self._files[earlier].named):
+                self._merge(later, earlier, links)
+        links.save()
 
-    def _home_of(self, trace: str, steps: list[Step]) -> str:
-        key = as_id(_TRACE + trace)
-        known = self._by_trace.get(key)
+    def _home_of(self, trace: str, steps: list[Step], links: Links) -> str:
+        home = links.homes.get(trace)
         session = next((as_id(step.session) for step in steps if step.session), None)
-        if known and session and known != session and known in self._files:
-            if self._files[known].named:
-                return known
-            self._merge(known, session)
-        self._by_trace[key] = session or known or self._carried_on(steps) or as_id(trace)
-        return self._by_trace[key]
+        if home and session and home != session:
+            if home not in self._files or self._files[home].named:
+                return home
+            # A trace's root span ends last, and may be the only one that names its conversation.
+            self._merge(home, session, links)
+        first = next((step for step in steps if step.kind == "model" and step.inputs), None)
+        if first and not (home or session) and (home := links.carried_on(first)):
+            self._load([home])
+            links.formerly[as_id(trace)] = home
+        links.homes[trace] = session or home or as_id(trace)
+        return links.homes[trace]
 
-    def _carried_on(self, steps: list[Step]) -> str | None:
-        history = next((step.inputs for step in steps if step.kind == "model" and step.inputs), [])
-        for key in joining.History(history).sought:
-            latest = (
-                select(links.c.conversation).where(links.c.key == key).order_by(links.c.time.desc())
-            )
-            # A stored key is out of date once this batch has moved its conversation on.
-            stored = self._connection.scalars(latest.limit(len(self._heads.keys) + 1)).all()
-            id = self._heads.find(key) or next(
-                (c for c in stored if c not in self._heads.keys), None
-            )
-            if id:
-                self._load([id])
-                return str(id)
-        return None
+    def _move_ends(self, id: str, arrived: list[Step], links: Links) -> None:
+        steps = self._files[id].steps()
+        calls = [step for step in steps if step.kind == "model"]
+        first = next((step for step in calls if step.inputs), None)
+        last = next((step for step in reversed(calls) if step.outputs), None)
+        for step in arrived:
+            if step is first:
+                links.move_tail(id, step)
+            if step is last:
+                links.move_head(id, step, carries_on=len(steps) > 1)
 
-    def _merge(self, old: str, new: str) -> None:
-        """A trace's root span ends last, and may be the only one that names its conversation."""
+    def _merge(self, old: str, new: str, links: Links) -> None:
         gone = self._files.pop(old)
         self.merged.add(old)
         file = self._files.setdefault(new, _File(Conversation(new, [])))
-        file.arrived += unpack(gone.packed, gone.conversation.messages) + gone.arrived
-        self.new_conversations -= bool(gone.conversation.messages)
-        self.new_messages -= len(gone.conversation.messages)
-        self._heads.move(old, [])
-        execute = self._connection.execute
-        for key in self._connection.scalars(select(links.c.key).filter_by(conversation=old)).all():
-            if key.startswith(_TRACE):
-                self._by_trace[key] = old
-        for homes in (self._by_trace, self.homes):
-            homes.update({key: new for key, id in homes.items() if id == old})
+        was, steps = gone.conversation, list(gone.earlier.values())
+        if steps:  # These are stored for the conversation, and not for each step.
+            steps[-1].version, steps[-1].tools = was.version, was.extras.get("tools")
+        file.arrived += steps + gone.arrived
+        self.new_conversations -= bool(was.messages)
+        self.new_messages -= len(was.messages)
+        links.merge(old, new, keeps_head=not file.named)
+        execute, outcomes = self._connection.execute, schema.outcomes
         for table in (schema.decisions, schema.reviews):
             execute(table.update().filter_by(conversation=old).values(conversation=new))
+        for row in execute(select(outcomes).filter_by(conversation=old)).all():
+            moved = {"conversation": new, "success": row.success}
+            upsert(self._connection, outcomes, [moved], keep=file.named)
         delete(self._connection, [old])
 
     def _absorb(self, file: _File) -> None:
-        conversation = file.conversation
-        steps = {step.id: step for step in unpack(file.packed, conversation.messages)}
-        new = [step for step in file.arrived if steps.setdefault(step.id, step) is step]
+        conversation, ordered = file.conversation, file.steps()
+        new = [step for step in ordered if step.id not in file.earlier]
         if not new:
             return
-        ordered = in_order(steps.values())
         messages, places = assemble(ordered)
         self.new_conversations += bool(messages) and not conversation.messages
         self.new_messages += len(messages) - len(conversation.messages)
@@ -171,9 +175,13 @@ class Filing:
         conversation.messages = messages
         conversation.started = min(filter(None, starts), default=None)
         conversation.ended = max(filter(None, ends), default=None)
+        latest = max((step.start or 0 for step in file.earlier.values()), default=0)
         for step in new:
-            conversation.version = step.version or conversation.version
-            if step.tools and (step.id in places or "tools" not in conversation.extras):
+            is_news = (step.start or latest) >= latest
+            if step.version and (is_news or not conversation.version):
+                conversation.version = step.version
+            is_used = is_news and step.id in places
+            if step.tools and (is_used or "tools" not in conversation.extras):
                 conversation.extras["tools"] = step.tools
         file.packed, file.changed = pack(ordered, messages, places), True
 
@@ -182,6 +190,7 @@ class Filing:
             if file.arrived:
                 self._absorb(file)
                 self.seen.add(id)
+                self.homes |= {step.id: id for step in file.arrived}
         changed = [file for file in self._files.values() if file.changed]
         upsert(self._connection, conversations, [self._summary(file) for file in changed])
         rows = [
@@ -197,16 +206,6 @@ class Filing:
         for part in batches(file.conversation.id for file in changed if file.stored):
             outdated = schema.findings.update().where(schema.findings.c.conversation.in_(part))
             self._connection.execute(outdated.values(status="ongoing"))
-        moved = {id: keys for id, keys in self._heads.keys.items() if self._files[id].changed}
-        for part in batches(moved):
-            is_head = links.c.conversation.in_(part) & ~links.c.key.startswith(_TRACE)
-            self._connection.execute(links.delete().where(is_head))
-        pairs = [
-            *self._by_trace.items(),
-            *((key, id) for id, keys in moved.items() for key in keys),
-        ]
-        linked = [{"key": key, "conversation": id, "time": self._now} for key, id in pairs]
-        upsert(self._connection, links, linked, keep=True)
 
     def _summary(self, file: _File) -> Json:
         conversation = file.conversation

@@ -68,7 +68,7 @@ transcripts = Table(
 links = Table(
     "links",
     metadata,
-    Column("key", Text, primary_key=True),  # A trace's id, or a digest of a history.
+    Column("key", Text, primary_key=True),  # Its kinds are in linking.py.
     Column("conversation", Text, primary_key=True, index=True),
     Column("time", Double, nullable=False),
     Index("links_by_time", "key", "time"),

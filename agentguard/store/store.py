@@ -18,6 +18,7 @@ from agentguard.escalation import Decision
 from agentguard.store import filing, schema
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.filing import WHOLE, Filing, conversation_of
+from agentguard.store.linking import present_id, present_ids
 from agentguard.store.packing import unpack
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
@@ -104,19 +105,23 @@ class Store:
             filed = self.add_masked(batch)
             report.ids |= filed.seen
             report.ids -= filed.merged
-            report.new_conversations += filed.new_conversations
-            report.new_messages += filed.new_messages
+            # A step can join two conversations that were stored already.
+            report.new_conversations = max(0, report.new_conversations + filed.new_conversations)
+            report.new_messages = max(0, report.new_messages + filed.new_messages)
             if progress:
                 progress(report)
         return report
 
     def _step_ids(self, id: str) -> set[str]:
         with self.database.transaction() as connection:
-            rows = connection.execute(WHOLE.where(conversations.c.id == as_id(id)))
+            rows = connection.execute(WHOLE.where(conversations.c.id.in_(_spellings(id))))
             return {step.id for row in rows for step in unpack(row.steps, row.messages)}
 
     def get(self, id: str) -> Conversation | None:
-        return next(self.conversations(forms_of(id)), None)
+        query = WHOLE.where(conversations.c.id.in_(forms_of(id)))
+        with self.database.transaction() as connection:
+            row = connection.execute(query.order_by(conversations.c.id != as_id(id))).first()
+        return conversation_of(row) if row else None
 
     def conversations(
         self, ids: Iterable[str] | None = None, *, since: float | None = None
@@ -137,12 +142,14 @@ class Store:
     def decisions(self, conversation: str) -> list[Decision]:
         table = schema.decisions
         query = (
-            select(table.c.body)
+            select(table.c.body, table.c.conversation)
             .where(table.c.conversation.in_(forms_of(conversation)))
             .order_by(table.c.time)
         )
         with self.database.transaction() as connection:
-            return list(map(Decision.model_validate, connection.scalars(query)))
+            rows = connection.execute(query).all()
+        # Its conversation may have joined another since.
+        return [Decision.model_validate(body | {"conversation_id": id}) for body, id in rows]
 
     def writes_each(self) -> float | None:
         """How many guarded steps the average recorded conversation has."""
@@ -158,22 +165,20 @@ class Store:
         """Record whether conversations really succeeded, from a rating or a reopened ticket."""
         with self.database.transaction() as connection:
             ids = select(conversations.c.id)
-            found = rows_in(connection, ids, conversations.c.id, map(masked_id, outcomes))
-            masked = {row.id for row in found}
-            rows = [
-                {
-                    "conversation": masked_id(id) if masked_id(id) in masked else as_id(id),
-                    "success": bool(good),
-                }
-                for id, good in outcomes.items()
-            ]
+            masked = {masked_id(id): id for id in outcomes}
+            stored = present_ids(connection, outcomes) | {
+                masked[row.id]: row.id
+                for row in rows_in(connection, ids, conversations.c.id, masked)
+            }
+            homes = {stored.get(id) or as_id(id): bool(good) for id, good in outcomes.items()}
+            rows = [{"conversation": id, "success": good} for id, good in homes.items()]
             upsert(connection, schema.outcomes, rows)
 
     def delete(self, *ids: str, older_than_days: float | None = None) -> int:
         """Delete conversations, with their decisions and reviews. Gives how many there were."""
         if not all(isinstance(id, str | int) for id in ids):
             raise InputError("delete takes the ids one by one: write delete(*ids).")
-        count, doomed = 0, [form for id in ids for form in forms_of(id)]
+        count, doomed = 0, [form for id in ids for form in _spellings(id)]
         if older_than_days is not None:
             cutoff = time.time() - _checked_days(older_than_days) * DAY
             with self.database.exclusive() as connection:
@@ -184,7 +189,8 @@ class Store:
                 connection.execute(schema.reviews.delete().where(schema.reviews.c.created < cutoff))
         for part in batches(doomed):
             with self.database.exclusive() as connection:
-                count += filing.delete(connection, part)
+                joined = present_ids(connection, part).values()
+                count += filing.delete(connection, [*part, *joined])
         if count:
             self.database.forget_deleted()
         return count
@@ -220,8 +226,13 @@ def temporary_store() -> Iterator[Store]:
         yield store
 
 
-def forms_of(id: str) -> list[str]:
-    """What a conversation may be stored as, depending on its writer's masking."""
+def forms_of(id: str) -> list[Any]:
+    """What a conversation may be stored as, for a query."""
+    return [*_spellings(id), present_id(id)]
+
+
+def _spellings(id: str) -> list[str]:
+    """Which it is depends on its writer's masking."""
     return [as_id(id), masked_id(id)]
 
 

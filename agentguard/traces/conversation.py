@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from itertools import takewhile
+from operator import attrgetter
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -59,11 +60,20 @@ class Step:
     version: str | None = None
     provisional: bool = False
     """A person may yet change its output."""
+    nested: bool = False
+    """It has a parent, so its trace may have other steps."""
 
     def __post_init__(self) -> None:
         # Instructions often hold the time of day, so they take no part in matching histories.
         if self.kind == "model" and (instructions := list(takewhile(_instructs, self.inputs))):
             self.system, self.inputs = instructions, self.inputs[len(instructions) :]
+
+    def copy(self) -> Step:
+        """Several times quicker than `replace`."""
+        return Step(*_STEP_FIELDS(self))
+
+
+_STEP_FIELDS = attrgetter(*(field.name for field in fields(Step)))
 
 
 def _instructs(message: Json) -> bool:

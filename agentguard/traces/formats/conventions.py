@@ -72,6 +72,7 @@ def step_of(span: Span) -> Step:
         span.end,
         session=str(session) if session else None,
         version=str(version)[:MAX_ID_LENGTH] if isinstance(version, str | int | float) else None,
+        nested=not span.is_root,
     )
     if kind == "tool":
         return _with_tool(step, span)

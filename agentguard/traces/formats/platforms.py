@@ -55,6 +55,7 @@ def observation(record: Json) -> Step:
         seconds_of(first(record, "startTime", "start_time")),
         seconds_of(first(record, "endTime", "end_time")),
         session=_text(first(record, "sessionId", "session_id") or first(attributes, *SESSIONS)),
+        nested=not is_root,
     )
     call_id = attributes.get("gen_ai.tool.call.id")
     return _filled(step, record.get("name"), call_id, record.get("input"), record.get("output"))
@@ -110,6 +111,7 @@ def run_step(run: Json) -> Step:
         # The run's own session_id names its project.
         session=_text(first(metadata, "thread_id", "session_id", "conversation_id")),
         version=_text(metadata.get("revision_id")),
+        nested=trace != run["id"],
     )
     answer = run.get("outputs")
     if step.kind == "tool" and not answer and run.get("error"):
