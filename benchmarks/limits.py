@@ -81,26 +81,28 @@ def exchange(connect, parts):
         return str(answer.status)
 
 
-def opening(kind, extra):
-    return f"POST /v1/traces HTTP/1.1\r\n{HEADERS.format(kind)}{extra}\r\n\r\n".encode()
+def opening(kind, extra, path="traces"):
+    return f"POST /v1/{path} HTTP/1.1\r\n{HEADERS.format(kind)}{extra}\r\n\r\n".encode()
 
 
-def packed(kind, pieces, connect):
+def packed(kind, pieces, path, connect):
     """Packed piece by piece: this process must stay small, since a child starts at its size."""
     with tempfile.TemporaryFile() as file:
         with gzip.open(file, "wb", compresslevel=1) as packing:
             packing.writelines(pieces)
         extra = f"content-encoding: gzip\r\ncontent-length: {file.tell()}"
         file.seek(0)
-        return exchange(connect, [opening(kind, extra), file.read()])
+        return exchange(connect, [opening(kind, extra, path), file.read()])
 
 
-def empty_spans(count):
-    def field(tag, size):
-        return bytes([tag, *(size >> shift & 127 | 128 for shift in (0, 7, 14)), size >> 21])
-
-    size = 2 * count
-    return [field(0x0A, size + 5), field(0x12, size), *[b"\x12\0" * 1000] * (count // 1000)]
+def repeated(tags, part, millions, path="traces"):
+    """A protobuf body of one part many times, inside the fields with these tags."""
+    pieces = [part * 1000] * int(1000 * millions)
+    for tag in reversed(tags):
+        size = sum(map(len, pieces))
+        length = [*(size >> shift & 127 | 128 for shift in (0, 7, 14)), size >> 21]
+        pieces.insert(0, bytes([tag, *length]))
+    return packing("x-protobuf", pieces, path)
 
 
 def crowded(count, first, connect):
@@ -114,12 +116,14 @@ def sending(*parts):
     return partial(served, lambda connect: exchange(connect, parts))
 
 
-def packing(kind, pieces):
-    return partial(served, partial(packed, kind, pieces))
+def packing(kind, pieces, path="traces"):
+    return partial(served, partial(packed, kind, pieces, path))
 
 
 CHAT, TABLE = b'{"messages": [{"role": "user", "content": "', b"id,role,text\n1,user,"
 SPANS = b'{"resourceSpans": [{"scopeSpans": [{"spans": ['
+SCOPE, SPAN = b"\x0a\x12", b"\x0a\x12\x12"
+ARRAY, TEXT = SPAN + b"\x4a\x12\x2a", SPAN + b"\x4a\x12\x0a"
 CHUNK = b"100000\r\n" + b" " * MIB + b"\r\n"
 UNFINISHED = opening("json", "content-length: 9")
 SANDBOX = "from agentguard_envs.bash import sandbox, tasks; "
@@ -146,8 +150,15 @@ CASES = [
     ),
     ("server: 1 GiB in gzip", "413", packing("json", [b" " * MIB] * 1024)),
     ("server: a million levels", "400", packing("json", [b"[" * MIB])),
-    ("server: a million spans, protobuf", "413", packing("x-protobuf", empty_spans(10**6))),
-    ("server: 16 million spans, protobuf", "413", packing("x-protobuf", empty_spans(16 * 10**6))),
+    ("server: half a million spans, protobuf", "413", repeated(SCOPE, b"\x12\0", 0.5)),
+    ("server: 16 million spans, protobuf", "413", repeated(SCOPE, b"\x12\0", 16)),
+    ("server: 16 million events, protobuf", "413", repeated(SPAN, b"\x5a\0", 16)),
+    ("server: 16 million links, protobuf", "413", repeated(SPAN, b"\x6a\0", 16)),
+    ("server: 16 million resources, protobuf", "413", repeated(b"", b"\x0a\0", 16)),
+    ("server: 16 million log attributes, protobuf", "413", repeated(SPAN, b"\x32\0", 16, "logs")),
+    ("server: 16 million empty values, protobuf", "413", repeated(ARRAY, b"\x0a\0", 16)),
+    ("server: 8 million zeros, protobuf", "413", repeated(ARRAY, b"\x0a\2\x18\0", 8)),
+    ("server: 10 million objects in a text, protobuf", "413", repeated(TEXT, b"{},", 10)),
     (
         "server: 10 million spans, JSON",
         "413",

@@ -11,16 +11,20 @@ from opentelemetry._logs import LogRecord
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http._log_exporter import OTLPLogExporter
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk._logs.export import SimpleLogRecordProcessor
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from agentguard import Guard, Store
+from agentguard.traces.formats.protobuf import is_heavier
 from agentguard.web import build_app, receiver, requests
 
 AGENT = {"authorization": "Bearer agent"}
 JSON = AGENT | {"content-type": "application/json"}
+PROTOBUF = AGENT | {"content-type": "application/x-protobuf"}
 ONE = otlp(span(1, 1, 0, [user("hi")], says("Hello")))
 
 
@@ -100,10 +104,59 @@ def test_a_sender_that_stalls_gives_up_its_place(lite, monkeypatch):
         assert httpx2.post(f"{url}/traces", json=ONE, headers=AGENT).status_code == 200
 
 
+def fields_under(descriptor, above=()):
+    """The way to each field that holds a message."""
+    for field in descriptor.fields:
+        if field.message_type and field not in above:
+            yield *above, field
+            yield from fields_under(field.message_type, (*above, field))
+
+
+def padded(number):
+    """In more bytes than it needs, which protobuf allows."""
+    return bytes([number & 127 | 128, number >> 7 & 127 | 128, number >> 14])
+
+
+def test_too_many_of_any_part_are_refused_unparsed(lite, monkeypatch):
+    monkeypatch.setattr(receiver, "MAX_WEIGHT", 1000, raising=False)
+    kinds = {"traces": ExportTraceServiceRequest, "logs": ExportLogsServiceRequest}
+    with served(build_app(Guard(store=lite), "agent")) as url, httpx2.Client() as client:
+        for path, request in kinds.items():
+            ways = {way[-1]: way for way in fields_under(request.DESCRIPTOR)}
+            for *outer, last in ways.values():
+                for count, status in ((2, 200), (100, 413)):
+                    body = (padded(last.number << 3 | 2) + b"\0") * count
+                    for field in reversed(outer):
+                        body = padded(field.number << 3 | 2) + padded(len(body)) + body
+                    answer = client.post(f"{url}/{path}", content=body, headers=PROTOBUF)
+                    assert answer.status_code == status, last.full_name
+
+
+@pytest.mark.parametrize("filling", ["attributes", "text", "embedding"])
+def test_an_honest_batch_of_the_largest_size_is_light_enough(filling):
+    request = ExportTraceServiceRequest()
+    spans = request.resource_spans.add().scope_spans.add().spans
+    one = spans.add(trace_id=b"t" * 16, span_id=b"s" * 8, name="GET", kind=2, status={})
+    one.start_time_unix_nano = one.end_time_unix_nano = 2**60
+    if filling == "attributes":
+        for number in range(10):
+            one.attributes.add(key=f"http.attribute.{number}").value.string_value = "a value"
+    elif filling == "text":
+        one.attributes.add(key="text").value.string_value = "Z\0j\0\n\0\x12\0" * 1000
+    else:
+        values = one.attributes.add(key="embedding.vector").value.array_value.values
+        for _ in range(1536):
+            values.add(double_value=0.5)
+    spans.extend([one] * 9)
+    body = request.SerializeToString()
+    share = len(body) / requests.MAX_BODY_BYTES
+    assert not is_heavier(body, request.DESCRIPTOR, share * receiver.MAX_WEIGHT)
+
+
 def test_what_cannot_be_stored_is_not_answered_200(tmp_path, monkeypatch):
     monkeypatch.setattr(receiver, "MAX_BODY_BYTES", 10_000)
     monkeypatch.setattr(receiver, "MAX_SPANS", 1)
-    monkeypatch.setattr(receiver, "MAX_PARTS", 100)
+    monkeypatch.setattr(receiver, "MAX_CONTAINERS", 100)
     two = {"resourceSpans": ONE["resourceSpans"] * 2}
     down = Store(f"postgresql://me@/db?host={tmp_path}")
     whole = json.dumps(ONE).encode()
@@ -113,7 +166,7 @@ def test_what_cannot_be_stored_is_not_answered_200(tmp_path, monkeypatch):
         (whole, AGENT | {"content-type": "text/plain"}, 415),
         (b"[1]", JSON, 400),
         (b'{"resourceSpans": 3}', JSON, 400),
-        (b"\xff\xff", AGENT | {"content-type": "application/x-protobuf"}, 400),
+        (b"\xff\xff", PROTOBUF, 400),
         (zlib.compress(whole)[:-8], JSON | {"content-encoding": "deflate"}, 400),
         (gzip.compress(whole) * 2, JSON | {"content-encoding": "gzip"}, 400),
         (json.dumps(two), JSON, 413),

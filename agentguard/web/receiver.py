@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -17,20 +18,20 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 from agentguard.errors import StoreError
 from agentguard.store import Store
 from agentguard.traces import Masker, Step
-from agentguard.traces.conversation import Json, plain
+from agentguard.traces.conversation import plain
 from agentguard.traces.dialects import JSON
+from agentguard.traces.formats import protobuf
 from agentguard.traces.formats.files import describe
 from agentguard.traces.formats.records import MALFORMED, attempt, otlp_items
-from agentguard.traces.formats.spans import otlp_records
+from agentguard.traces.formats.spans import Scope, otlp_scopes
 from agentguard.web.requests import MAX_BODY_BYTES, Refused, read_body, too_large
 
 MAX_AT_ONCE = 16
 MAX_SPANS = 100_000
-MAX_PARTS = 2_000_000
+MAX_CONTAINERS = 2_000_000
+MAX_WEIGHT = 10_000_000
 _PROTOBUF = "application/x-protobuf"
 _JSON = "application/json"
-# The bytes that open an object or an array, and a span or an attribute's value.
-_OPENERS = {_JSON: b"{[", _PROTOBUF: b"\x12"}
 
 
 def routes(store: Store, masker: Masker) -> APIRouter:
@@ -47,7 +48,7 @@ def routes(store: Store, masker: Masker) -> APIRouter:
                 raise Refused(429, "Too many batches are being stored at once.")
             body, packing = await read_body(request), request.headers.get("content-encoding", "")
             rejected = await run_in_threadpool(
-                lambda: _store(store, masker, _document(_unpacked(body, packing), kind, is_logs))
+                lambda: _store(store, masker, _scopes(_unpacked(body, packing), kind, is_logs))
             )
             return _answer(_receipt(rejected, is_logs), kind, 200)
         except Refused as error:
@@ -62,30 +63,17 @@ def routes(store: Store, masker: Masker) -> APIRouter:
     return router
 
 
-def _store(store: Store, masker: Masker, document: Json) -> list[str]:
+def _store(store: Store, masker: Masker, scopes: Iterable[Scope]) -> list[str]:
     """Gives the reason for each span that could not be read."""
     steps, rejected = [], []
-    try:
-        _check_count(sum(len(spans) + len(events) for spans, events, _ in otlp_records(document)))
-        for item in otlp_items(document):
-            masked = attempt(masker.item, item) if isinstance(item, Step) else item
-            if isinstance(masked, Exception):
-                rejected.append(describe(masked))
-            else:
-                steps.append(masked)
-    except MALFORMED as error:
-        raise _not_otlp(error) from None
+    for item in otlp_items(scopes):
+        masked = attempt(masker.item, item) if isinstance(item, Step) else item
+        if isinstance(masked, Exception):
+            rejected.append(describe(masked))
+        else:
+            steps.append(masked)
     store.add_masked(steps)
     return rejected
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_SPANS:
-        raise Refused(413, f"The batch has over {MAX_SPANS:,} spans or records: send fewer.")
-
-
-def _not_otlp(error: Exception) -> Refused:
-    return Refused(400, f"The body is not an OTLP request: {describe(error)}.")
 
 
 def _unpacked(body: bytes, packing: str) -> bytes:
@@ -103,59 +91,26 @@ def _unpacked(body: bytes, packing: str) -> bytes:
     return body
 
 
-def _document(body: bytes, kind: str, is_logs: bool) -> Json:
-    # Parsed, an empty span takes 80 times its size, so counting spans afterwards is not enough.
-    if sum(map(body.count, _OPENERS[kind])) > MAX_PARTS:
-        raise Refused(413, f"The batch has over {MAX_PARTS:,} parts: send fewer spans.")
+def _scopes(body: bytes, kind: str, is_logs: bool) -> Iterable[Scope]:
+    message = logs.ExportLogsServiceRequest if is_logs else traces.ExportTraceServiceRequest
+    scopes: Iterable[Scope]
     try:
+        # Small parts take many times their size once parsed, and that includes JSON in a text.
+        if sum(map(body.count, b"{[")) > MAX_CONTAINERS or (
+            kind == _PROTOBUF and protobuf.is_heavier(body, message.DESCRIPTOR, MAX_WEIGHT)
+        ):
+            raise Refused(413, "The batch has too many parts: send fewer spans.")
         if kind == _JSON:
-            return dict(JSON.decode(body.decode("utf-8-sig") or "{}").items())
-        message = logs.ExportLogsServiceRequest if is_logs else traces.ExportTraceServiceRequest
-        request: Any = message.FromString(body)
+            scopes = listed = list(otlp_scopes(JSON.decode(body.decode("utf-8-sig") or "{}")))
+            count = sum(len(spans) + len(records) for spans, records, _ in listed)
+        else:
+            request = message.FromString(body)
+            scopes, count = protobuf.scopes_of(request), protobuf.count_of(request)
     except (DecodeError, *MALFORMED) as error:
-        raise _not_otlp(error) from None
-    # Counted before they are converted, which takes many times their memory.
-    if is_logs:
-        _check_count(sum(len(s.log_records) for g in request.resource_logs for s in g.scope_logs))
-        return json_format.MessageToDict(request)
-    groups = request.resource_spans
-    _check_count(sum(len(scope.spans) for group in groups for scope in group.scope_spans))
-    # MessageToDict would take most of a batch's time.
-    return {
-        "resourceSpans": [
-            {
-                "resource": {"attributes": _attributes(group.resource.attributes)},
-                "scopeSpans": [{"spans": list(map(_span, s.spans))} for s in group.scope_spans],
-            }
-            for group in groups
-        ]
-    }
-
-
-def _span(span: Any) -> Json:
-    return {
-        "traceId": span.trace_id.hex(),
-        "spanId": span.span_id.hex(),
-        "parentSpanId": span.parent_span_id.hex(),
-        "name": span.name,
-        "startTimeUnixNano": span.start_time_unix_nano,
-        "endTimeUnixNano": span.end_time_unix_nano,
-        "attributes": _attributes(span.attributes),
-        "events": [{"name": e.name, "attributes": _attributes(e.attributes)} for e in span.events],
-    }
-
-
-def _attributes(pairs: Any) -> Json:
-    return {pair.key: _value(pair.value) for pair in pairs}
-
-
-def _value(typed: Any) -> Any:
-    kind = typed.WhichOneof("value")
-    if kind == "array_value":
-        return list(map(_value, typed.array_value.values))
-    if kind == "kvlist_value":
-        return _attributes(typed.kvlist_value.values)
-    return None if kind in (None, "bytes_value") else getattr(typed, kind)
+        raise Refused(400, f"The body is not an OTLP request: {describe(error)}.") from None
+    if count > MAX_SPANS:
+        raise Refused(413, f"The batch has over {MAX_SPANS:,} spans or records: send fewer.")
+    return scopes
 
 
 def _receipt(rejected: list[str], is_logs: bool) -> Message:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -44,8 +44,8 @@ def _span_step(record: Json, resource: Json | None = None) -> Step:
     return step_of(spans.span_of(record, resource))
 
 
-def otlp_items(document: Json) -> Iterator[Item]:
-    for records, logs, resource in spans.otlp_records(document):
+def otlp_items(scopes: Iterable[spans.Scope]) -> Iterator[Item]:
+    for records, logs, resource in scopes:
         yield from (attempt(_span_step, record, resource) for record in records)
         gathered: dict[tuple[str, str], spans.Span] = {}
         for record in logs:
@@ -93,7 +93,7 @@ class Records:
                 {"id": record.get("id"), "messages": read_messages(record, "assistant")}
             )
         elif any(name in record for name in spans.RESOURCES):
-            yield from otlp_items(record)
+            yield from otlp_items(spans.otlp_scopes(record))
         elif "traceID" in record and "spans" in record:
             resources = spans.jaeger_resources(record)
             for span in record["spans"]:

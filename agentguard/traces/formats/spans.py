@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +14,13 @@ from agentguard.traces.formats.times import seconds_of
 
 RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "scopeLogs", "scope_logs")
+_LOG_TIMES = ("timeUnixNano", "time_unix_nano", "observedTimeUnixNano", "observed_time_unix_nano")
 _NESTED = ("llm", "openinference", "input", "output", "session", "tool")
 _LONGEST_NAME = 256
 _BASE64_ID = re.compile(r"[\w+/]{22}==|[\w+/]{11}=")
+
+Scope = tuple[Iterable[Json], Iterable[Json], Json]
+"""Spans, log records, and their resource's attributes."""
 
 
 @dataclass(slots=True)
@@ -110,8 +114,7 @@ def span_of(record: Json, resource: Json | None = None) -> Span:
     )
 
 
-def otlp_records(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]]:
-    """For each scope: its spans, its log records, and their resource's attributes."""
+def otlp_scopes(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]]:
     for group in first(document, *RESOURCES) or ():
         resource = _pairs((group.get("resource") or {}).get("attributes"))
         for scope in first(group, *_SCOPES) or ():
@@ -128,8 +131,7 @@ def add_event(spans: dict[tuple[str, str], Span], record: Json, resource: Json) 
     name = str(first(record, "eventName", "event_name") or attributes.get("event.name") or "")
     if not name.startswith("gen_ai."):
         return
-    times = (_nanoseconds(record.get(k)) for k in ("timeUnixNano", "observedTimeUnixNano"))
-    time = next(filter(None, times), None)
+    time = next(filter(None, (_nanoseconds(record.get(key)) for key in _LOG_TIMES)), None)
     trace, id = _id(first(record, "traceId", "trace_id")), _id(first(record, "spanId", "span_id"))
     if not trace:
         raise ValueError("a GenAI event belongs to no trace")
