@@ -1,5 +1,7 @@
 import gzip
 import json
+import os
+import threading
 
 import pytest
 from chats import calls, otlp, outline, result, says, span, texts, user
@@ -165,6 +167,64 @@ def test_files_that_each_count_from_one_stay_apart_and_copies_do_not(lite, tmp_p
     lite.import_files(tmp_path)
     assert sorted(map(texts, lite.conversations())) == [["b", "c"], ["hi", "a"], ["hi", "x"], ["y"]]
     assert texts(lite.get("2")) == ["b", "c"]
+
+
+def numbered(who, numbers, form="{}"):
+    return "".join(f"{form.format(n)},user,{who} {n}\n" for n in numbers)
+
+
+@pytest.mark.parametrize("form", ["{}.0", "conv_{:04}"])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (range(600, 0, -1), range(600, 0, -1)),
+        (range(30, 0, -1), range(600, 0, -1)),
+        (range(1, 31), [n for n in range(2, 31) if n % 7]),
+        ([1], [1]),
+    ],
+    ids=["down", "down from far above", "with some left out", "one each"],
+)
+def test_numbered_files_stay_apart_wherever_the_low_numbers_are(
+    lite, tmp_path, form, first, second
+):
+    write_tables(tmp_path, numbered("a", first, form), numbered("b", second, form))
+    lite.import_files(tmp_path)
+    expected = [[f"a {n}"] for n in first] + [[f"b {n}"] for n in second]
+    assert list(map(texts, lite.conversations())) == expected
+    assert lite.import_files(tmp_path).new_messages == 0
+
+
+@pytest.mark.parametrize(("monday", "tuesday"), [([1, 2], [1, 3]), (range(1, 40), [1, 2, 7, 40])])
+def test_a_count_that_goes_on_carries_its_first_conversation_on(lite, tmp_path, monday, tuesday):
+    write_tables(tmp_path, numbered("mon", monday, "T-{}"), numbered("tue", tuesday, "T-{}"))
+    for path in (tmp_path / "0.csv", tmp_path / "1.csv", tmp_path):
+        lite.import_files(path)
+    assert set(lite.ids()) == {f"T-{n}" for n in (*monday, *tuesday)}
+    assert texts(lite.get("T-1")) == ["mon 1", "tue 1"]
+
+
+@pytest.mark.parametrize("is_pipe", [True, False])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_long_table_is_read_whole_from_a_file_or_a_pipe(lite, tmp_path, encoding, is_pipe):
+    content = "id,role,text\n" + numbered("é" * 999, range(200, 0, -1))
+    packed, path = gzip.compress(content.replace("\n", "\r\n").encode(encoding)), tmp_path / "in"
+    if is_pipe:
+        os.mkfifo(path)
+        threading.Thread(target=path.write_bytes, args=[packed]).start()
+    else:
+        path.write_bytes(packed)
+    assert lite.import_files(path).faults == []
+    assert list(map(texts, lite.conversations())) == [
+        [f"{'é' * 999} {n}"] for n in range(200, 0, -1)
+    ]
+
+
+@pytest.mark.parametrize("name", ["timeUnixNano", "time_unix_nano", "observed_time_unix_nano"])
+def test_a_log_record_keeps_its_time_in_either_spelling(tmp_path, name):
+    record = {"trace_id": "1", "event_name": "gen_ai.user.message", "body": "hi", name: 17 * 10**17}
+    document = {"resource_logs": [{"scope_logs": [{"log_records": [record]}]}]}
+    (found,), _ = imported(tmp_path, json.dumps(document))
+    assert found.started == 1_700_000_000
 
 
 @pytest.mark.parametrize(

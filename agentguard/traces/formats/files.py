@@ -6,22 +6,26 @@ import gzip
 import io
 import json
 import re
+import shutil
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple, TextIO
 
 from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Step
 from agentguard.traces.formats.json_text import json_records
+from agentguard.traces.formats.numbering import Numberings
 from agentguard.traces.formats.records import Item, Records
-from agentguard.traces.formats.tables import COLUMNS, Numberings, Table
+from agentguard.traces.formats.tables import COLUMNS, Table
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _HEAD = 1 << 16
+_PIPED_IN_MEMORY = 16 << 20
 UNREADABLE = (OSError, EOFError, zlib.error, UnicodeError, LookupError, InputError)
 _OTHER_FORMATS = {
     b"PK\3\4": "a zip or Excel file: export it as JSON Lines or CSV",
@@ -74,8 +78,9 @@ def read_paths(
         for file in files:
             name = "standard input" if str(file) == "-" else str(file)
             try:
+                is_pipe = str(file) == "-" or not file.is_file()
                 with opened(file, options.encoding) as text:
-                    for line, item in _read(text, options, numberings):
+                    for line, item in _read(text, is_pipe, options, numberings):
                         yield (
                             Fault(name, line, describe(item))
                             if isinstance(item, Exception)
@@ -109,6 +114,16 @@ def opened(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
         yield io.TextIOWrapper(raw, encoding or json.detect_encoding(start), "surrogateescape")
 
 
+@contextmanager
+def _rereadable(pipe: TextIO) -> Iterator[Any]:
+    with SpooledTemporaryFile(
+        _PIPED_IN_MEMORY, "w+", encoding="utf-8", errors="surrogatepass", newline=""
+    ) as copy:
+        shutil.copyfileobj(pipe, copy)
+        copy.seek(0)
+        yield copy
+
+
 def head_of(file: TextIO) -> str:
     if (head := file.read(_HEAD)).strip():
         return head
@@ -121,12 +136,13 @@ def is_json(head: str) -> bool:
 
 
 def _read(
-    file: TextIO, options: Options, numberings: Numberings
+    file: TextIO, is_pipe: bool, options: Options, numberings: Numberings
 ) -> Iterator[tuple[int | None, Item]]:
     head = head_of(file)
     if not is_json(head):
         table = Table(options.columns, options.roles, options.day_first)
-        yield from table.read(head, file, numberings)
+        with _rereadable(file) if is_pipe else nullcontext(file) as rest:
+            yield from table.read(head, rest, numberings)
         return
     records = Records()
     for line, record in json_records(head, file):

@@ -17,6 +17,7 @@ MAX_ROW = 16 << 20
 _MOST_TITLE_ROWS = 30
 
 Row = dict[str, str]
+Rows = Iterator[tuple[int, Row | Exception]]
 Columns = dict[str, int]
 
 
@@ -35,7 +36,7 @@ def columns_in(header: list[str], spellings: Mapping[str, str]) -> Columns:
 
 def sheet_rows(
     head: str, file: TextIO, locate: Callable[[list[str]], Columns | None], wanted: str
-) -> Iterator[tuple[int, Row | Exception]]:
+) -> Rows:
     """`locate` recognises the header, and `wanted` says what it looks for."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     separator, skipped, header, columns = _header(head, locate, wanted)
@@ -58,10 +59,10 @@ def sheet_rows(
             cells = next(reader, None)
             if cells is None:
                 return
-            if cells == header or not "".join(cells).strip():
+            if cells == header or not (text := "".join(cells).strip()):
                 continue
-            check_decoded("".join(cells))
-            if "".join(cells[len(header) :]).strip():
+            check_decoded(text)
+            if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
                 raise InputError(
                     f"it has {len(cells)} cells for {len(header)} columns: quote its text"
                 )

@@ -7,17 +7,18 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
 
 from agentguard.errors import InputError
 from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json, Step, digest
+from agentguard.traces.conversation import Json, Step
 from agentguard.traces.dialects import decoded, read_messages, role_of
+from agentguard.traces.formats.numbering import COMPARED, Numberings, number_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
-from agentguard.traces.formats.sheets import Columns, Row, columns_in, sheet_rows, squeezed
+from agentguard.traces.formats.sheets import Columns, Row, Rows, columns_in, sheet_rows, squeezed
 from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_ambiguous
 
 COLUMNS = {
@@ -33,48 +34,12 @@ COLUMNS = {
     "version": "agentversion version",
 }
 _ROWS_THAT_SHOW_THE_ORDER = 500
-_IDS_COMPARED = 20
-_FIRST_NUMBER = re.compile(r"\D*0*[01]")
 _CLOCK = re.compile(r"\d\d?:\d\d")
 
 _WANTED = (
     "a conversation id, role and text, or a request and reply: "
     "name the columns, as in --column text=Body"
 )
-
-
-class Numberings:
-    """Files that each count their conversations from 1 mean different ones by the same id."""
-
-    def __init__(self, stored: Callable[[str], set[str]]) -> None:
-        """`stored` gives the ids of the steps that a conversation already has."""
-        self._stored = stored
-        self._read: dict[str, set[str]] = {}
-
-    def suffix(self, opening: list[Step]) -> str:
-        """For a file's ids. A longer or shorter copy of an earlier file shares that file's."""
-        rows: dict[str, set[str]] = {}
-        for step in opening:
-            rows.setdefault(step.session or "", set()).add(step.id)
-        firsts = list(filter(_FIRST_NUMBER.fullmatch, rows))
-        if not firsts:
-            return ""
-        compared = {name: rows[name] for name in [*firsts, *islice(rows, _IDS_COMPARED)]}
-
-        def fit(suffix: str) -> tuple[bool, bool]:
-            """Whether nothing under this suffix is another file's, and something is this one's."""
-            pairs = [
-                (own, self._read.get(name + suffix) or self._stored(name + suffix))
-                for name, own in compared.items()
-            ]
-            agrees = all(own <= earlier or earlier <= own for own, earlier in pairs)
-            return agrees, agrees and any(earlier for _, earlier in pairs)
-
-        marks = (opening[0].id, sorted(map(sorted, compared.values())))
-        suffix = max(["", *(f"~{digest(mark)[:8]}" for mark in marks)], key=fit)
-        for name, own in compared.items():
-            self._read.setdefault(name + suffix, set()).update(own)
-        return suffix
 
 
 class Table:
@@ -87,10 +52,25 @@ class Table:
         self._copies: Counter[int] = Counter()
 
     def read(self, head: str, file: TextIO, numberings: Numberings) -> Iterator[tuple[int, Item]]:
-        steps = self._steps(sheet_rows(head, file, self._columns, _WANTED))
+        """The file is read twice, since its last row can change what its first one means."""
+        start = file.tell()
+        compared, highest, vague = self._survey(self._rows(head, file))
+        if vague and self._day_first is None:
+            line, date = vague
+            cure = "give --day-first or --month-first"
+            yield line, InputError(f"the date {date!r:.60} can be read in two ways: {cure}")
+            return
+        tried = (attempt(self._step, row) for row in compared)
+        suffix = numberings.suffix((step for step in tried if isinstance(step, Step)), highest)
+        self._latest.clear()
+        self._copies.clear()
+        file.seek(start)
+        steps = (
+            (line, row if isinstance(row, Exception) else attempt(self._step, row))
+            for line, row in self._rows(head, file)
+        )
         opening = list(islice(steps, _ROWS_THAT_SHOW_THE_ORDER))
-        readable = [step for _, step in opening if isinstance(step, Step)]
-        suffix, times = numberings.suffix(readable), [s.start for s in readable if s.start]
+        times = [step.start for _, step in opening if isinstance(step, Step) and step.start]
         is_newest_first = times == sorted(times, reverse=True) and len(set(times)) > 1
         last, ties = None, 0
         for line, step in chain(opening, steps):
@@ -102,26 +82,25 @@ class Table:
                 step.start = step.end = step.start + max(0, 1e-3 - 1e-6 * ties)
             yield line, step
 
-    def _steps(self, rows: Iterator[tuple[int, Row | Exception]]) -> Iterator[tuple[int, Item]]:
-        waiting: list[tuple[int, Row]] = []
+    def _rows(self, head: str, file: TextIO) -> Rows:
+        return sheet_rows(head, file, self._columns, _WANTED)
+
+    def _survey(self, rows: Rows) -> tuple[list[Row], int, tuple[int, str] | None]:
+        """The rows with low numbers, the highest number, and the first date such as 01/02."""
+        compared, highest, vague = [], 0, None
+        last, number = "", None
         for line, row in rows:
             if isinstance(row, Exception):
-                yield line, row
                 continue
-            row["time"] = row.get("time", "").strip()
-            if _CLOCK.match(row["time"]):
-                row["time"] = f"{row.get('date', '')} {row['time']}".strip()
-            waiting.append((line, row))
-            if self._day_first is None:
-                self._day_first = day_comes_first(row["time"])
-            # A later row may show whether 01/02 is in January or February.
-            if self._day_first is not None or not is_ambiguous(waiting[0][1]["time"]):
-                yield from ((line, attempt(self._step, row)) for line, row in waiting)
-                waiting.clear()
-        if waiting:
-            line, row = waiting[0]
-            cure = "give --day-first or --month-first"
-            yield line, InputError(f"the date {row['time']!r} can be read in two ways: {cure}")
+            if self._day_first is None and (time := _time_of(row)):
+                self._day_first = day_comes_first(time)
+                vague = vague or ((line, time) if is_ambiguous(time) else None)
+            if row.get("id", "") != last:
+                last, number = row["id"], number_of(row["id"].strip())
+                highest = max(highest, number or 0)
+            if number is not None and number < COMPARED:
+                compared.append(row)
+        return compared, highest, vague
 
     def _columns(self, header: list[str]) -> Columns | None:
         named = {meaning: squeezed(name) for meaning, name in self._named.items()}
@@ -134,18 +113,16 @@ class Table:
 
     def _step(self, row: Row) -> Step:
         messages = self._messages(row)
-        time = cell_seconds(row["time"], self._day_first)
+        time = cell_seconds(cell, self._day_first) if (cell := _time_of(row)) else None
         name = row.get("id", "").strip()
         if "id" in row and not name:
             raise InputError("it has no conversation id")
         previous, earlier = self._latest.get(name, ("", None))
         # The step's id must come out the same when the file, or a later copy, is imported again.
-        parts = [
-            name,
-            str(time or (name and previous)),
-            *(m["role"] + text_of(m) for m in messages),
-        ]
-        id = hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:24]
+        text = f"{name}\0{time or (name and previous)}"
+        for message in messages:
+            text += f"\0{message['role']}{text_of(message)}"
+        id = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
         if time or not name:
             self._copies[key := int(id[:15], 16)] += 1
             id += f"-{self._copies[key]}" if self._copies[key] > 1 else ""
@@ -170,6 +147,11 @@ class Table:
             option = shlex.quote(f"{spelled:.40}=user")
             raise InputError(f"the role {spelled!r:.40} is unknown: give --role {option}")
         return [{"role": role, "content": row["text"]}]
+
+
+def _time_of(row: Row) -> str:
+    time = row.get("time", "").strip()
+    return f"{row.get('date', '')} {time}".strip() if time and _CLOCK.match(time) else time
 
 
 def _cell_messages(cell: str, role: str) -> list[Json]:
