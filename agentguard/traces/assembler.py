@@ -80,6 +80,8 @@ def in_order(steps: Iterable[Step]) -> list[Step]:
 def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
     """The messages, and where among them each model step's answer stands."""
     ordered, transcript = in_order(steps), _Transcript()
+    if all(step.kind == "said" for step in ordered):  # A table's rows need no matching.
+        return [message for step in ordered for message in step.inputs], {}
     asked = {
         step.trace
         for step in ordered

@@ -167,7 +167,9 @@ class Masker:
     def message(self, message: Json) -> Json:
         masked = dict(message)
         for name, value in message.items():
-            if name == "tool_calls" and value:
+            if name == "content" and type(value) is str:  # The usual case, by a shorter way.
+                masked[name] = self.text(value)
+            elif name == "tool_calls" and value:
                 masked[name] = list(map(self._call, value))
             elif name not in ("role", "tool_call_id"):
                 masked[name] = self._named(name, value)
@@ -198,14 +200,12 @@ class Masker:
         if isinstance(item, Conversation):
             messages, extras = self.messages(item.messages), self.value(item.extras)
             return replace(item, id=self.id(item.id), messages=messages, extras=extras)
-        return replace(
-            item,
-            system=self.messages(item.system),
-            inputs=self.messages(item.inputs),
-            outputs=self.messages(item.outputs),
-            session=item.session and self.id(item.session),
-            tools=item.tools and self.tools(item.tools),
-        )
+        step = item.copy()
+        step.system, step.inputs = self.messages(item.system), self.messages(item.inputs)
+        step.outputs = self.messages(item.outputs)
+        step.tools = item.tools and self.tools(item.tools)
+        step.session = item.session and self.id(item.session)
+        return step
 
     def id(self, id: str) -> str:
         """One that is an email address, say, must still tell its conversation from the others."""

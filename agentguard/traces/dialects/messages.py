@@ -37,7 +37,9 @@ _SINGLES = ("message", "prompt", "question", "query", "answer", "response", "res
 def role_of(name: object) -> str | None:
     if not isinstance(name, str):
         return None
-    return _ROLES.get(name.strip().lower().removesuffix("chunk").removesuffix("message"))
+    return _ROLES.get(name) or _ROLES.get(
+        name.strip().lower().removesuffix("chunk").removesuffix("message")
+    )
 
 
 def read_messages(value: Any, role: str) -> list[Json]:
@@ -56,6 +58,10 @@ def read_messages(value: Any, role: str) -> list[Json]:
         return []
     if _is_chat_message(value):
         return [value]
+    match value:  # Most of what a span holds, so it is spared the general way.
+        case {"role": "user" | "assistant", "parts": [{"type": "text", "content": str()} as part]}:
+            if len(value) == len(part) == 2:
+                return [{"role": value["role"], "content": part["content"] or None}]
     if "lc" in value and "kwargs" in value:
         return read_messages({"role": role_of(value["id"][-1]), **value["kwargs"]}, role)
     if isinstance(value.get("data"), dict) and role_of(value.get("type")):
