@@ -51,6 +51,8 @@ def test_only_its_owner_can_read_the_file_and_no_password_is_shown(lite):
     with pytest.raises(StoreError) as caught:
         Store(f"postgresql://me:hunter2@/db?host={lite.database.path.parent}").ids()
     assert "hunter2" not in str(caught.value)
+    with pytest.raises(InputError, match="URL is malformed"):
+        Store("postgresql://me:hunter2/db")
 
 
 def test_steps_are_stored_with_their_candidates_and_tree(store):

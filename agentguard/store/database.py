@@ -83,7 +83,12 @@ class Database:
             url = sql.URL.create("sqlite", database=str(self.path))
             options: dict[str, Any] = {"connect_args": {"timeout": _PATIENCE_SECONDS}}
         elif scheme.partition("+")[0] in ("postgresql", "postgres"):
-            url = sql.make_url(text).set(drivername="postgresql+psycopg")
+            try:
+                url = sql.make_url(text).set(drivername="postgresql+psycopg")
+            except (ValueError, sql.exc.ArgumentError):  # Its message can quote the password.
+                raise InputError(
+                    "The store's URL is malformed: use postgresql://USER:PASSWORD@HOST:PORT/NAME."
+                ) from None
             options = {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
         else:
             raise InputError(f"A store cannot be {scheme}://: use a file's path or postgresql://.")
