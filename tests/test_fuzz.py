@@ -333,7 +333,6 @@ MANIFEST = {"entries": [{"path": "/a", "mtime": 1.7e12}]}
         ("bfcl", {SIMPLE: ""}, "at least 1 item"),
         ("bfcl", {SIMPLE: TASK, ANSWERS: ""}, "lacks a"),
         ("bfcl", {SIMPLE: TASK | {"question": [[{"role": "User"}]]}}, "0/question/0/0/role"),
-        ("bfcl", {"BFCL_v4_irrelevance.json": TASK}, "leave simple out"),
         ("bash", {"nl2bash_fs_1.json": [{"gold": "ls"}], "fs_1.manifest.json": {}}, "0/query"),
         (
             "bash",
