@@ -37,7 +37,7 @@ RUNS = {
     "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
     "bfcl-dev": (*bfcl("simple,multiple"), POOLED | {"split": "dev"}),
     "bash": ("bash", {"data": DATA / "bash"}, POOLED),
-    "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "split": "all"}),
+    "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "limit": 200}),
     **{kind: (*bfcl(kind), POOLED | {"limit": 100}) for kind in ("parallel", "irrelevance")},
     **{
         f"dyval-{n}": (
