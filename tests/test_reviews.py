@@ -13,6 +13,7 @@ from chats import says, user
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command, interrupt
 from mock_provider import listening, refunds, served
 from shop import ASK, TOOLS, refund
 from test_cli import agentguard
@@ -120,20 +121,24 @@ def test_a_call_whose_checkpoint_was_lost_is_not_run_again(lite, unsaved, is_asy
     assert (shop.ran, "may have run" in shop.messages[-2].content) == ([("A", 5)], True)
 
 
-def test_an_approved_tool_that_fails_can_be_retried(lite):
-    failures = [ConnectionError()]
+@pytest.mark.parametrize("pauses", [False, True])
+def test_an_approved_tool_starts_again_after_its_own_pause_but_not_after_an_error(lite, pauses):
+    paid = []
 
     def refund(order: str, amount: int) -> str:
         """Refund an order."""
-        if failures:
-            raise failures.pop()
-        return "refunded"
+        if pauses:
+            interrupt("Really?")
+        paid.append(amount)
+        raise TimeoutError
 
     model = GuardedChatModel(Guard(ScriptedModel(UNSURE, "Done."), store=lite))
     middleware = [ToolRetryMiddleware(initial_delay=0), GuardMiddleware()]
     agent = create_agent(model, [refund], middleware=middleware, checkpointer=InMemorySaver())
     agent.invoke({"messages": ASK}, CONFIG)
-    assert agent.invoke(decisions(APPROVE), CONFIG)["messages"][-2].content == "refunded"
+    state = agent.invoke(decisions(APPROVE), CONFIG)
+    state = agent.invoke(Command(resume="Yes."), CONFIG) if pauses else state
+    assert (paid, "may have run" in state["messages"][-2].content) == ([5], True)
 
 
 def test_an_approval_outlasts_a_store_that_is_down_when_the_thread_resumes(postgres):

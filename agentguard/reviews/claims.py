@@ -12,6 +12,7 @@ from agentguard.store.schema import reviews
 
 LEASE_SECONDS = 60
 """For how long a claim's owner is taken to be alive."""
+_ENDED = 0
 
 
 def claim(store: Store, id: str, part: str) -> bool:
@@ -23,7 +24,7 @@ def claim(store: Store, id: str, part: str) -> bool:
                 "Another caller has taken this verdict. If it has died, "
                 f"try again in {earlier + LEASE_SECONDS - now:.0f} seconds."
             )
-        claims[part] = now
+        claims[part] = _ENDED if earlier == _ENDED else now
     return earlier is None
 
 
@@ -31,6 +32,12 @@ def release(store: Store, id: str, part: str) -> None:
     # A claim that stays errs on the safe side, and the caller has an error of its own to raise.
     with suppress(StoreError), _claims(store, id) as claims:
         claims.pop(part, None)
+
+
+def end_lease(store: Store, id: str, part: str) -> None:
+    """The part stays taken, and the next caller need not wait to be told so."""
+    with suppress(StoreError), _claims(store, id) as claims:
+        claims[part] = _ENDED
 
 
 @contextmanager

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
+from langgraph.errors import GraphBubbleUp
 
 from agentguard import Store
 from agentguard.flow import Call, Flow
-from agentguard.reviews.claims import claim, release
+from agentguard.reviews.claims import claim, end_lease, release
 
 MAY_HAVE_RUN = (
-    "An earlier attempt was cut off, so this call may have run. It was not run again: "
+    "An earlier attempt failed, so this call may have run. It was not run again: "
     "check its effect before you retry."
 )
 
@@ -23,7 +24,10 @@ def once(store: Store, review: str, call: ToolCall, execute: Call) -> Flow[Any]:
         return ToolMessage(MAY_HAVE_RUN, tool_call_id=call["id"], name=call["name"], status="error")
     try:
         return (yield execute)
+    except GraphBubbleUp:
+        yield Call(partial(release, store, review, part))  # It paused, and goes on from its start.
+        raise
     except Exception:
-        # The tool paused or reported a failure, so whether to retry is the application's choice.
-        yield Call(partial(release, store, review, part))
+        # A time-out can follow the effect, so a retry needs another approval.
+        yield Call(partial(end_lease, store, review, part))
         raise
