@@ -89,7 +89,7 @@ def guided():
             found = analyze(
                 written(chosen),
                 goals=method,
-                model=model,
+                model=None if method == "local" else model,
                 progress=lambda text: print(text, file=sys.stderr),
             )
             assigned = {finding.id: finding.goal for finding in found.conversations}

@@ -427,3 +427,9 @@ def test_two_ray_nodes_give_the_same_results(lite, tmp_path, monkeypatch):
         cluster.shutdown()
     here = analyze(file_of(tmp_path, logs))
     assert (spread.goals, spread.conversations) == (here.goals, here.conversations)
+
+
+def test_known_failures_count_in_the_ranking(lite):
+    logs = support_logs(12, ["refund"]) + support_logs(8, ["weather"])
+    outcomes = {log.id: log.id.startswith("refund") for log in logs}
+    assert analysed(lite, logs, outcomes=outcomes).goals[0].success.value == 0

@@ -48,6 +48,8 @@ class Options:
                 raise InputError(f"Unknown method {value!r}: use {', '.join(allowed)}.")
         if self.model is None and (has_other_use or self.goals != "local"):
             raise InputError("That method needs a language model: give --model.")
+        if self.model is not None and not has_other_use and self.goals == "local":
+            raise InputError("These methods use no language model: leave --model out.")
         self.given_outcomes = (
             read_outcomes(os.fspath(self.outcomes))
             if isinstance(self.outcomes, str | os.PathLike)

@@ -104,7 +104,7 @@ class Analysis(Record):
     alerts: list[str]
     comparison: Comparison | None = None
     goals: list[GoalSummary]
-    """Those with the most unfinished conversations first."""
+    """Those with the most conversations that are unfinished, or known to have failed, first."""
     conversations: list[Finding]
 
     def __str__(self) -> str:

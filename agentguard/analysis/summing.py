@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
@@ -97,7 +98,8 @@ def summarise(
                 y=round(y, 3),
             )
         )
-    return sorted(summaries, key=lambda goal: (-goal.unfinished, -goal.conversations, goal.id))
+    failed = Counter(f.goal for f in findings if f.status == "unfinished" or f.success is False)
+    return sorted(summaries, key=lambda goal: (-failed[goal.id], -goal.conversations, goal.id))
 
 
 def sides(briefs: Sequence[Brief], spec: str) -> tuple[str, str, list[int | None]]:
