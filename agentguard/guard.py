@@ -17,6 +17,7 @@ from agentguard.escalation.calibration import Calibration, Setup, Watch
 from agentguard.escalation.verifying import checks_of
 from agentguard.flow import Flow, arun, run
 from agentguard.models import Message, Meter, Model, Prompt, Request, Sample, Scorer, load_model
+from agentguard.models.naming import name_of
 from agentguard.models.protocol import stable_hash
 from agentguard.observing import Observer
 from agentguard.recording.recorder import Recorder, provider_of
@@ -61,7 +62,7 @@ class Guard(Settings):
             "temperature": self.temperature,
             "alpha": self.alpha,
             "prose": " ".join(sorted(f"{t}.{name}" for t in self.prose for name in self.prose[t])),
-            "scorer": str(getattr(scorer, "name", type(scorer).__name__)) if scorer else None,
+            "scorer": name_of(scorer),
             "same_meaning": getattr(self._same_meaning, "__name__", same and type(same).__name__),
         }
         self.watch = Watch(Calibration.load(self.calibration)) if self.calibration else None
@@ -158,7 +159,7 @@ class Guard(Settings):
             request = self._request(prompt, background=True)
             given = replace(taken, streamed="")
             reuse = own and model.capabilities.remote and not self._policy.greedy
-            observed = self._reader(prompt).read(given).action
+            observed = self.reader(prompt).read(given).action
             flow = self._guarded(
                 model, request, given if reuse else None, lambda d: setattr(d, "observed", observed)
             )
@@ -210,7 +211,7 @@ class Guard(Settings):
 
     def _decide(self, model: Model, request: Request, given: Sample | None = None) -> Flow[Outcome]:
         prompt = request.prompt
-        reader, rules = self._reader(prompt), self._rules(prompt)
+        reader, rules = self.reader(prompt), self._rules(prompt)
         request.until = reader.is_complete if self._extractor or prompt.stop else None
         request.on_paths = watching(self.on_tree, request, reader)
         pool = Pool(model, self.scoring_backend, self._policy, rules, reader, request)
@@ -244,7 +245,8 @@ class Guard(Settings):
             **options,
         )
 
-    def _reader(self, prompt: Prompt) -> Reader:
+    def reader(self, prompt: Prompt) -> Reader:
+        """What reads this prompt's samples as actions."""
         tools = Toolbox() if prompt.tool_choice == "none" else prompt.tools
         return Reader(tools, self._extractor, self.prose, prompt.stop, self._same_meaning)
 

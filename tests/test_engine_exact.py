@@ -131,7 +131,7 @@ def test_interleaved_conversations_stay_exact_and_within_memory(kind, cache_byte
         samples = draw(model, text, seed=rng.random(), alpha=0.05).samples
         assert tiny.largest_error(plain, tiny.ids(text), samples) < 1e-4
         bytes_a_token = 2 * 2 * 2 * 8 * 4
-        assert model.runner.tokens_held - len(text) <= cache_bytes / bytes_a_token + 64 + 128
+        assert tiny.tokens_held(model.runner) - len(text) <= cache_bytes / bytes_a_token + 64 + 128
         result = "".join(rng.choices(tiny.LETTERS, k=rng.choice([0, 3, 40])))
         histories[index] = (text + rng.choice(samples).text + result)[: rng.choice([400, 400, 90])]
 

@@ -161,7 +161,7 @@ def test_other_conversations_are_kept_and_share_their_system_prompt():
         16,
         16,
     ]
-    assert model.runner.tokens_held < 240 + 2 * 240 - len(LONG)
+    assert tiny.tokens_held(model.runner) < 240 + 2 * 240 - len(LONG)
 
 
 def test_shared_prefixes_are_computed_once():

@@ -95,3 +95,7 @@ def largest_error(plain, prompt, samples):
         truth = plain_logprobs(plain, prompt + reply)[len(prompt) - 1 :]
         errors += [abs(t.logprob - truth[i, t.id].item()) for i, t in enumerate(sample.tokens)]
     return max(errors)
+
+
+def tokens_held(runner):
+    return len(runner._trunk) + len(runner._cached) + len(runner._prefixes)

@@ -11,6 +11,7 @@ from agentguard.errors import ModelError
 from agentguard.flow import MAX_CONCURRENT, Flow, Gather, run
 from agentguard.models import Model
 from agentguard.models.asking import short_answer
+from agentguard.models.naming import version_of
 from agentguard.store.cache import Cache
 from agentguard.store.database import batches
 from agentguard.traces.conversation import Json, digest, plain
@@ -26,6 +27,9 @@ class Asker:
     model: Model
     cache: Cache
     progress: Progress
+
+    def __post_init__(self) -> None:
+        self._version = version_of(self.model)
 
     def unanswered(self, questions: Sequence[str]) -> int:
         keys = set(map(self._key, questions))
@@ -53,7 +57,7 @@ class Asker:
         return [answers[key] for key in keys]
 
     def _key(self, question: str) -> str:
-        return digest([self.model.name, question])
+        return digest([self._version, question])
 
     def _ask(self, question: str, tokens: int) -> Flow[str]:
         asked = [{"role": "user", "content": question}]

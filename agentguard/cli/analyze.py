@@ -1,7 +1,6 @@
 """`agentguard analyze`."""
 
 import os
-import sys
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
@@ -66,9 +65,7 @@ def analyze(
     from agentguard.store import Store, temporary_store
 
     def announce(cost: str) -> None:
-        typer.echo(cost, err=True)
-        if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-            raise InputError("Nothing was asked of the model: the default methods need none.")
+        options.accept(cost, yes, "Nothing was asked of the model: the default methods need none.")
 
     hook, bad_records = agentguard.Webhook(webhook) if webhook else None, 0
     names = {field.name for field in fields(Options)}

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from typer import Option
 
 from agentguard.errors import InputError
@@ -77,6 +78,13 @@ def values(entries: list[str] | None, option: str) -> dict[str, Any]:
         with suppress(ValueError):
             read[name] = float(text) if text.startswith(".") else json.loads(text)
     return read
+
+
+def accept(cost: str, yes: bool, otherwise: str) -> None:
+    """Shows what something will cost and, in a terminal, asks."""
+    typer.echo(cost, err=True)
+    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
+        raise InputError(otherwise)
 
 
 def existing_store(location: str | None) -> "agentguard.Store":

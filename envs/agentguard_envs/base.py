@@ -87,8 +87,8 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
 
     def _reader(self) -> Reader:
         """Picks the action out of a reply, as a guard does."""
-        extract = self.guard_settings.get("extract")
-        return Reader(Toolbox(), Extractor.of(extract) if extract else None)
+        extract, tools = self.guard_settings.get("extract"), Toolbox(self._observation["tools"])
+        return Reader(tools, Extractor.of(extract) if extract else None)
 
     def tasks(self, split: str = "all") -> list[str]:
         """In a seeded order, so that any beginning is a fair sample. A quarter is "dev"."""

@@ -7,7 +7,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-import typer
 from typer import Argument, Option
 
 from agentguard import InputError
@@ -137,9 +136,8 @@ def replay(
 
     policies = list(map(policy_of, policy or ["auto"]))
     steps = replaying.read_steps(file, read_tools(tools) if tools else None)[:limit]
-    typer.echo(replaying.estimate(steps, len(policies), k), err=True)
-    if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
-        raise InputError("Nothing was replayed: --limit makes it cheaper.")
+    cost = replaying.estimate(steps, len(policies), k)
+    options.accept(cost, yes, "Nothing was replayed: --limit makes it cheaper.")
     guard = options.guard(locals(), policy="auto", store=False)
     report = replaying.replay(steps, guard, policies, _progress)
     print(report.model_dump_json() if as_json else report)

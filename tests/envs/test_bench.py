@@ -25,6 +25,8 @@ from agentguard import (
     ToolCall,
 )
 from agentguard.models import Sample, Token
+from agentguard.models.naming import version_of
+from agentguard.models.openai import OpenAIModel
 from agentguard_envs import TextEnv, benchmark, make
 from agentguard_envs.base import Result, chat
 from agentguard_envs.bench import pool, replaying, report, tune
@@ -354,7 +356,7 @@ def test_a_sure_token_keeps_a_rival_in_the_pool():
 def test_a_damaged_saved_file_is_drawn_again(tmp_path):
     before = benchmark(Parity(), model(), ["sc"], limit=3, save_to=tmp_path)
     for at, path in enumerate(tmp_path.rglob("*.gz")):
-        path.write_bytes(path.read_bytes()[: 20 * (at % 2)])
+        path.write_bytes(path.read_bytes()[:20] * (at % 2) + bytes(at % 3))
     after = benchmark(Parity(), model(), ["sc"], limit=3, save_to=tmp_path)
     assert after.results["sc"].ece == before.results["sc"].ece
 
@@ -409,3 +411,25 @@ def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
     steps = [replaying.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
     found = replaying.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
     assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)
+
+
+def test_an_agents_text_can_be_a_call():
+    env = make("bfcl", difficulty=3, categories="irrelevance", count=20)
+    eager = {"eager": lambda seen: ScriptedModel.call(seen["tools"][0]["function"]["name"])}
+    assert benchmark(env, agents=eager, split="all").results["eager"].success == 0
+
+
+def test_episodes_under_other_settings_are_not_served(tmp_path):
+    class TwoTurns(Parity):
+        max_steps, source = 2, "first version"
+
+    options = {"limit": 4, "save_to": tmp_path}
+    benchmark(TwoTurns(), model(), ["sc"], **options)
+    benchmark(TwoTurns(), same := model(), ["sc"], **options)
+    benchmark(TwoTurns(), other := model(), ["sc"], same_meaning=str.__eq__, **options)
+    assert (same.calls, other.calls) == (0, 4)
+
+
+def test_a_models_parameters_are_part_of_its_version(provider):
+    bodies = ({"reasoning_effort": effort} for effort in ("none", "none", "high"))
+    assert len({version_of(OpenAIModel("m", base_url=provider.url, body=b)) for b in bodies}) == 2

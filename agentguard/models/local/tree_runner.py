@@ -49,10 +49,6 @@ class TreeRunner:
         self._root = Node()
         self._cached: list[Node] = []
 
-    @property
-    def tokens_held(self) -> int:
-        return len(self._trunk) + len(self._cached) + len(self._prefixes)
-
     def start(self, prompt: list[int]) -> Node:
         held = self._reuse(prompt[:-1])
         self._trunk, self._root, self._cached = prompt[:held], Node(), []

@@ -68,8 +68,9 @@ class OpenAIModel:
         self._body = body or {}
         self._is_callers_body = False
         self._options: Json = {}
-        self.address = str(self.connection.client.base_url)
-        self._known = quirks.refused_at(self.address)
+        address = str(self.connection.client.base_url)
+        self.serving = address, api, self._body
+        self._known = quirks.refused_at(address)
         self._learned: defaultdict[tuple[str, str, bool], _Learned] = defaultdict(_Learned)
 
     def given(self, api: Api, body: Json, path: str | None = None, **options: Any) -> OpenAIModel:

@@ -53,7 +53,7 @@ class VllmModel:
                 Connection(client) if client else Connection.to(base_url, api_key, "VLLM_API_KEY")
             )
             self._engine = Server(name, connection)
-            self.address = str(connection.client.base_url)
+            self.serving = str(connection.client.base_url)
         else:
             from agentguard.models.vllm.in_process import InProcess
 

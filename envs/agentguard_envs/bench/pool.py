@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 from agentguard import Action, Guard
-from agentguard.actions import Extractor
 from agentguard.flow import perform, run
 from agentguard.models import (
     Capabilities,
@@ -23,7 +22,6 @@ from agentguard.models import (
     Token,
 )
 from agentguard.models.protocol import stable_hash
-from agentguard.selection import Reader
 from agentguard_envs.bench.saving import Saved
 
 _WORTH_KEEPING = -7.0
@@ -61,7 +59,7 @@ def draw_pool(
     """The greedy sample, the tree and k samples. A stored pool is only topped up."""
     model, started = guard.backend, time.monotonic()
     assert model
-    reader = Reader(prompt.tools, Extractor.of(guard.extract) if guard.extract else None)
+    reader = guard.reader(prompt)
     have = stored["samples"] if stored else []
     request = Request(
         prompt,

@@ -13,8 +13,8 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from agentguard import Action, Guard, InputError, ToolCall
-from agentguard.actions import Extractor, Record, Toolbox
-from agentguard.models import Sample
+from agentguard.actions import Record, Toolbox
+from agentguard.models import Prompt, Sample
 from agentguard.models.tool_prompt import text_of
 from agentguard.selection import Reader
 from agentguard.store import temporary_store
@@ -125,10 +125,9 @@ def replay(
 ) -> Replay:
     guards = {policy.name: guard.replace(policy=policy) for policy in policies}
     results = {name: _Tally() for name in guards}
-    extractor = Extractor.of(guard.extract) if guard.extract else None
     for step in progress(steps):
         reader, logged = (
-            Reader(Toolbox(step.tools), extractor, guard.prose),
+            guard.reader(Prompt(step.messages, Toolbox(step.tools))),
             step.messages[step.position],
         )
         before = _meaning(reader, Action(text=text_of(logged), tool_calls=_calls(logged)))

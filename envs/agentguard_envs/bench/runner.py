@@ -14,6 +14,7 @@ from typing import Any
 from agentguard import Action, Decision, Guard, InputError, ModelError, Policy
 from agentguard.escalation.calibration import Label
 from agentguard.models import Prompt
+from agentguard.models.naming import name_of, version_of
 from agentguard.models.protocol import stable_hash
 from agentguard.selection import adaptive_sc, adaptive_soft_sc
 from agentguard.spreading import spread
@@ -22,9 +23,13 @@ from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, is_cut_off, play
 from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
-from agentguard_envs.bench.saving import Saved, name_of, version_of
+from agentguard_envs.bench.saving import Saved
 
 _SHAPE_THE_WORK = ("temperature", "max_tokens", "seed", "alpha", "max_nodes", "budget", "prose")
+_IN_THE_KEY = {*_SHAPE_THE_WORK, "extract", "k", "base_url", "scorer", "scorer_url"} | {
+    "store",
+    "on_decision",
+}
 _TUNABLE: dict[str | None, Callable[[float], Policy]] = {
     "adaptive-sc": adaptive_sc,
     "adaptive-soft-sc": adaptive_soft_sc,
@@ -118,8 +123,9 @@ def _runner(
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
     depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
     saved = Saved(save_to, env.name, depends_on)
-    # An episode's reward is saved with it, so the environment must say when it has changed.
-    episodes = Saved(None, env.name, {}) if env.source == TextEnv.source else saved
+    # An episode is saved whole, so all that shaped it must be known to be the same.
+    is_known = env.source != TextEnv.source and settings.keys() <= _IN_THE_KEY
+    episodes = saved if is_known else Saved(None, env.name, {})
     scorer = version_of(guard.scoring_backend)
     run = _Run(env, guard, policies, named, ks, saved, episodes, scorer, black_box)
     return lambda task: (names, list(run.rows(task)))

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,18 +20,6 @@ VERSION = 1
 
 def _digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()[:20]
-
-
-def name_of(model: object) -> str | None:
-    return None if model is None else getattr(model, "name", type(model).__name__)
-
-
-def version_of(model: object) -> str | None:
-    """One name can stand for other weights at another address, or in a retrained folder."""
-    name, address = name_of(model), getattr(model, "address", None)
-    files = Path(name).iterdir() if name and os.path.isdir(name) else ()
-    written = max((file.stat().st_mtime for file in files if file.is_file()), default=None)
-    return f"{name} {_digest([address, written])}" if address or written else name
 
 
 class Saved:
@@ -49,8 +38,8 @@ class Saved:
         path = self._folder / f"{_digest(key)}.json.gz"
         try:
             entry = json.loads(gzip.decompress(path.read_bytes()))
-        except (FileNotFoundError, EOFError, ValueError):  # A power cut can leave part of a file.
-            return None
+        except (FileNotFoundError, EOFError, ValueError, gzip.BadGzipFile, zlib.error):
+            return None  # A power cut can leave part of a file.
         if entry["version"] != VERSION:
             raise InputError(f"{path} is from a newer agentguard: upgrade, or use another folder.")
         return entry["value"]

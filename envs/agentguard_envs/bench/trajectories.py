@@ -7,10 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from agentguard import Action, Decision, Guard, Policy
-from agentguard.actions import Extractor, Toolbox
 from agentguard.flow import run
 from agentguard.models import Prompt, Sample
-from agentguard.selection import Proposal, Reader, group
+from agentguard.selection import Proposal, group
 from agentguard.selection.policies import AGGREGATES
 from agentguard.uncertainty.confidence import shrunk_share
 from agentguard_envs.base import Observation, TextEnv
@@ -19,13 +18,13 @@ from agentguard_envs.bench.episodes import Row, play
 
 def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
     """One episode of single samples, with the token probabilities of each real action."""
-    reader = Reader(Toolbox(), Extractor.of(guard.extract) if guard.extract else None)
     actions = []
 
     def agent(observation: Observation) -> Decision:
-        decision, (sample, *_) = run(guard.step(Prompt.checked(observation["messages"], None)))
+        prompt = Prompt.checked(observation["messages"], observation["tools"])
+        decision, (sample, *_) = run(guard.step(prompt))
         if not decision.candidates[0].problem and not decision.action.text.startswith("think["):
-            actions.append(reader.read(sample).own_probabilities())
+            actions.append(guard.reader(prompt).read(sample).own_probabilities())
         return decision
 
     row = play(env, task, agent)

@@ -1,0 +1,18 @@
+"""What a model goes by, in reports and in whatever is kept of its answers."""
+
+import os
+from pathlib import Path
+
+from agentguard.models.protocol import stable_hash
+
+
+def name_of(model: object) -> str | None:
+    return None if model is None else getattr(model, "name", type(model).__name__)
+
+
+def version_of(model: object) -> str | None:
+    """One name can stand for another server, other parameters, or a retrained folder."""
+    name, serving = name_of(model), getattr(model, "serving", None)
+    files = Path(name).iterdir() if name and os.path.isdir(name) else ()
+    written = max((file.stat().st_mtime for file in files if file.is_file()), default=None)
+    return f"{name} {stable_hash(serving, written):x}" if serving or written else name
