@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -14,6 +15,7 @@ from agentguard.errors import InputError
 from agentguard.traces.formats.json_text import check_decoded, lines_of
 
 MAX_ROW = 16 << 20
+CUT_OFF = (OSError, EOFError, zlib.error, UnicodeError)
 _MOST_TITLE_ROWS = 30
 
 Row = dict[str, str]
@@ -71,6 +73,9 @@ def sheet_rows(
             if (last := skipped + reader.line_num) > line and size <= MAX_ROW:
                 cause += f", so lines {line} to {last} were not read"
             yield line, InputError(cause)
+        except CUT_OFF as error:
+            yield line, error
+            return
         else:
             yield line, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
 
