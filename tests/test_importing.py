@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import random
 import threading
 
 import pytest
@@ -151,11 +152,12 @@ def write_tables(folder, *tables):
         (folder / f"{name}.csv").write_text("id,role,text\n" + rows)
 
 
-def test_a_later_file_carries_a_conversation_on(store, tmp_path):
-    write_tables(tmp_path, "71,user,yes\n71,bot,Sure?\n", "71,user,hm\n71,user,yes\n")
+@pytest.mark.parametrize(("id", "shared_ids"), [("71", True), ("7f3a", False)])
+def test_a_later_file_carries_a_conversation_on(store, tmp_path, id, shared_ids):
+    write_tables(tmp_path, f"{id},user,yes\n{id},bot,Sure?\n", f"{id},user,hm\n{id},user,yes\n")
+    store.import_files(tmp_path, shared_ids=shared_ids)
     store.import_files(tmp_path)
-    store.import_files(tmp_path)
-    assert texts(store.get("71")) == ["yes", "Sure?", "hm", "yes"]
+    assert list(map(texts, store.conversations())) == [["yes", "Sure?", "hm", "yes"]]
 
 
 @pytest.mark.parametrize("together", [True, False])
@@ -181,12 +183,13 @@ def numbered(who, numbers, form="{}"):
         (range(30, 0, -1), range(600, 0, -1)),
         (range(1, 31), [n for n in range(2, 31) if n % 7]),
         ([1], [1]),
+        (range(1001, 1031), range(1001, 1031)),
+        (range(25, 31), range(1, 31)),
+        (range(1, 40), [1, 2, 7, 40]),
     ],
-    ids=["down", "down from far above", "with some left out", "one each"],
+    ids=["down", "from far above", "some left out", "one each", "from 1001", "expired", "few"],
 )
-def test_numbered_files_stay_apart_wherever_the_low_numbers_are(
-    lite, tmp_path, form, first, second
-):
+def test_numbered_files_stay_apart_however_they_count(lite, tmp_path, form, first, second):
     write_tables(tmp_path, numbered("a", first, form), numbered("b", second, form))
     lite.import_files(tmp_path)
     expected = [[f"a {n}"] for n in first] + [[f"b {n}"] for n in second]
@@ -194,13 +197,58 @@ def test_numbered_files_stay_apart_wherever_the_low_numbers_are(
     assert lite.import_files(tmp_path).new_messages == 0
 
 
-@pytest.mark.parametrize(("monday", "tuesday"), [([1, 2], [1, 3]), (range(1, 40), [1, 2, 7, 40])])
-def test_a_count_that_goes_on_carries_its_first_conversation_on(lite, tmp_path, monday, tuesday):
-    write_tables(tmp_path, numbered("mon", monday, "T-{}"), numbered("tue", tuesday, "T-{}"))
-    for path in (tmp_path / "0.csv", tmp_path / "1.csv", tmp_path):
-        lite.import_files(path)
-    assert set(lite.ids()) == {f"T-{n}" for n in (*monday, *tuesday)}
-    assert texts(lite.get("T-1")) == ["mon 1", "tue 1"]
+@pytest.mark.parametrize("id", ["1", "+15550101234", "x" * 199 + "1"], ids=len)
+@pytest.mark.parametrize("kind", ["csv", "jsonl"])
+def test_a_suffix_stays_as_its_conversation_grows_and_a_delete_names_it(store, tmp_path, kind, id):
+    def import_(*said):
+        rows = "id,role,text\n" + "".join(f"{id},user,{text}\n" for text in said)
+        chat = json.dumps({"id": id, "messages": list(map(user, said))})
+        (tmp_path / "in").write_text(rows if kind == "csv" else chat)
+        return store.import_files(tmp_path / "in", redact="personal").suffixed
+
+    assert import_("hi", "a") == []
+    (second,), (third,) = import_("hi", "b"), import_("hi", "c")
+    assert import_("hi", "b", "more") == [second]
+    with pytest.raises(InputError, match=third[-9:]):
+        store.delete(id, second)
+    assert store.delete(id, second, exact=True) == 2
+    assert import_("hi", "c", "more") == store.ids() == [third]
+    assert store.delete(id, id + third[-9:]) == 1
+
+
+def test_tables_that_wait_in_one_batch_take_different_suffixes(lite, tmp_path):
+    write_tables(tmp_path, *(f"1,bot,hi\n1,user,{name}\n" for name in "abc"))
+    lite.import_files(tmp_path)
+    assert list(map(texts, lite.conversations())) == [["hi", name] for name in "abc"]
+
+
+def test_the_commands_tell_of_suffixes(lite, tmp_path):
+    write_tables(tmp_path, "2,user,a\n", "2,user,b\n")
+    done = agentguard("import", tmp_path, "--store", lite.location, "--json")
+    (other,) = json.loads(done.stdout)["suffixed"]
+    assert f"had them: 1, such as '{other}'" in done.stderr
+    assert agentguard("delete", "2", "--exact", "--store", lite.location).returncode == 0
+    done = agentguard("delete", "2", "--store", lite.location)
+    assert (done.returncode, other in done.stderr, lite.ids()) == (1, True, [other])
+
+
+def write_file_or_pipe(path, content, is_pipe):
+    if is_pipe:
+        os.mkfifo(path)
+        threading.Thread(target=path.write_bytes, args=[content]).start()
+    else:
+        path.write_bytes(content)
+
+
+@pytest.mark.parametrize("is_pipe", [True, False])
+def test_a_table_that_is_cut_off_keeps_its_whole_rows(lite, tmp_path, is_pipe):
+    said = [f"{n} {random.Random(n).randbytes(300).hex()}" for n in range(400)]
+    content = "id,role,text\n" + "".join(f"{n},user,{text}\n" for n, text in enumerate(said))
+    write_file_or_pipe(tmp_path / "in", gzip.compress(content.encode())[:-200], is_pipe)
+    (fault,) = lite.import_files(tmp_path / "in").faults
+    kept = [text for conversation in lite.conversations() for text in texts(conversation)]
+    assert ("ended before" in fault.reason, len(kept) > 350) == (True, True)
+    assert kept == said[: len(kept)]
 
 
 @pytest.mark.parametrize("is_pipe", [True, False])
@@ -208,11 +256,7 @@ def test_a_count_that_goes_on_carries_its_first_conversation_on(lite, tmp_path, 
 def test_a_long_table_is_read_whole_from_a_file_or_a_pipe(lite, tmp_path, encoding, is_pipe):
     content = "id,role,text\n" + numbered("é" * 999, range(200, 0, -1))
     packed, path = gzip.compress(content.replace("\n", "\r\n").encode(encoding)), tmp_path / "in"
-    if is_pipe:
-        os.mkfifo(path)
-        threading.Thread(target=path.write_bytes, args=[packed]).start()
-    else:
-        path.write_bytes(packed)
+    write_file_or_pipe(path, packed, is_pipe)
     assert lite.import_files(path).faults == []
     assert list(map(texts, lite.conversations())) == [
         [f"{'é' * 999} {n}"] for n in range(200, 0, -1)
@@ -468,6 +512,6 @@ def test_numbered_files_stay_apart_from_zero_and_after_a_deletion(lite, tmp_path
     lite.import_files(tmp_path)
     with pytest.raises(InputError, match="one by one"):
         lite.delete(["1"])
-    lite.delete("1")
+    lite.delete("1", exact=True)
     lite.import_files(tmp_path / "1.csv")
     assert sorted(map(texts, lite.conversations())) == [["b"], ["c"], ["d"], ["e"]]

@@ -7,11 +7,16 @@ from itertools import permutations
 
 import pytest
 from chats import calls, echo, otlp, result, says, span, talk, texts, user
+from test_cli import agentguard
 
 from agentguard import ReviewQueue
+from agentguard.models import Prompt
+from agentguard.reviews import Desk
 from agentguard.store import schema
+from agentguard.store.filing import Filing
 from agentguard.traces import Step
 from agentguard.traces.joining import Heads
+from agentguard.web import browsing
 
 HELLO = [user("hi"), says("Hello!")]
 
@@ -118,10 +123,12 @@ def test_what_was_kept_under_a_former_id_follows_and_the_id_still_finds_it(store
     assert [decision.conversation_id for decision in store.decisions(former)] == [joined.id]
     assert [i.conversation_id for i in ReviewQueue(store).of_conversation(former)] == [joined.id]
     for success in (False, True):
-        with store.database.transaction() as connection:
-            assert connection.execute(schema.outcomes.select()).all() == [(joined.id, success)]
+        assert store.outcomes() == {joined.id: success}
         store.set_outcomes({former: True})
+    assert list(store.conversations([former, joined.id])) == [joined]
     assert (store.delete(former), store.ids()) == (1, [])
+    with store.database.transaction() as connection:
+        assert connection.execute(schema.outcomes.select()).all() == []
 
 
 def test_the_id_that_another_process_gave_a_step_finds_its_conversation(lite, monkeypatch):
@@ -131,3 +138,87 @@ def test_the_id_that_another_process_gave_a_step_finds_its_conversation(lite, mo
     given = guard.decide([*history, user("more")]).conversation_id
     guard.flush()
     assert texts(lite.get(given)) == ["x 0", "reply 1", "more", "reply 3"]
+    exported = agentguard("export", given, "--store", lite.location)
+    assert exported.returncode == 0
+    assert json.loads(exported.stdout) == browsing.detail(lite, given)["conversation"]
+
+
+def test_a_review_follows_a_step_that_is_joined_as_it_is_filed(store, monkeypatch):
+    guard = echo(store=store)
+    history = [*talk(guard, "x", 1), user("more")]
+    guard.flush()
+    monkeypatch.setattr("agentguard.recording.recorder._heads", Heads())
+    with guard.recorder.writer._changed:  # The step waits meanwhile.
+        Desk(store).submit(guard.decide(history), Prompt.checked(history, None), "request", 60)
+    guard.flush()
+    assert [item.conversation_id for item in ReviewQueue(store).pending()] == store.ids()
+
+
+def root_of(step, session):
+    return Step(f"root {step.id}", "mark", step.trace, step.start, session=session)
+
+
+def test_a_trace_that_names_its_session_late_goes_there_and_takes_no_other(store):
+    for rng in map(random.Random, range(10)):
+        chats, steps = people(rng, [HELLO] * 3)
+        named = dict(zip(rng.choice(["a", "ab", "abc"]), chats, strict=False))
+        late = [root_of(step, step.version) for step in steps if step.version in named]
+        for root in late:
+            after = [step.trace for step in steps].index(root.trace) + 1
+            steps.insert(rng.randint(after, len(steps)), root)
+        for batch in cut(rng, steps):
+            store.add(batch)
+        homes = store.resolve(step.trace for step in steps)
+        assert {t for t, id in homes.items() if id in named} <= {root.trace for root in late}
+        assert all(homes.get(root.trace, root.session) == root.session for root in late)
+        found = {c.id: c.messages for c in filed(store, [])}
+        assert {name: found.pop(name) for name in named} == named
+        assert all(messages in [HELLO, *chats[len(named) :]] for messages in found.values())
+        assert all(id[0] not in named for id in found)
+
+
+@pytest.mark.parametrize("leaving", [0, 1])
+def test_what_was_kept_for_a_trace_leaves_a_wrong_guess_with_it(store, monkeypatch, leaving):
+    guard, ids, histories = echo(store=store, audit_rate=1), [], [[user("hi")]]
+    histories.append([user("hi"), says("reply 1"), user("secret")])
+    for history in histories:
+        monkeypatch.setattr("agentguard.recording.recorder._heads", Heads())
+        ids.append(guard.decide(history).conversation_id)
+        guard.flush()
+    store.set_outcomes({ids[0]: True, ids[1]: False})
+    store.add([Step("root", "mark", ids[leaving], session="named")])
+    homes = ["named" if id == ids[leaving] else id for id in ids]
+    assert [store.get(id).id for id in ids] == homes
+    assert [store.get(id).messages[:-1] for id in homes] == histories
+    assert store.outcomes() == {homes[0]: True, homes[1]: False}
+    assert store.delete("named") == 1
+    (kept,) = store.ids()
+    assert [item.conversation_id for item in ReviewQueue(store).audits()] == [kept]
+    assert len(store.decisions(kept)) == 1
+
+
+@pytest.mark.parametrize("other", ["turn", "model"])
+def test_a_second_span_does_not_make_a_first_turn_one_to_retry(lite, other):
+    asked = [says("Hello!"), user("cancel")]
+    for n in "123":
+        call = Step(n, "model", n, int(n) + 0.5, None, [], asked, [says(f"a{n}")])
+        lite.add([replace(call, id=f"other {n}", kind=other, start=int(n)), call])
+    assert lite.ids() == ["1", "2", "3"]
+
+
+def test_joining_twice_as_many_who_open_alike_is_twice_the_work(lite):
+    def work(count):
+        chats = [[*HELLO, user(str(n)), says("ok")] for n in range(count)]
+        pairs = [steps_of(f"{n}-", chat, [n + 1, n + 999]) for n, chat in enumerate(chats)]
+        openings, seconds = zip(*pairs, strict=True)
+        lite.add(openings)
+        ticks = []
+        with lite.database.exclusive() as connection:
+            sqlite = connection.connection.driver_connection
+            sqlite.set_progress_handler(lambda: ticks.append(1), 100)  # Counts its instructions.
+            Filing(connection).add(list(seconds))
+            sqlite.set_progress_handler(None, 0)
+        assert lite.delete(*lite.ids()) == count
+        return len(ticks)
+
+    assert work(200) < 2.3 * work(100)

@@ -306,6 +306,19 @@ def test_masking_covers_messages_candidates_and_trees_but_not_the_action(lite):
     assert lite.delete("jo.bloggs@example.com") == 1
 
 
+def test_an_early_outcome_waits_under_no_readable_id_and_not_for_ever(lite, monkeypatch):
+    ids = ["jo.bloggs@example.com", "jo.bloggs@example.com " + "x" * 300, "late"]
+    lite.set_outcomes(dict.fromkeys(ids, False))
+    lite.add([Conversation(id, [user("x")]) for id in ids[:2]], redact="personal")
+    assert lite.outcomes() == dict.fromkeys(lite.ids(), False) != {}
+    assert b"bloggs" not in raw(lite)
+    later = time.time() + 2 * 86_400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert lite.delete(older_than_days=1) == 2
+    lite.add([Conversation("late", [user("x")])])
+    assert lite.outcomes() == {}
+
+
 def test_deleting_leaves_no_trace(store):
     guard = echo(store=store, audit_rate=1)
     talk(guard, "forgetme", 2, "gone")

@@ -12,14 +12,7 @@ from agentguard.analysis.goals import Goal, Goals
 from agentguard.analysis.results import Analysis
 from agentguard.store import Store
 from agentguard.store.database import batches, rows_in, upsert
-from agentguard.store.schema import (
-    conversations,
-    documents,
-    findings,
-    goals,
-    outcomes,
-    reviews,
-)
+from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.store.store import DOUBTS
 
 
@@ -34,11 +27,12 @@ def recorded(store: Store) -> Recorded:
     waiting = select(reviews.c.conversation).where(
         reviews.c.delivered.is_(False), reviews.c.deadline > time.time()
     )
+    outcomes = store.outcomes()
     with store.database.transaction() as connection:
         return Recorded(
             {row.conversation: row for row in connection.execute(DOUBTS)},
             set(connection.scalars(waiting)),
-            {row.conversation: row.success for row in connection.execute(select(outcomes))},
+            outcomes,
         )
 
 

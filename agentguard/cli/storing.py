@@ -55,6 +55,13 @@ def read_into(
         print(f"agentguard: {printable(str(fault))}", file=sys.stderr)
     if unlisted := report.bad_records - len(report.faults):
         print(f"agentguard: and {unlisted:,} more bad records", file=sys.stderr)
+    if suffixed := report.suffixed:
+        print(
+            f"agentguard: ids with a suffix, since other conversations had them: {len(suffixed):,}"
+            f", such as {suffixed[0]!r}. Outcomes and deletes need the suffix. "
+            "For CSV files that carry each other on, use import --shared-ids.",
+            file=sys.stderr,
+        )
     if not report.ids and not report.bad_records:
         raise InputError(
             f"{report.without_content} model calls were found, but none with its messages: "
@@ -75,6 +82,9 @@ def import_(
     role: Roles = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
+    shared_ids: Annotated[
+        bool, Option("--shared-ids", help="A numbered id means one conversation in every CSV.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Read traces and chat logs into the store."""
@@ -90,6 +100,7 @@ def import_(
         role,
         day_first=day_first,
         encoding=encoding,
+        shared_ids=shared_ids,
     )
     counts = {
         "conversations": len(report.ids),
@@ -98,7 +109,8 @@ def import_(
         "bad_records": report.bad_records,
     }
     if as_json:
-        print(json.dumps(counts | {"faults": [fault._asdict() for fault in report.faults]}))
+        faults = [fault._asdict() for fault in report.faults]
+        print(json.dumps({**counts, "suffixed": report.suffixed, "faults": faults}))
     else:
         print(", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()))
     if report.bad_records:
@@ -119,11 +131,10 @@ def export(
     start = seconds_of(since)
     if since and (start or 0) < _YEAR_1980:
         raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
-    source, missing = options.existing_store(store), set(ids or ())
+    source = options.existing_store(store)
     try:
         for conversation in source.conversations(ids or None, since=start):
             record = conversation.to_json()
-            missing.discard(conversation.id)
             if decisions:
                 made = source.decisions(conversation.id)
                 record["decisions"] = [decision.model_dump(mode="json") for decision in made]
@@ -132,7 +143,7 @@ def export(
     except BrokenPipeError:  # The reader, such as head, has had enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return
-    if missing:
+    if missing := set(ids or ()) - source.resolve(ids or ()).keys():
         raise InputError(f"There is no conversation {min(missing)!r}.")
 
 
@@ -150,6 +161,9 @@ def delete(
     keep: Annotated[
         str | None, Option(help="Days, or 'all'. From now on, those older go by themselves.")
     ] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="Leave those that have the same id with a suffix.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Delete conversations, with their decisions and reviews."""
@@ -158,9 +172,9 @@ def delete(
     days = None if keep is None or keep.lower() == "all" else _days(keep)
     source = options.existing_store(store)
     for id in ids or ():
-        if source.get(id) is None:
+        if not source.resolve([id]) and (exact or not source.suffixed([id])):
             raise InputError(f"There is no conversation {id!r}, so nothing was deleted.")
-    count = source.delete(*ids or (), older_than_days=older_than)
+    count = source.delete(*ids or (), older_than_days=older_than, exact=exact)
     if keep is not None:
         count += source.keep_for(days)
     print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")

@@ -13,7 +13,7 @@ from agentguard.models import Message
 from agentguard.models.tool_prompt import text_of
 from agentguard.reviews.items import Item
 from agentguard.store.database import rows_in, upsert
-from agentguard.store.schema import reviews
+from agentguard.store.schema import decisions, reviews
 from agentguard.traces import Step
 from agentguard.traces.conversation import Json, digest
 
@@ -78,12 +78,21 @@ def _close(connection: Connection, which: ColumnElement[bool], status: str) -> N
         connection.execute(reviews.update().where(which).values(**CLOSED, status=status))
 
 
+def follow(connection: Connection, ids: list[str]) -> None:
+    """These reviews take their steps' conversation, which may not be the one that the agent had."""
+    home = select(decisions.c.conversation).where(decisions.c.id == reviews.c.id).scalar_subquery()
+    astray = reviews.update().where(reviews.c.id.in_(ids), reviews.c.conversation != home)
+    connection.execute(astray.values(conversation=home))
+
+
 def after_steps(connection: Connection, steps: list[tuple[Step, Decision]]) -> None:
     """Queue the steps that were drawn for an audit, and void what the user has moved on from."""
     audits = [
         new_row(d, step.inputs, step.tools or (), step.end or 0) for step, d in steps if d.sampled
     ]
     upsert(connection, reviews, audits, keep=True)
+    if joined := [d.id for step, d in steps if step.trace not in ("", d.conversation_id)]:
+        follow(connection, joined)
     waiting = select(reviews.c.id, reviews.c.conversation).where(reviews.c.delivered.is_(False))
     homes = {decision.conversation_id for _, decision in steps}
     busy = {row.conversation for row in rows_in(connection, waiting, reviews.c.conversation, homes)}

@@ -8,16 +8,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Table, bindparam, select
 
 from agentguard.models.tool_prompt import text_of
-from agentguard.store import schema
+from agentguard.store import schema, suffixes
 from agentguard.store.database import batches, rows_in, upsert
-from agentguard.store.linking import Links
+from agentguard.store.linking import Links, former_ids
 from agentguard.store.packing import pack, unpack
 from agentguard.store.schema import conversations, transcripts
 from agentguard.traces.assembler import assemble, in_order
-from agentguard.traces.conversation import Conversation, Json, Step, as_id, digest, plain
+from agentguard.traces.conversation import Conversation, Json, Step, as_id, plain
+from agentguard.traces.joining import History
+from agentguard.traces.masking import masked_id
 
 _OPENING_LENGTH = 300
 WHOLE = select(conversations, transcripts).join(
@@ -60,77 +62,114 @@ class Filing:
         self.homes: dict[str, str] = {}
         """The conversation of each step."""
         self.seen: set[str] = set()
-        self.merged: set[str] = set()
+        self.dissolved: set[str] = set()
+        """Those whose steps were filed anew. Some are also among the seen."""
         self.new_conversations = self.new_messages = 0
 
     def add(self, items: list[Conversation | Step]) -> Filing:
-        whole = [item for item in items if isinstance(item, Conversation)]
-        self._load(as_id(conversation.id) for conversation in whole)
-        for conversation in whole:
-            self._add_whole(replace(conversation, id=as_id(conversation.id)))
+        whole = [replace(c, id=as_id(c.id)) for c in items if isinstance(c, Conversation)]
+        self._load(conversation.id for conversation in whole)
+        shared = suffixes.suffixed(self._connection, (conversation.id for conversation in whole))
+        for new in whole:
+            if new.id in shared or (new.id in self._files and not self._is_copy(new, new.id)):
+                new.id = self._id_for(new)
+            self._add_whole(new)
         self._add_steps([item for item in items if isinstance(item, Step)])
         self._save()
         return self
 
     def _load(self, ids: Iterable[str]) -> None:
-        for row in rows_in(
-            self._connection, WHOLE, conversations.c.id, set(ids) - self._files.keys()
-        ):
+        wanted = set(ids) - self._files.keys() - self.dissolved
+        for row in rows_in(self._connection, WHOLE, conversations.c.id, wanted):
             self._files[row.id] = _File(conversation_of(row), row.named, row.steps, stored=True)
+
+    def _is_copy(self, new: Conversation, id: str) -> bool:
+        before = self._files[id].conversation.messages
+        return before[: len(new.messages)] == new.messages[: len(before)]
+
+    def _id_for(self, new: Conversation) -> str:
+        ids = {end: as_id(new.id + end) for end in suffixes.offered_to_chat(new.messages)}
+        self._load(ids.values())
+        copies = {end: self._is_copy(new, id) for end, id in ids.items() if id in self._files}
+        return as_id(new.id + suffixes.chosen(list(ids), copies))
 
     def _add_whole(self, new: Conversation) -> None:
         known = self._files.get(new.id)
         before = known.conversation.messages if known else []
-        if before[: len(new.messages)] != new.messages[: len(before)]:
-            # Two files can each number their conversations from 1.
-            id = as_id(f"{new.id}~{digest(new.messages)[:8]}")
-            self._load([id])
-            return self._add_whole(replace(new, id=id))
         self.seen.add(new.id)
         if len(new.messages) > len(before):
             self.new_conversations += not before
             self.new_messages += len(new.messages) - len(before)
             new.extras = (known.conversation.extras if known else {}) | new.extras
             self._files[new.id] = _File(new, changed=True, stored=bool(known))
-        return None
 
     def _add_steps(self, steps: list[Step]) -> None:
         traces: dict[str, list[Step]] = {}
         for step in in_order(s for s in steps if s.session or s.system or s.inputs or s.outputs):
             traces.setdefault(step.trace, []).append(step)
         links = Links(self._connection, filter(None, traces))
-        self._load([*links.homes.values(), *{as_id(s.session) for s in steps if s.session}])
+        sessions = {as_id(step.session) for step in steps if step.session}
+        self._load([*links.named.values(), *links.guessed.values(), *sessions, *map(as_id, traces)])
+        claims = {
+            trace: as_id(session)
+            for trace, members in traces.items()
+            if trace and trace not in links.named
+            if (session := next((step.session for step in members if step.session), None))
+        }
+        self._take_back({t: id for t, id in claims.items() if t in links.guessed}, links)
+        for trace, id in claims.items():
+            links.name(trace, id)
         for trace, members in traces.items():
-            home = self._home_of(trace, members, links) if trace else ""
+            home = links.named.get(trace) or (trace and self._guess(trace, members, links))
             for step in members:
-                id = as_id(step.session) if step.session else home
-                if id not in self._files:
-                    self._files[id] = _File(Conversation(id, []), named=id != as_id(trace))
-                self._files[id].named |= bool(step.session)
+                named = bool(step.session) or trace in links.named
+                file = self._file(as_id(step.session) if step.session else home, named)
+                if named and not file.named:
+                    file.named = True
+                    links.close(file.conversation.id)
                 if step.system or step.inputs or step.outputs:
-                    self._files[id].arrived.append(step)
+                    file.arrived.append(step)
             if home in self._files and not self._files[home].named:
                 self._move_ends(home, members, links)
         for later, earlier in links.meetings():
             self._load([later, earlier])
             if not (self._files[later].named or self._files[earlier].named):
-                self._merge(later, earlier, links)
-        links.save()
+                self._files[earlier].arrived += self._dissolve(later)
+                links.merge(later, earlier)
 
-    def _home_of(self, trace: str, steps: list[Step], links: Links) -> str:
-        home = links.homes.get(trace)
-        session = next((as_id(step.session) for step in steps if step.session), None)
-        if home and session and home != session:
-            if home not in self._files or self._files[home].named:
-                return home
-            # A trace's root span ends last, and may be the only one that names its conversation.
-            self._merge(home, session, links)
-        first = next((step for step in steps if step.kind == "model" and step.inputs), None)
-        if first and not (home or session) and (home := links.carried_on(first)):
-            self._load([home])
-            links.formerly[as_id(trace)] = home
-        links.homes[trace] = session or home or as_id(trace)
-        return links.homes[trace]
+    def _file(self, id: str, named: bool) -> _File:
+        if id not in self._files:
+            self._files[id] = _File(Conversation(id, []), named)
+        return self._files[id]
+
+    def _guess(self, trace: str, steps: list[Step], links: Links) -> str:
+        if trace not in links.guessed:
+            first = next((step for step in steps if step.kind == "model" and step.inputs), None)
+            if home := first and links.carried_on(first):
+                self._load([home])
+            links.guess(trace, home or as_id(trace))
+        return links.guessed[trace]
+
+    def _take_back(self, claims: dict[str, str], links: Links) -> None:
+        """A trace's root span ends last, and may be the only one that names its session."""
+        wrong = sorted({links.guessed[trace] for trace in claims} & self._files.keys())
+        for old, named, steps in [(id, self._files[id].named, self._dissolve(id)) for id in wrong]:
+            links.close(old)
+            for step in steps:
+                if step.trace in claims:
+                    self._file(claims[step.trace], named=True).arrived.append(step)
+            if rest := [step for step in steps if step.trace not in claims]:
+                # The id of a trace that has left must not find the others.
+                traces = [as_id(step.trace) for step in rest]
+                home = old if named or old in traces else traces[0]
+                self._load([home])
+                self._file(home, named).arrived += rest
+                for trace in {step.trace for step in rest if home != old}:
+                    links.correct(trace, home)
+                if not self._files[home].named:
+                    self._move_ends(home, rest, links)
+        for trace, id in claims.items():
+            links.correct(trace, id)
 
     def _move_ends(self, id: str, arrived: list[Step], links: Links) -> None:
         steps = self._files[id].steps()
@@ -141,26 +180,20 @@ class Filing:
             if step is first:
                 links.move_tail(id, step)
             if step is last:
-                links.move_head(id, step, carries_on=len(steps) > 1)
+                # A router or a second try in the first turn carries nothing on.
+                opening = History((first or step).inputs)
+                links.move_head(id, step, carries_on=History(step.inputs).size > opening.size)
 
-    def _merge(self, old: str, new: str, links: Links) -> None:
-        gone = self._files.pop(old)
-        self.merged.add(old)
-        file = self._files.setdefault(new, _File(Conversation(new, [])))
-        was, steps = gone.conversation, list(gone.earlier.values())
-        if steps:  # These are stored for the conversation, and not for each step.
-            steps[-1].version, steps[-1].tools = was.version, was.extras.get("tools")
-        file.arrived += steps + gone.arrived
+    def _dissolve(self, id: str) -> list[Step]:
+        """Gives its steps, to be filed elsewhere."""
+        gone = self._files.pop(id)
+        self.dissolved.add(id)
+        was = gone.conversation
+        for step in gone.earlier.values():  # None of these is stored for each step.
+            step.version, step.tools, step.nested = was.version, was.extras.get("tools"), True
         self.new_conversations -= bool(was.messages)
         self.new_messages -= len(was.messages)
-        links.merge(old, new, keeps_head=not file.named)
-        execute, outcomes = self._connection.execute, schema.outcomes
-        for table in (schema.decisions, schema.reviews):
-            execute(table.update().filter_by(conversation=old).values(conversation=new))
-        for row in execute(select(outcomes).filter_by(conversation=old)).all():
-            moved = {"conversation": new, "success": row.success}
-            upsert(self._connection, outcomes, [moved], keep=file.named)
-        delete(self._connection, [old])
+        return gone.steps()
 
     def _absorb(self, file: _File) -> None:
         conversation, ordered = file.conversation, file.steps()
@@ -191,6 +224,10 @@ class Filing:
                 self._absorb(file)
                 self.seen.add(id)
                 self.homes |= {step.id: id for step in file.arrived}
+        for table in (schema.decisions, schema.reviews):
+            self._follow_steps(table)
+        for part in batches(self.dissolved):
+            _remove(self._connection, part, [transcripts, schema.findings, schema.cache])
         changed = [file for file in self._files.values() if file.changed]
         upsert(self._connection, conversations, [self._summary(file) for file in changed])
         rows = [
@@ -203,9 +240,16 @@ class Filing:
             for file in changed
         ]
         upsert(self._connection, transcripts, rows)
+        suffixes.link_suffixed(self._connection, (f.conversation.id for f in changed), self._now)
         for part in batches(file.conversation.id for file in changed if file.stored):
             outdated = schema.findings.update().where(schema.findings.c.conversation.in_(part))
             self._connection.execute(outdated.values(status="ongoing"))
+
+    def _follow_steps(self, table: Table) -> None:
+        left = rows_in(self._connection, select(table.c.id), table.c.conversation, self.dissolved)
+        if moves := [{"step": id, "home": self.homes[id]} for (id,) in left if id in self.homes]:
+            update = table.update().where(table.c.id == bindparam("step"))
+            self._connection.execute(update.values(conversation=bindparam("home")), moves)
 
     def _summary(self, file: _File) -> Json:
         conversation = file.conversation
@@ -223,17 +267,20 @@ class Filing:
         }
 
 
-def delete(connection: Connection, ids: Iterable[str]) -> int:
-    """Remove these conversations, and everything that was kept about them."""
-    count = 0
-    for part in batches(ids):
-        # A review can be queued before its step is filed, and so under another name.
-        decided = select(schema.decisions.c.id).where(schema.decisions.c.conversation.in_(part))
-        connection.execute(schema.reviews.delete().where(schema.reviews.c.id.in_(decided)))
-        for table in schema.metadata.tables.values():
-            if "conversation" in table.c:
-                connection.execute(table.delete().where(table.c.conversation.in_(part)))
-        count += connection.execute(
-            conversations.delete().where(conversations.c.id.in_(part))
-        ).rowcount
-    return count
+def delete(connection: Connection, ids: list[str]) -> int:
+    """Remove one batch of conversations, and everything that was kept about them."""
+    decisions, reviews, outcomes = schema.decisions, schema.reviews, schema.outcomes
+    # A review can be queued before its step is filed, and so under another name.
+    decided = select(decisions.c.id).where(decisions.c.conversation.in_(ids))
+    connection.execute(reviews.delete().where(reviews.c.id.in_(decided)))
+    for names in batches([*ids, *former_ids(connection, ids)]):
+        connection.execute(reviews.delete().where(reviews.c.conversation.in_(names)))
+        connection.execute(outcomes.delete().where(outcomes.c.id.in_({*map(masked_id, names)})))
+    tables = [table for table in schema.metadata.tables.values() if "conversation" in table.c]
+    return _remove(connection, ids, tables)
+
+
+def _remove(connection: Connection, ids: list[str], tables: list[Table]) -> int:
+    for table in tables:
+        connection.execute(table.delete().where(table.c.conversation.in_(ids)))
+    return connection.execute(conversations.delete().where(conversations.c.id.in_(ids))).rowcount

@@ -1,4 +1,7 @@
-"""How a later batch finds a conversation: by a trace, a former id, or either end of its history.
+"""How a later batch finds a conversation: by a trace, or by either end of its history.
+
+A trace is linked as *named* once it names its session. One that was filed before that is linked
+as *guessed* for good, since its id may have been given out as the conversation's.
 
 A conversation with no id has a *head*, the keys that its last step left. If its first step
 carries on one that has not arrived, it also has a *tail*, the key that it waits for.
@@ -7,7 +10,7 @@ carries on one that has not arrived, it also has a *tail*, the key that it waits
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
@@ -17,29 +20,41 @@ from agentguard.store.schema import links
 from agentguard.traces.conversation import Step, as_id
 from agentguard.traces.joining import Heads, History
 
-_TRACE, _FORMERLY, _HEAD, _TAIL = "trace ", "formerly ", "head ", "tail "
+_NAMED, _GUESSED, _HEAD, _TAIL = "named ", "guessed ", "head ", "tail "
 _LATEST_BEFORE = (
     select(links.c.conversation)
     .where(links.c.key == bindparam("key"), links.c.time <= bindparam("time"))
+    .where(links.c.conversation != bindparam("but"))
     .order_by(links.c.time.desc())
-    .limit(bindparam("count"))
+    .limit(1)
 )
 
 
 def present_id(former: str) -> ColumnElement[Any]:
     """That of the conversation which this one became part of, or null."""
-    found = select(links.c.conversation).filter_by(key=_FORMERLY + as_id(former))
+    found = select(links.c.conversation).filter_by(key=_GUESSED + as_id(former))
     return found.limit(1).scalar_subquery()
 
 
 def present_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
     """The same for many, of which only the former ids are listed."""
-    return _linked(connection, {_FORMERLY + as_id(id): id for id in ids})
+    return _linked(connection, [_GUESSED], ids)[0]
 
 
-def _linked(connection: Connection, names: dict[str, str]) -> dict[str, str]:
-    rows = rows_in(connection, select(links), links.c.key, names)
-    return {names[row.key]: row.conversation for row in rows}
+def former_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
+    """Every id that these conversations had, with the one that it has now."""
+    query = select(links).where(links.c.key.startswith(_GUESSED))
+    rows = rows_in(connection, query, links.c.conversation, ids)
+    return {row.key.removeprefix(_GUESSED): row.conversation for row in rows}
+
+
+def _linked(connection: Connection, kinds: list[str], ids: Iterable[str]) -> list[dict[str, str]]:
+    found: dict[str, dict[str, str]] = {kind: {} for kind in kinds}
+    names = {kind + as_id(id): (kind, id) for id in ids for kind in kinds}
+    for row in rows_in(connection, select(links), links.c.key, names):
+        kind, id = names[row.key]
+        found[kind][id] = row.conversation
+    return list(found.values())
 
 
 class _End(NamedTuple):
@@ -52,12 +67,27 @@ class Links:
 
     def __init__(self, connection: Connection, traces: Iterable[str]) -> None:
         self._connection, self._now = connection, time.time()
-        self.homes = _linked(connection, {_TRACE + as_id(trace): trace for trace in traces})
-        """The conversation of each of the batch's traces."""
-        self.formerly: dict[str, str] = {}
+        self.named, self.guessed = _linked(connection, [_NAMED, _GUESSED], traces)
+        self._new: dict[str, str] = {}
+        self._outdated: list[str] = []
         self._open = Heads()
         self._heads: dict[str, _End] = {}
         self._tails: dict[str, _End] = {}
+
+    def name(self, trace: str, id: str) -> None:
+        self.named[trace] = self._new[_NAMED + as_id(trace)] = id
+
+    def guess(self, trace: str, id: str) -> None:
+        self.guessed[trace] = self._new[_GUESSED + as_id(trace)] = id
+
+    def correct(self, trace: str, id: str) -> None:
+        self._outdated.append(_GUESSED + as_id(trace))
+        self.guess(trace, id)
+
+    def close(self, id: str) -> None:
+        """Nothing is joined to it by history any more."""
+        self._open.move(id, [])
+        self._heads[id] = self._tails[id] = _End([], self._now)
 
     def move_head(self, id: str, last: Step, carries_on: bool) -> None:
         left = History(last.inputs).left(last.outputs, last.provisional, carries_on)
@@ -73,55 +103,50 @@ class Links:
 
     def carried_on(self, first: Step) -> str | None:
         for key in History(first.inputs).sought:
+            if id := self._open.find(key):
+                return id
             # A stored head is out of date once this batch has moved it.
-            if id := self._open.find(key) or self._head_before(first.start, key, self._heads):
+            while (id := self._head_before(first.start, key)) and id in self._heads:
+                self._remove(_HEAD, [id])
+            if id:
                 return id
         return None
 
-    def _head_before(self, time: float | None, key: str, but: Collection[str]) -> str | None:
-        values = {"key": _HEAD + key, "time": time or self._now, "count": len(but) + 1}
-        stored = self._connection.scalars(_LATEST_BEFORE, values).all()
-        return next((id for id in stored if id not in but), None)
+    def _head_before(self, time: float | None, key: str, but: str = "") -> str | None:
+        values = {"key": _HEAD + key, "time": time or self._now, "but": but}
+        found: str | None = self._connection.scalar(_LATEST_BEFORE, values)
+        return found
 
     def meetings(self) -> Iterator[tuple[str, str]]:
         """Saves, and gives each conversation whose tail now meets a head, with the head's."""
         waiting = {id: (at, key) for id, (keys, at) in self._tails.items() for key in keys}
-        left = {_TAIL + head.keys[0] for head in self._heads.values()}
+        left = {_TAIL + key for head in self._heads.values() for key in head.keys[:1]}
         since = min((head.time for head in self._heads.values()), default=0)
-        self.save()
+        self._save()
         query = select(links).where(links.c.time >= since)
         for tail in rows_in(self._connection, query, links.c.key, left):
             waiting[tail.conversation] = tail.time, tail.key.removeprefix(_TAIL)
         for later, (at, key) in sorted(waiting.items(), key=lambda item: item[1]):
-            if earlier := self._head_before(at, key, [later]):
+            if earlier := self._head_before(at, key, but=later):
                 yield later, earlier
 
-    def merge(self, old: str, new: str, keeps_head: bool) -> None:
-        self._open.move(old, [])
-        self._heads.pop(old, None)
-        self._tails.pop(old, None)
-        for names in (self.homes, self.formerly):
-            names.update({name: new for name, id in names.items() if id == old})
-        self.formerly[old] = new
-        self._remove(_TAIL, [old])
-        self._remove(_HEAD, [new if keeps_head else old])
-        moving = links.update().filter_by(conversation=old)
-        self._connection.execute(moving.values(conversation=new))
+    def merge(self, later: str, earlier: str) -> None:
+        self._remove(_TAIL, [later])
+        self._remove(_HEAD, [earlier])
+        moving = links.update().filter_by(conversation=later)
+        self._connection.execute(moving.values(conversation=earlier))
 
     def _remove(self, kind: str, ids: Iterable[str]) -> None:
         for part in batches(ids):
             ends = links.c.conversation.in_(part) & links.c.key.startswith(kind)
             self._connection.execute(links.delete().where(ends))
 
-    def save(self) -> None:
-        rows = [
-            (kind + as_id(name), id, self._now)
-            for kind, names in ((_TRACE, self.homes), (_FORMERLY, self.formerly))
-            for name, id in names.items()
-        ]
+    def _save(self) -> None:
+        for part in batches(self._outdated):
+            self._connection.execute(links.delete().where(links.c.key.in_(part)))
+        rows = [(key, id, self._now) for key, id in self._new.items()]
         for kind, ends in ((_HEAD, self._heads), (_TAIL, self._tails)):
             self._remove(kind, ends)
             rows += [(kind + key, id, at) for id, (keys, at) in ends.items() for key in keys]
         named = [{"key": key, "conversation": id, "time": at} for key, id, at in rows]
         upsert(self._connection, links, named, keep=True)
-        self.homes, self.formerly, self._heads, self._tails = {}, {}, {}, {}

@@ -68,7 +68,7 @@ transcripts = Table(
 links = Table(
     "links",
     metadata,
-    Column("key", Text, primary_key=True),  # Its kinds are in linking.py.
+    Column("key", Text, primary_key=True),  # Its kinds are in linking.py and suffixes.py.
     Column("conversation", Text, primary_key=True, index=True),
     Column("time", Double, nullable=False),
     Index("links_by_time", "key", "time"),
@@ -131,7 +131,9 @@ reviews = Table(
 outcomes = Table(
     "outcomes",
     metadata,
-    Column("conversation", Text, primary_key=True),
+    # The id that was given, masked: its conversation may yet arrive, be masked or join another.
+    Column("id", Text, primary_key=True),
+    Column("time", Double, nullable=False),
     Column("success", Boolean, nullable=False),
 )
 

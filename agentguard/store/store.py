@@ -6,25 +6,23 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from agentguard.errors import InputError
 from agentguard.escalation import Decision
-from agentguard.store import filing, schema
+from agentguard.store import filing, naming, schema, suffixes
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.filing import WHOLE, Filing, conversation_of
-from agentguard.store.linking import present_id, present_ids
-from agentguard.store.packing import unpack
+from agentguard.store.importing import Importer, ImportReport
+from agentguard.store.linking import former_ids, present_id
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
-from agentguard.traces.conversation import as_id
-from agentguard.traces.formats import Fault, Options, read_paths
-from agentguard.traces.formats.records import MALFORMED
+from agentguard.traces.formats import Options, read_paths
 from agentguard.traces.masking import masked_id
 
 DOUBTS = select(
@@ -35,23 +33,7 @@ DOUBTS = select(
 """For each conversation, its count of escalations and its least confidence."""
 
 DAY = 86_400
-MAX_FAULTS_KEPT = 100
-_BATCH_MESSAGES = 10_000
-_BATCH_SECONDS = 1
 _TIDY_SECONDS = 600
-
-
-@dataclass
-class ImportReport:
-    ids: set[str] = field(default_factory=set, repr=False)
-    """Every conversation in the files, new or not."""
-    new_conversations: int = 0
-    new_messages: int = 0
-    without_content: int = 0
-    """Model calls whose messages the exporter had left out."""
-    bad_records: int = 0
-    faults: list[Fault] = field(default_factory=list)
-    """The first of the bad records."""
 
 
 class Store:
@@ -98,41 +80,31 @@ class Store:
         **options: Any,
     ) -> ImportReport:
         """Read files and folders. A bad record is reported, and the rest are kept."""
-        report, masker = ImportReport(), Masker(redact)
+        importer = Importer(self.database, self.add_masked, progress)
         paths = [paths] if isinstance(paths, str | Path) else paths
-        items = read_paths(paths, Options(**options), self._step_ids)
-        for batch in _batched(_masked(items, masker, report)):
-            filed = self.add_masked(batch)
-            report.ids |= filed.seen
-            report.ids -= filed.merged
-            # A step can join two conversations that were stored already.
-            report.new_conversations = max(0, report.new_conversations + filed.new_conversations)
-            report.new_messages = max(0, report.new_messages + filed.new_messages)
-            if progress:
-                progress(report)
-        return report
+        items = read_paths(paths, Options(**options), importer.suffixes_for)
+        return importer.run(items, Masker(redact))
 
-    def _step_ids(self, id: str) -> set[str]:
+    def resolve(self, ids: Iterable[str]) -> dict[str, str]:
+        """What each is stored as, after masking and joining. Unknown ones are left out."""
         with self.database.transaction() as connection:
-            rows = connection.execute(WHOLE.where(conversations.c.id.in_(_spellings(id))))
-            return {step.id for row in rows for step in unpack(row.steps, row.messages)}
+            return naming.resolved(connection, list(ids))
 
     def get(self, id: str) -> Conversation | None:
-        query = WHOLE.where(conversations.c.id.in_(forms_of(id)))
-        with self.database.transaction() as connection:
-            row = connection.execute(query.order_by(conversations.c.id != as_id(id))).first()
-        return conversation_of(row) if row else None
+        return next(self.conversations([id]), None)
 
     def conversations(
         self, ids: Iterable[str] | None = None, *, since: float | None = None
     ) -> Iterator[Conversation]:
-        """Oldest first, and a few at a time."""
-        for part in batches(self.ids(since) if ids is None else map(as_id, ids), 300):
+        """Each once and a few at a time. With no ids, the oldest first."""
+        given: set[str] = set()
+        for part in batches(self.ids(since) if ids is None else ids, 300):
             with self.database.transaction() as connection:
-                found = {
-                    row.id: row for row in rows_in(connection, WHOLE, conversations.c.id, part)
-                }
-            yield from (conversation_of(found[id]) for id in part if id in found)
+                homes = part if ids is None else list(naming.resolved(connection, part).values())
+                rows = rows_in(connection, WHOLE, conversations.c.id, set(homes) - given)
+            given.update(homes)
+            found = {row.id: row for row in rows}
+            yield from (conversation_of(found.pop(id)) for id in homes if id in found)
 
     def ids(self, since: float | None = None) -> Sequence[str]:
         query = select(conversations.c.id).order_by(conversations.c.time, conversations.c.id)
@@ -141,13 +113,10 @@ class Store:
 
     def decisions(self, conversation: str) -> list[Decision]:
         table = schema.decisions
-        query = (
-            select(table.c.body, table.c.conversation)
-            .where(table.c.conversation.in_(forms_of(conversation)))
-            .order_by(table.c.time)
-        )
+        query = select(table.c.body, table.c.conversation).order_by(table.c.time)
         with self.database.transaction() as connection:
-            rows = connection.execute(query).all()
+            homes = naming.resolved(connection, [conversation]).values()
+            rows = rows_in(connection, query, table.c.conversation, homes)
         # Its conversation may have joined another since.
         return [Decision.model_validate(body | {"conversation_id": id}) for body, id in rows]
 
@@ -163,37 +132,63 @@ class Store:
 
     def set_outcomes(self, outcomes: Mapping[str, bool]) -> None:
         """Record whether conversations really succeeded, from a rating or a reopened ticket."""
+        now, masked = time.time(), {masked_id(id): bool(good) for id, good in outcomes.items()}
+        rows = [{"id": id, "time": now, "success": good} for id, good in masked.items()]
         with self.database.transaction() as connection:
-            ids = select(conversations.c.id)
-            masked = {masked_id(id): id for id in outcomes}
-            stored = present_ids(connection, outcomes) | {
-                masked[row.id]: row.id
-                for row in rows_in(connection, ids, conversations.c.id, masked)
-            }
-            homes = {stored.get(id) or as_id(id): bool(good) for id, good in outcomes.items()}
-            rows = [{"conversation": id, "success": good} for id, good in homes.items()]
             upsert(connection, schema.outcomes, rows)
 
-    def delete(self, *ids: str, older_than_days: float | None = None) -> int:
-        """Delete conversations, with their decisions and reviews. Gives how many there were."""
+    def outcomes(self) -> dict[str, bool]:
+        """For each conversation, the latest that was given under any of its ids."""
+        table = schema.outcomes
+        with self.database.transaction() as connection:
+            rows = connection.execute(select(table).order_by(table.c.time, table.c.id)).all()
+            ids = connection.scalars(select(conversations.c.id)).all() if rows else []
+            names = former_ids(connection, ids) | {id: id for id in ids}
+        homes = {masked_id(name): id for name, id in names.items()}
+        return {homes[row.id]: row.success for row in rows if row.id in homes}
+
+    def suffixed(self, ids: Iterable[str]) -> list[str]:
+        """The conversations that were imported under one of these ids, and got a suffix."""
+        with self.database.transaction() as connection:
+            return sorted(chain(*suffixes.suffixed(connection, ids).values()))
+
+    def delete(self, *ids: str, older_than_days: float | None = None, exact: bool = False) -> int:
+        """Delete conversations, with their decisions and reviews. Gives how many there were.
+
+        Unless `exact`, an id that is also stored with a suffix needs those forms named too.
+        """
         if not all(isinstance(id, str | int) for id in ids):
             raise InputError("delete takes the ids one by one: write delete(*ids).")
-        count, doomed = 0, [form for id in ids for form in _spellings(id)]
-        if older_than_days is not None:
-            cutoff = time.time() - _checked_days(older_than_days) * DAY
+        named = set(map(masked_id, ids))
+        if not exact and (left := [id for id in self.suffixed(ids) if masked_id(id) not in named]):
+            raise InputError(
+                f"Nothing was deleted, since {len(left):,} more came with the same id and may be "
+                f"the same person's or another's: {' '.join(map(repr, left[:20]))}. "
+                "Name them too, or give --exact (exact=True) to leave them."
+            )
+        count, due = 0, self._expire(older_than_days) if older_than_days is not None else []
+        for part in batches(ids, 300):
             with self.database.exclusive() as connection:
-                doomed += connection.scalars(
-                    select(conversations.c.id).where(conversations.c.time < cutoff)
-                )
-                connection.execute(schema.links.delete().where(schema.links.c.time < cutoff))
-                connection.execute(schema.reviews.delete().where(schema.reviews.c.created < cutoff))
-        for part in batches(doomed):
+                forms = naming.forms(connection, part).values()
+                count += filing.delete(connection, list(chain(*forms)))
+        for part in batches(due):
             with self.database.exclusive() as connection:
-                joined = present_ids(connection, part).values()
-                count += filing.delete(connection, [*part, *joined])
+                count += filing.delete(connection, part)
         if count:
             self.database.forget_deleted()
         return count
+
+    def _expire(self, days: float) -> Sequence[str]:
+        """Deletes what may belong to no conversation, and gives the conversations that are due."""
+        cutoff = time.time() - _checked_days(days) * DAY
+        links, outcomes, reviews = schema.links, schema.outcomes, schema.reviews
+        is_stray = ~exists().where(conversations.c.id == links.c.conversation)
+        due = select(conversations.c.id).where(conversations.c.time < cutoff)
+        with self.database.exclusive() as connection:
+            connection.execute(links.delete().where(links.c.time < cutoff, is_stray))
+            connection.execute(outcomes.delete().where(outcomes.c.time < cutoff))
+            connection.execute(reviews.delete().where(reviews.c.created < cutoff))
+            return connection.scalars(due).all()
 
     def keep_for(self, days: float | None) -> int:
         """From now on, whoever writes to this store deletes what is older. None keeps all."""
@@ -227,51 +222,11 @@ def temporary_store() -> Iterator[Store]:
 
 
 def forms_of(id: str) -> list[Any]:
-    """What a conversation may be stored as, for a query."""
-    return [*_spellings(id), present_id(id)]
-
-
-def _spellings(id: str) -> list[str]:
-    """Which it is depends on its writer's masking."""
-    return [as_id(id), masked_id(id)]
+    """`naming.forms` as part of a query."""
+    return [*naming.spellings(id), present_id(id)]
 
 
 def _checked_days(days: float) -> float:
     if not days > 0:
         raise InputError(f"The age is {days} days: use a number above 0.")
     return days
-
-
-def _masked(
-    items: Iterable[Conversation | Step | Fault], masker: Masker, report: ImportReport
-) -> Iterator[Conversation | Step]:
-    for item in items:
-        if not isinstance(item, Fault):
-            try:
-                masked = masker.item(item)
-            except MALFORMED as error:
-                item = Fault(item.id, None, f"it could not be masked ({type(error).__name__})")
-            else:
-                is_call = isinstance(item, Step) and item.kind == "model"
-                report.without_content += is_call and not _size(item)
-                yield masked
-                continue
-        report.bad_records += 1
-        report.faults += [item][: MAX_FAULTS_KEPT - len(report.faults)]
-
-
-def _size(item: Conversation | Step) -> int:
-    return len(item.messages) if isinstance(item, Conversation) else len(item.inputs + item.outputs)
-
-
-def _batched(items: Iterable[Conversation | Step]) -> Iterator[list[Conversation | Step]]:
-    """Cut by time as well, which bounds the memory that very long messages take."""
-    batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
-    for item in items:
-        batch.append(item)
-        size += _size(item) or 1
-        if size >= _BATCH_MESSAGES or time.monotonic() > due:
-            yield batch
-            batch, size, due = [], 0, time.monotonic() + _BATCH_SECONDS
-    if batch:
-        yield batch

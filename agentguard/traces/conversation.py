@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -13,6 +14,7 @@ from typing import Any, Literal
 Json = dict[str, Any]
 
 MAX_ID_LENGTH = 200
+_SUFFIX = re.compile(r"~[\da-f]{8}")
 
 
 @dataclass(slots=True)
@@ -97,4 +99,12 @@ def as_id(value: object) -> str:
     name = str(value)
     if len(name) <= MAX_ID_LENGTH and (name.isprintable() or name == plain(name)):
         return name
-    return f"{plain(name)[: MAX_ID_LENGTH - 25]}~{digest(name)}"
+    bare, suffix = split_suffix(name)
+    if len(bare) > MAX_ID_LENGTH or bare != plain(bare):
+        bare = f"{plain(bare)[: MAX_ID_LENGTH - 25]}~{digest(bare)}"
+    return bare + suffix
+
+
+def split_suffix(id: str) -> tuple[str, str]:
+    """The id that a conversation came with, and what tells it from others that did too."""
+    return (id[:-9], id[-9:]) if "~" in id and _SUFFIX.fullmatch(id[-9:]) else (id, "")

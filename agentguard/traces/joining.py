@@ -35,8 +35,11 @@ class History:
         while start and messages[start - 1]["role"] == "assistant":
             start -= 1
         running, digests = hashlib.sha256(), []
+        self.size = 0
+        """How many messages came from outside."""
         for part in (messages[:start], messages[end:]):
             texts = [text_of(message) for message in part if message["role"] in ("user", "tool")]
+            self.size += len(texts)
             running.update("\0".join([*texts, ""]).encode(errors="replace"))
             digests.append(running.hexdigest()[:24])
         before, self._heard = digests

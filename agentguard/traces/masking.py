@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
@@ -13,13 +14,14 @@ from typing import Any
 from agentguard.actions import Action, ToolCall
 from agentguard.errors import InputError
 from agentguard.escalation import Decision
-from agentguard.traces.conversation import Conversation, Json, Step, digest
+from agentguard.traces.conversation import Conversation, Json, Step, as_id, split_suffix
 from agentguard.traces.dialects import decoded
 from agentguard.uncertainty import ResponseTree
 
 Redactor = Callable[[str], str]
 
 SECRET = "[secret]"
+_MASKED_ID = re.compile(r"masked-[\da-f]{24}")
 
 # In JSON text a word can follow an escape such as \n.
 _START = r"(?:(?<=\\[nrt])|(?<![\w\\]))"
@@ -265,7 +267,11 @@ _shared = lru_cache(maxsize=16)(Masker)
 
 
 def masked_id(id: str) -> str:
-    return f"masked-{digest(id)}"
+    """The same for an id as it was given and as it is stored."""
+    bare, suffix = split_suffix(as_id(id))
+    if not _MASKED_ID.fullmatch(bare):
+        bare = f"masked-{hashlib.sha256(bare.encode()).hexdigest()[:24]}"
+    return bare + suffix
 
 
 def _is_secret(name: object, value: object) -> bool:

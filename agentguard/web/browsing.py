@@ -70,7 +70,7 @@ def listing(
 
 
 def detail(store: Store, id: str) -> Json:
-    id = as_id(id)
+    id = store.resolve([id]).get(id) or as_id(id)
     with store.database.transaction() as connection:
         row = connection.execute(WHOLE.where(conversations.c.id == id)).first()
         finding = connection.execute(select(findings).filter_by(conversation=id)).first()

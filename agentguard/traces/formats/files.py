@@ -6,10 +6,8 @@ import gzip
 import io
 import json
 import re
-import shutil
 import sys
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,14 +17,14 @@ from typing import Any, NamedTuple, TextIO
 from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Step
 from agentguard.traces.formats.json_text import json_records
-from agentguard.traces.formats.numbering import Numberings
 from agentguard.traces.formats.records import Item, Records
-from agentguard.traces.formats.tables import COLUMNS, Table
+from agentguard.traces.formats.sheets import CUT_OFF, MAX_ROW
+from agentguard.traces.formats.tables import COLUMNS, Suffixes, Table
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _HEAD = 1 << 16
 _PIPED_IN_MEMORY = 16 << 20
-UNREADABLE = (OSError, EOFError, zlib.error, UnicodeError, LookupError, InputError)
+UNREADABLE = (*CUT_OFF, LookupError, InputError)
 _OTHER_FORMATS = {
     b"PK\3\4": "a zip or Excel file: export it as JSON Lines or CSV",
     b"PAR1": "Parquet: export it as JSON Lines or CSV",
@@ -50,6 +48,8 @@ class Options:
     roles: Mapping[str, str] = field(default_factory=dict)
     day_first: bool | None = None
     encoding: str | None = None
+    shared_ids: bool = False
+    """For CSV: a numbered id means one conversation in every file."""
 
     def __post_init__(self) -> None:
         for name in self.columns.keys() - COLUMNS.keys():
@@ -65,12 +65,10 @@ def describe(error: Exception) -> str:
 
 
 def read_paths(
-    paths: Iterable[str | Path],
-    options: Options,
-    stored: Callable[[str], set[str]] = lambda _: set(),
+    paths: Iterable[str | Path], options: Options, suffixes: Suffixes
 ) -> Iterator[Conversation | Step | Fault]:
     """Everything in these files and folders. "-" is standard input."""
-    numberings = Numberings(stored)
+    suffixes = (lambda *_: {}) if options.shared_ids else suffixes
     for path in paths:
         files = _files_in(Path(path).expanduser())
         if not files:
@@ -80,7 +78,7 @@ def read_paths(
             try:
                 is_pipe = str(file) == "-" or not file.is_file()
                 with opened(file, options.encoding) as text:
-                    for line, item in _read(text, is_pipe, options, numberings):
+                    for line, item in _read(text, is_pipe, options, suffixes):
                         yield (
                             Fault(name, line, describe(item))
                             if isinstance(item, Exception)
@@ -119,9 +117,18 @@ def _rereadable(pipe: TextIO) -> Iterator[Any]:
     with SpooledTemporaryFile(
         _PIPED_IN_MEMORY, "w+", encoding="utf-8", errors="surrogatepass", newline=""
     ) as copy:
-        shutil.copyfileobj(pipe, copy)
+        copy.write(pipe.readline(MAX_ROW))
+        fault = None
+        try:
+            # In whole lines, so that a cut leaves no half of a row.
+            while lines := pipe.read(8192) + pipe.readline(MAX_ROW):
+                copy.write(lines)
+        except CUT_OFF as error:
+            fault = error
         copy.seek(0)
         yield copy
+        if fault:
+            raise fault
 
 
 def head_of(file: TextIO) -> str:
@@ -136,13 +143,13 @@ def is_json(head: str) -> bool:
 
 
 def _read(
-    file: TextIO, is_pipe: bool, options: Options, numberings: Numberings
+    file: TextIO, is_pipe: bool, options: Options, suffixes: Suffixes
 ) -> Iterator[tuple[int | None, Item]]:
     head = head_of(file)
     if not is_json(head):
         table = Table(options.columns, options.roles, options.day_first)
         with _rereadable(file) if is_pipe else nullcontext(file) as rest:
-            yield from table.read(head, rest, numberings)
+            yield from table.read(head, rest, suffixes)
         return
     records = Records()
     for line, record in json_records(head, file):

@@ -7,7 +7,7 @@ import hashlib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TextIO
@@ -16,7 +16,6 @@ from agentguard.errors import InputError
 from agentguard.models.tool_prompt import text_of
 from agentguard.traces.conversation import Json, Step
 from agentguard.traces.dialects import decoded, read_messages, role_of
-from agentguard.traces.formats.numbering import COMPARED, Numberings, number_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
 from agentguard.traces.formats.sheets import Columns, Row, Rows, columns_in, sheet_rows, squeezed
 from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_ambiguous
@@ -35,6 +34,12 @@ COLUMNS = {
 }
 _ROWS_THAT_SHOW_THE_ORDER = 500
 _CLOCK = re.compile(r"\d\d?:\d\d")
+_NUMBERED = re.compile(r"\D*+\d+(?:\.0)?")
+
+StepIds = Callable[[Container[str]], dict[str, list[str]]]
+"""Reads the ids of these conversations' rows."""
+Suffixes = Callable[[set[str], StepIds], Mapping[str, str]]
+"""Given a table's numbered ids, what to add to those that a different conversation has."""
 
 _WANTED = (
     "a conversation id, role and text, or a request and reply: "
@@ -51,31 +56,42 @@ class Table:
         self._latest: dict[str, tuple[str, float | None]] = {}
         self._copies: Counter[int] = Counter()
 
-    def read(self, head: str, file: TextIO, numberings: Numberings) -> Iterator[tuple[int, Item]]:
-        """The file is read twice, since its last row can change what its first one means."""
+    def read(self, head: str, file: TextIO, suffixes: Suffixes) -> Iterator[tuple[int, Item]]:
+        """The file is read again, since its last row can change what its first one means."""
         start = file.tell()
-        compared, highest, vague = self._survey(self._rows(head, file))
+
+        def read_steps(only: Container[str] | None = None) -> Iterator[tuple[int, Item]]:
+            self._latest.clear()
+            self._copies.clear()
+            file.seek(start)
+            return (
+                (line, row if isinstance(row, Exception) else attempt(self._step, row))
+                for line, row in self._rows(head, file)
+                if only is None or (isinstance(row, dict) and row["id"].strip() in only)
+            )
+
+        def step_ids(names: Container[str]) -> dict[str, list[str]]:
+            found: dict[str, list[str]] = {}
+            for _, step in read_steps(names):
+                if isinstance(step, Step):
+                    found.setdefault(step.session or "", []).append(step.id)
+            return found
+
+        numbered, vague = self._survey(self._rows(head, file))
         if vague and self._day_first is None:
             line, date = vague
             cure = "give --day-first or --month-first"
             yield line, InputError(f"the date {date!r:.60} can be read in two ways: {cure}")
             return
-        tried = (attempt(self._step, row) for row in compared)
-        suffix = numberings.suffix((step for step in tried if isinstance(step, Step)), highest)
-        self._latest.clear()
-        self._copies.clear()
-        file.seek(start)
-        steps = (
-            (line, row if isinstance(row, Exception) else attempt(self._step, row))
-            for line, row in self._rows(head, file)
-        )
+        added = suffixes(numbered, step_ids)
+        steps = read_steps()
         opening = list(islice(steps, _ROWS_THAT_SHOW_THE_ORDER))
         times = [step.start for _, step in opening if isinstance(step, Step) and step.start]
         is_newest_first = times == sorted(times, reverse=True) and len(set(times)) > 1
         last, ties = None, 0
         for line, step in chain(opening, steps):
-            if suffix and isinstance(step, Step):
-                step.session = f"{step.session}{suffix}"
+            if added and isinstance(step, Step) and step.session:
+                step.session += added.get(step.session, "")
             if is_newest_first and isinstance(step, Step) and step.start:
                 # Rows of the same minute are then the newest first as well.
                 last, ties = step.start, (ties + 1) * (step.start == last)
@@ -85,22 +101,18 @@ class Table:
     def _rows(self, head: str, file: TextIO) -> Rows:
         return sheet_rows(head, file, self._columns, _WANTED)
 
-    def _survey(self, rows: Rows) -> tuple[list[Row], int, tuple[int, str] | None]:
-        """The rows with low numbers, the highest number, and the first date such as 01/02."""
-        compared, highest, vague = [], 0, None
-        last, number = "", None
+    def _survey(self, rows: Rows) -> tuple[set[str], tuple[int, str] | None]:
+        """The ids that may come from a count, and the first date such as 01/02."""
+        numbered, last, vague = set(), "", None
         for line, row in rows:
             if isinstance(row, Exception):
                 continue
             if self._day_first is None and (time := _time_of(row)):
                 self._day_first = day_comes_first(time)
                 vague = vague or ((line, time) if is_ambiguous(time) else None)
-            if row.get("id", "") != last:
-                last, number = row["id"], number_of(row["id"].strip())
-                highest = max(highest, number or 0)
-            if number is not None and number < COMPARED:
-                compared.append(row)
-        return compared, highest, vague
+            if row.get("id", "") != last and _NUMBERED.fullmatch((last := row["id"]).strip()):
+                numbered.add(last.strip())
+        return numbered, vague
 
     def _columns(self, header: list[str]) -> Columns | None:
         named = {meaning: squeezed(name) for meaning, name in self._named.items()}

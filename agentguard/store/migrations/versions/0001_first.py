@@ -96,9 +96,10 @@ def upgrade() -> None:
     op.create_index("links_by_time", "links", ["key", "time"])
     op.create_table(
         "outcomes",
-        sa.Column("conversation", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
         sa.Column("success", sa.Boolean(), nullable=False),
-        sa.PrimaryKeyConstraint("conversation"),
+        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "reviews",
