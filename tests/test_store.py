@@ -1,5 +1,6 @@
 import json
 import multiprocessing
+import re
 import resource
 import signal
 import subprocess
@@ -9,6 +10,7 @@ import time
 import tracemalloc
 from pathlib import Path
 
+import numpy as np
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -21,6 +23,7 @@ from agentguard.flow import run
 from agentguard.models import Prompt
 from agentguard.recording import writer
 from agentguard.store import schema
+from agentguard.store.cache import Cache
 from agentguard.traces import Conversation, Masker, Step
 from agentguard.traces.joining import Heads
 
@@ -331,6 +334,36 @@ def test_deleting_leaves_no_trace(store):
     with store.database.transaction() as connection:
         assert [row.conversation for row in connection.execute(schema.reviews.select())] == ["kept"]
     assert not store.database.path or b"forgetme" not in raw(store)
+
+
+def test_an_analysis_keeps_no_words_of_a_goal_that_is_deleted(store, monkeypatch):
+    from agentguard.analysis import analyze, embedding
+    from agentguard.web.overview import change_goal
+
+    topics = ["volcanoes", "refunds", "parcels"]
+
+    def encode(texts):
+        return np.array([[topic in text.lower() for topic in topics] for text in texts], "f4")
+
+    def chats(topic):
+        return [Conversation(f"{topic[0]}{n}", [user(f"About {topic}")]) for n in range(6)]
+
+    def names():
+        with store.database.transaction() as connection:
+            return {row.name for row in connection.execute(schema.goals.select())}
+
+    monkeypatch.setattr(embedding, "encoder", lambda name: encode)
+    store.add(chat for topic in topics for chat in chats(topic))
+    analysis = analyze(store, embedder="made up", outcomes={"jo@example.com": True})
+    change_goal(store, next(g.id for g in analysis.goals if g.name == "Refunds"), "Money", None)
+    Cache(store).put([("a model's name for it", None, b"Volcanoes")])
+    store.delete(*(id for id in store.ids() if id != "p0"))
+    assert names() == {"Unnamed", "Money", "Parcels"}
+    assert not re.search("(?i)volcano|jo@", str(store.document("analysis")))
+    assert not store.database.path or not re.search(b"(?i)volcano|jo@", raw(store))
+    store.add(chats("volcanoes"))
+    analyze(store)
+    assert names() == {"Volcanoes", "Money", "Parcels"}
 
 
 def test_any_later_writer_deletes_by_age(store, location):

@@ -64,10 +64,12 @@ def analyze_store(
     trees = by_model.trees_of(store, corpus.ids, found.assigned.ids, options, asker)
 
     findings = findings_of(corpus.briefs, found, endings, recorded, trees)
+    keeping.name_again(goals, findings, corpus.briefs)
     summaries = summing.summarise(goals.known, findings, corpus.briefs)
     comparison = summing.compare(findings, summaries, *sides) if sides else None
-    notes = [completion.problem] if completion.problem else []
-    notes += notes_on(findings, corpus.briefs, summaries, options.given_outcomes, trees)
+    problems = [completion.problem] if completion.problem else []
+    homes = dict.fromkeys(options.given_outcomes) | store.resolve(options.given_outcomes)
+    notes = list(notes_on(findings, corpus.briefs, summaries, homes, trees))
     analysis = Analysis(
         created=time.time(),
         embedder=found.embedder,
@@ -76,7 +78,7 @@ def analyze_store(
         completion=summing.completion_of(findings),
         completion_f1=completion.f1,
         stability=found.stability,
-        notes=notes,
+        notes=problems + [note.wording.format(note.quotation) for note in notes],
         alerts=summing.alerts_of(summaries, comparison),
         comparison=comparison,
         goals=summaries,
@@ -84,7 +86,9 @@ def analyze_store(
     )
     if is_kept and set(ids).issuperset(known):
         options.progress("Saving")
-        keeping.save(store, analysis, goals, completion.model, found.fitted_on)
+        unquoted = problems + [note.wording.format("") for note in notes]
+        kept = analysis.model_copy(update={"notes": unquoted})
+        keeping.save(store, kept, goals, completion.model, found.fitted_on)
     elif is_kept:
         analysis.notes.append(
             "These are only some of the store's conversations, so it keeps no results."

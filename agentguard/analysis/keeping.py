@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import select
 
+from agentguard.analysis.briefs import Brief
 from agentguard.analysis.endings import Endings
 from agentguard.analysis.goals import Goal, Goals
-from agentguard.analysis.results import Analysis
+from agentguard.analysis.naming import names_for, told_apart
+from agentguard.analysis.results import Analysis, Finding
 from agentguard.store import Store
 from agentguard.store.database import batches, rows_in, upsert
+from agentguard.store.filing import UNNAMED, unname_empty_goals
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.store.store import DOUBTS
 
@@ -43,12 +47,24 @@ def load_goals(store: Store) -> Goals:
         )
 
 
+def name_again(known: Goals, found: Sequence[Finding], briefs: Sequence[Brief]) -> None:
+    """A goal that lost its name with its last conversation may have new ones."""
+    requests: dict[int, list[str]] = {}
+    for finding, brief in sorted(zip(found, briefs, strict=True), key=lambda pair: -pair[0].fit):
+        requests.setdefault(finding.goal, []).append(brief.request)
+    if unnamed := [g for g in known.known if g.name == UNNAMED and g.id in requests]:
+        names = dict(zip(requests, told_apart(names_for(list(requests.values()))), strict=True))
+        for goal in unnamed:
+            goal.name = names[goal.id]
+
+
 def save(
     store: Store, analysis: Analysis, known: Goals, endings: Endings | None, fitted_on: int
 ) -> None:
-    # Examples are kept by id alone, so that deleting a conversation leaves none of its words.
+    # Examples and goals go by id alone, so that deleting a conversation leaves none of its words.
+    worded = dict.fromkeys(("conversations", "alerts", "comparison"), True)
     summary = analysis.model_dump(
-        mode="json", exclude={"conversations": True, "goals": {"__all__": {"examples"}}}
+        mode="json", exclude={**worded, "goals": {"__all__": {"examples", "name"}}}
     )
     bodies = {
         "analysis": summary | {"fitted_on": fitted_on},
@@ -93,3 +109,4 @@ def save(
                 if finding.id in times
             ]
             upsert(connection, findings, rows)
+        unname_empty_goals(connection)

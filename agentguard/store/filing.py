@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, select
+from sqlalchemy import Connection, Table, bindparam, exists, select
 
 from agentguard.models.tool_prompt import text_of
 from agentguard.store import schema, suffixes
@@ -21,6 +21,7 @@ from agentguard.traces.conversation import Conversation, Json, Step, as_id, plai
 from agentguard.traces.joining import History
 from agentguard.traces.masking import masked_id
 
+UNNAMED = "Unnamed"
 _OPENING_LENGTH = 300
 WHOLE = select(conversations, transcripts).join(
     transcripts, transcripts.c.conversation == conversations.c.id
@@ -277,7 +278,18 @@ def delete(connection: Connection, ids: list[str]) -> int:
         connection.execute(reviews.delete().where(reviews.c.conversation.in_(names)))
         connection.execute(outcomes.delete().where(outcomes.c.id.in_({*map(masked_id, names)})))
     tables = [table for table in schema.metadata.tables.values() if "conversation" in table.c]
-    return _remove(connection, ids, tables)
+    count = _remove(connection, ids, tables)
+    if count and unname_empty_goals(connection):  # A model's names for goals are cached too.
+        connection.execute(schema.cache.delete().filter_by(conversation=None))
+    return count
+
+
+def unname_empty_goals(connection: Connection) -> int:
+    """A name that no person gave is made of its conversations' words. Gives how many went."""
+    goals = schema.goals
+    is_empty = ~exists().where(schema.findings.c.goal == goals.c.id)
+    worded = goals.update().where(is_empty, ~goals.c.renamed, goals.c.name != UNNAMED)
+    return connection.execute(worded.values(name=UNNAMED)).rowcount
 
 
 def _remove(connection: Connection, ids: list[str], tables: list[Table]) -> int:
