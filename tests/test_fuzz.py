@@ -29,7 +29,7 @@ from agentguard.traces import Masker, Step
 from agentguard.traces.assembler import assemble
 from agentguard.traces.formats.json_text import json_records
 from agentguard.traces.formats.records import Records
-from agentguard.traces.formats.tables import Numberings, Table
+from agentguard.traces.formats.tables import Table
 from agentguard.traces.formats.times import seconds_of
 from agentguard.web import build_app
 from agentguard_envs import make
@@ -155,7 +155,7 @@ def test_any_cells_come_back_from_a_table(cells, separator, has_title):
     file = io.StringIO()
     rows = [["Chats"], []] * has_title + [["ID", "Role", "Text"], *([7, "user", c] for c in cells)]
     csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
-    steps = Table({}, {}, None).read(file.getvalue(), io.StringIO(), Numberings(lambda _: set()))
+    steps = Table({}, {}, None).read(file.getvalue(), io.StringIO(), lambda *_: {})
     assert [step.inputs[0]["content"] for _, step in steps] == cells
 
 

@@ -380,11 +380,21 @@ def test_any_later_writer_deletes_by_age(store, location):
     assert store.ids() == ["29", "new"]
 
 
-def test_a_forked_child_writes_only_its_own_steps(lite):
-    guard = echo(store=lite)
+def talk_and_fork(location):
+    guard = echo(store=location)
     talk(guard, "x", 1, "parent")
     guard.flush()
     child = multiprocessing.get_context("fork").Process(target=talk, args=(guard, "y", 1, "child"))
     child.start()
     child.join()
-    assert (lite.ids(), child.exitcode) == (["parent", "child"], 0)
+    assert child.exitcode == 0
+
+
+def test_a_forked_child_writes_only_its_own_steps(lite):
+    # From a new process, since Ray, which other tests start, does not survive a fork.
+    parent = multiprocessing.get_context("spawn").Process(
+        target=talk_and_fork, args=[lite.location]
+    )
+    parent.start()
+    parent.join()
+    assert (lite.ids(), parent.exitcode) == (["parent", "child"], 0)

@@ -96,6 +96,7 @@ class Desk:
                     logger.warning("The review queue is full, so an action was refused")
                     return refusal("Too many actions are waiting for review.")
                 upsert(connection, reviews, [row])
+                rows.follow(connection, [decision.id])
         except StoreError as error:
             logger.warning("%s So an action that needed a review was refused.", error)
             return refusal("It could not be put to a reviewer.")

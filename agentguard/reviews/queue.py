@@ -15,9 +15,8 @@ from agentguard.errors import InputError
 from agentguard.escalation.calibration import Label
 from agentguard.reviews import rows
 from agentguard.reviews.items import Item, Verdict
-from agentguard.store import Store
+from agentguard.store import Store, naming
 from agentguard.store.schema import reviews
-from agentguard.store.store import forms_of
 from agentguard.traces.conversation import as_id
 
 _PENDING = reviews.c.status == "pending"
@@ -41,7 +40,9 @@ class ReviewQueue:
         return self._items(_UNLABELLED, limit)
 
     def of_conversation(self, conversation: str) -> list[Item]:
-        return self._items(reviews.c.conversation.in_(forms_of(conversation)), None)
+        with self.store.database.transaction() as connection:
+            forms = naming.forms(connection, [conversation])[conversation]
+        return self._items(reviews.c.conversation.in_(forms), None)
 
     def counts(self) -> dict[str, int]:
         with self.store.database.transaction() as connection:

@@ -11,9 +11,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
 from agentguard.store.database import batches, rows_in, upsert
 from agentguard.store.schema import links
@@ -30,14 +30,8 @@ _LATEST_BEFORE = (
 )
 
 
-def present_id(former: str) -> ColumnElement[Any]:
-    """That of the conversation which this one became part of, or null."""
-    found = select(links.c.conversation).filter_by(key=_GUESSED + as_id(former))
-    return found.limit(1).scalar_subquery()
-
-
 def present_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
-    """The same for many, of which only the former ids are listed."""
+    """For those that became part of another conversation, that one's id."""
     return _linked(connection, [_GUESSED], ids)[0]
 
 

@@ -19,7 +19,7 @@ from agentguard.store import filing, naming, schema, suffixes
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.filing import WHOLE, Filing, conversation_of
 from agentguard.store.importing import Importer, ImportReport
-from agentguard.store.linking import former_ids, present_id
+from agentguard.store.linking import former_ids
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
 from agentguard.traces.formats import Options, read_paths
@@ -219,11 +219,6 @@ _shared: dict[str, Store] = {}
 def temporary_store() -> Iterator[Store]:
     with TemporaryDirectory() as folder, closing(Store(Path(folder, "store.db"))) as store:
         yield store
-
-
-def forms_of(id: str) -> list[Any]:
-    """`naming.forms` as part of a query."""
-    return [*naming.spellings(id), present_id(id)]
 
 
 def _checked_days(days: float) -> float:
