@@ -210,3 +210,23 @@ def test_an_empty_store_fills_live_and_its_goals_are_found_renamed_and_merged(li
         expect(page.locator("circle")).to_have_count(2)
         page.get_by_role("link", name="18", exact=True).click()
         expect(page.locator("td .tag")).to_have_text([re.compile("unfinished")] * 18)
+
+
+def test_a_merged_goal_has_the_escalations_of_both(lite):
+    chats = support_logs()
+    lite.add(chats)
+    guard = Guard(ScriptedModel({refund(n): 1 / 3 for n in (5, 6, 7)}), store=lite)
+    for chat in (chats[0], chats[-1]):
+        assert guard.decide(chat.messages[:1], TOOLS, conversation_id=chat.id).escalate
+    assert guard.flush()
+    analyze(lite)
+    with serving(lite) as url, httpx2.Client(base_url=url, headers=OPERATOR) as client:
+
+        def escalated():
+            return [
+                goal for goal in client.get("/api/goals").json()["goals"] if goal["escalations"]
+            ]
+
+        heir, absorbed = escalated()
+        client.post(f"/api/goals/{absorbed['id']}", json={"merge_into": heir["id"]})
+        assert [(goal["escalations"], goal["confidence"]) for goal in escalated()] == [(2, None)]

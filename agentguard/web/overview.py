@@ -110,6 +110,11 @@ def goal_table(store: Store) -> Json:
         ids = [id for goal in measured.values() for id in goal["example_ids"]]
         query = select(conversations.c.id, conversations.c.opening)
         openings = {r.id: r.opening for r in rows_in(connection, query, conversations.c.id, ids)}
+        merges = connection.execute(select(goals).where(goals.c.merged_into.is_not(None))).all()
+    for merge in merges:
+        if (absorbed := measured.get(merge.id)) and (heir := measured.get(merge.merged_into)):
+            heir["escalations"] += absorbed["escalations"]
+            heir["confidence"] = None  # A mean over both needs the next analysis.
     for goal in listed:
         own = measured.get(goal["id"], {})
         goal |= {name: own.get(name) for name in ("x", "y", "confidence", "escalations", "is_new")}
