@@ -341,6 +341,11 @@ def test_resuming_from_the_wrong_store_rejects_nothing(lite, tmp_path):
     assert queued.ran == [("A", question["action_requests"][0]["args"]["amount"])]
 
 
+def test_a_key_that_would_go_unused_is_refused():
+    with pytest.raises(InputError, match="Give the key to the model"):
+        GuardedChatModel("openai:m", api_key="another account's")
+
+
 def test_a_misspelt_setting_is_refused():
     with pytest.raises(InputError, match="per_tools"):
         GuardedChatModel(ScriptedModel("Hi."), per_tools={"refund": "always"})

@@ -66,6 +66,8 @@ class GuardedChatModel(BaseChatModel):
         # Pydantic would ignore it, and the step would then go unguarded in that respect.
         for name in fields.keys() - type(self).model_fields.keys() - _INNER_MODELS:
             raise InputError(f"GuardedChatModel has no setting {name!r}: check its spelling.")
+        if "api_key" in fields and isinstance(settings.get("model", guard), str):
+            raise InputError("Give the key to the model, as in OpenAIModel(NAME, api_key=...).")
         if not isinstance(guard, Guard):
             guard = Guard(**{"model": guard} | settings)
         elif settings:
