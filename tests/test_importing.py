@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from test_cli import agentguard
 
 from agentguard import InputError
+from agentguard.cli import build
 from agentguard.store import temporary_store
 from agentguard.traces import Conversation, Step
 from agentguard.traces.assembler import assemble
@@ -515,3 +516,14 @@ def test_numbered_files_stay_apart_from_zero_and_after_a_deletion(lite, tmp_path
     lite.delete("1", exact=True)
     lite.import_files(tmp_path / "1.csv")
     assert sorted(map(texts, lite.conversations())) == [["b"], ["c"], ["d"], ["e"]]
+
+
+def test_analyze_can_be_told_that_files_share_their_numbers(tmp_path, monkeypatch):
+    def analyze_store(store, *_):
+        raise SystemExit(list(map(texts, store.conversations())))
+
+    monkeypatch.setattr("agentguard.analysis.analyzing.analyze_store", analyze_store)
+    write_tables(tmp_path, "2,user,a\n", "2,bot,b\n")
+    with pytest.raises(SystemExit) as stopped:
+        build()(["analyze", str(tmp_path), "--shared-ids"], standalone_mode=False)
+    assert stopped.value.code == [["a", "b"]]

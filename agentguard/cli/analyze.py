@@ -52,6 +52,7 @@ def analyze(
     role: storing.Roles = None,
     day_first: storing.DayFirst = None,
     encoding: storing.Encoding = None,
+    shared_ids: storing.SharedIds = False,
     yes: Annotated[bool, Option("--yes", help="Accept the model calls without asking.")] = False,
     html: Annotated[Path | None, Option(help="Write a report that needs nothing else.")] = None,
     csv: Annotated[Path | None, Option(help="Write a row for each conversation.")] = None,
@@ -77,9 +78,8 @@ def analyze(
     with ExitStack() as stack:
         if files:
             source = Store(store) if is_kept else stack.enter_context(temporary_store())
-            report = storing.read_into(
-                source, files, redact, column, role, day_first=day_first, encoding=encoding
-            )
+            reading = {"day_first": day_first, "encoding": encoding, "shared_ids": shared_ids}
+            report = storing.read_into(source, files, redact, column, role, **reading)
             ids, bad_records = list(report.ids), report.bad_records
         else:
             source = options.existing_store(store)

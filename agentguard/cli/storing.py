@@ -31,6 +31,9 @@ DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
 ]
 Encoding = Annotated[str | None, Option(help="Such as cp1252, for a file that is not Unicode.")]
+SharedIds = Annotated[
+    bool, Option("--shared-ids", help="A numbered id means one conversation in every CSV.")
+]
 
 
 def read_into(
@@ -59,7 +62,7 @@ def read_into(
         print(
             f"agentguard: ids with a suffix, since other conversations had them: {len(suffixed):,}"
             f", such as {suffixed[0]!r}. Outcomes and deletes need the suffix. "
-            "For CSV files that carry each other on, use import --shared-ids.",
+            "For CSV files that carry each other on, give --shared-ids.",
             file=sys.stderr,
         )
     if not report.ids and not report.bad_records:
@@ -82,9 +85,7 @@ def import_(
     role: Roles = None,
     day_first: DayFirst = None,
     encoding: Encoding = None,
-    shared_ids: Annotated[
-        bool, Option("--shared-ids", help="A numbered id means one conversation in every CSV.")
-    ] = False,
+    shared_ids: SharedIds = False,
     as_json: options.Json = False,
 ) -> None:
     """Read traces and chat logs into the store."""
