@@ -153,7 +153,15 @@ def write_tables(folder, *tables):
         (folder / f"{name}.csv").write_text("id,role,text\n" + rows)
 
 
-@pytest.mark.parametrize(("id", "shared_ids"), [("71", True), ("7f3a", False)])
+@pytest.mark.parametrize(
+    ("id", "shared_ids"),
+    [
+        ("71", True),
+        ("7f3a", False),
+        ("jo1@a.example", False),
+        ("12345678-1234-4321-abcd-123456789012", False),
+    ],
+)
 def test_a_later_file_carries_a_conversation_on(store, tmp_path, id, shared_ids):
     write_tables(tmp_path, f"{id},user,yes\n{id},bot,Sure?\n", f"{id},user,hm\n{id},user,yes\n")
     store.import_files(tmp_path, shared_ids=shared_ids)
@@ -176,7 +184,7 @@ def numbered(who, numbers, form="{}"):
     return "".join(f"{form.format(n)},user,{who} {n}\n" for n in numbers)
 
 
-@pytest.mark.parametrize("form", ["{}.0", "conv_{:04}"])
+@pytest.mark.parametrize("form", ["{}.0", "conv_{:04}", "2026-{}-a"])
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -527,3 +535,42 @@ def test_analyze_can_be_told_that_files_share_their_numbers(tmp_path, monkeypatc
     with pytest.raises(SystemExit) as stopped:
         build()(["analyze", str(tmp_path), "--shared-ids"], standalone_mode=False)
     assert stopped.value.code == [["a", "b"]]
+
+
+@pytest.mark.parametrize("id", ["NULL", "N/A", "nan", "\\N", "1.23457E+15", "1,23E+15"])
+def test_rows_whose_ids_are_lost_do_not_become_one_conversation(tmp_path, id):
+    found, faults = imported(tmp_path, f"id;role;text\n{id};user;a\n{id};user;b\n1;user;c\n")
+    assert (list(map(texts, found)), [" id" in fault for fault in faults]) == ([["c"]], [True] * 2)
+
+
+@pytest.mark.parametrize("id", ["None", "undefined", " "])
+def test_traces_that_spell_out_a_missing_session_stay_apart(tmp_path, id):
+    spans = [span(n, n, n, [user(f"q{n}")], says("a"), **{"session.id": id}) for n in (1, 2)]
+    traces = [
+        {"id": q, "sessionId": id, "input": q, "output": "a", "observations": []}
+        for q in ("q1", "q2")
+    ]
+    for content in (otlp(*spans), traces):
+        found, _ = imported(tmp_path, json.dumps(content))
+        assert list(map(texts, found)) == [["q1", "a"], ["q2", "a"]]
+
+
+def test_a_whole_number_is_one_id_with_or_without_its_point(tmp_path):
+    for content in ("id,role,text\n7.0,user,a\n", json.dumps({"id": 7.0, "messages": [user("a")]})):
+        assert [found.id for found in imported(tmp_path, content)[0]] == ["7"]
+    (tmp_path / "outcomes.csv").write_text("id,success\n7.0,1.0\n")
+    assert read_outcomes(tmp_path / "outcomes.csv") == {"7": True}
+
+
+@pytest.mark.parametrize("name", ["conversations", "messages"])
+def test_a_document_that_lists_chats_is_not_one_chat(tmp_path, name):
+    chats = [{"id": id, "messages": [user(id)]} for id in "ab"]
+    found, faults = imported(tmp_path, json.dumps({name: chats}))
+    assert ([(c.id, texts(c)) for c in found], faults) == ([("a", ["a"]), ("b", ["b"])], [])
+
+
+def test_messages_of_several_conversations_are_not_one_chat(tmp_path):
+    rows = [user(id) | {"conversation_id": id} for id in "ab"]
+    for content in (rows, {"messages": rows}):
+        found, (fault,) = imported(tmp_path, json.dumps(content))
+        assert (found, "several conversations" in fault) == ([], True)

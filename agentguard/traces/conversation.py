@@ -15,6 +15,9 @@ Json = dict[str, Any]
 
 MAX_ID_LENGTH = 200
 _SUFFIX = re.compile(r"~[\da-f]{8}")
+_NO_ID = frozenset(
+    ["", "-", "null", "none", "nil", "undefined", "nan", "n/a", "#n/a", "<na>", "\\n"]
+)
 
 
 @dataclass(slots=True)
@@ -103,6 +106,11 @@ def as_id(value: object) -> str:
     if len(bare) > MAX_ID_LENGTH or bare != plain(bare):
         bare = f"{plain(bare)[: MAX_ID_LENGTH - 25]}~{digest(bare)}"
     return bare + suffix
+
+
+def stated_id(value: object) -> str | None:
+    """Exporters spell out a missing id, and all who lack one must not become one conversation."""
+    return None if str(value).strip().lower() in _NO_ID else str(value)
 
 
 def split_suffix(id: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from typing import Any, Literal
 
-from agentguard.traces.conversation import MAX_ID_LENGTH, Json, Step
+from agentguard.traces.conversation import MAX_ID_LENGTH, Json, Step, stated_id
 from agentguard.traces.dialects import (
     as_text,
     call_of,
@@ -70,7 +70,7 @@ def step_of(span: Span) -> Step:
         span.trace,
         span.start,
         span.end,
-        session=str(session) if session else None,
+        session=stated_id(session or None),
         version=str(version)[:MAX_ID_LENGTH] if isinstance(version, str | int | float) else None,
         nested=not span.is_root,
     )

@@ -11,7 +11,7 @@ from agentguard.traces.conversation import Json
 from agentguard.traces.formats.files import UNREADABLE, describe, head_of, is_json, opened
 from agentguard.traces.formats.json_text import json_records
 from agentguard.traces.formats.records import MALFORMED
-from agentguard.traces.formats.sheets import Columns, columns_in, sheet_rows
+from agentguard.traces.formats.sheets import Columns, cell_id, columns_in, sheet_rows
 from agentguard.traces.formats.tables import COLUMNS
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ def read_outcomes(path: str | Path) -> dict[str, bool]:
     outcomes: dict[str, bool] = {}
 
     def checked(row: Json) -> tuple[str, bool]:
-        id, success = str(row["id"]).strip(), truth(row["success"])
+        id, success = cell_id(str(row["id"])), truth(row["success"])
         if outcomes.get(id, success) != success:
             raise InputError(f"{id!r:.60} is listed as both a success and a failure")
         return id, success

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentguard.traces.conversation import Json, Step
+from agentguard.traces.conversation import Json, Step, stated_id
 from agentguard.traces.dialects import decoded, first, read_exchange
 from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call
 from agentguard.traces.formats.times import seconds_of
@@ -54,7 +54,7 @@ def observation(record: Json) -> Step:
         trace,
         seconds_of(first(record, "startTime", "start_time")),
         seconds_of(first(record, "endTime", "end_time")),
-        session=_text(first(record, "sessionId", "session_id") or first(attributes, *SESSIONS)),
+        session=stated_id(first(record, "sessionId", "session_id") or first(attributes, *SESSIONS)),
         nested=not is_root,
     )
     call_id = attributes.get("gen_ai.tool.call.id")
@@ -68,7 +68,7 @@ def langfuse_trace(record: Json) -> Step:
         "turn",
         str(record["id"]),
         seconds_of(record.get("timestamp")),
-        session=_text(first(record, "sessionId", "session_id")),
+        session=stated_id(first(record, "sessionId", "session_id")),
         version=_text(first(record, "version", "release")),
     )
     return _filled(step, None, None, record.get("input"), record.get("output"))
@@ -109,7 +109,7 @@ def run_step(run: Json) -> Step:
         seconds_of(run.get("start_time")),
         seconds_of(run.get("end_time")),
         # The run's own session_id names its project.
-        session=_text(first(metadata, "thread_id", "session_id", "conversation_id")),
+        session=stated_id(first(metadata, "thread_id", "session_id", "conversation_id")),
         version=_text(metadata.get("revision_id")),
         nested=trace != run["id"],
     )

@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from agentguard.errors import InputError
-from agentguard.traces.conversation import Conversation, Json, Step, digest
+from agentguard.traces.conversation import Conversation, Json, Step, digest, stated_id
 from agentguard.traces.dialects import decoded, first, read_messages
 from agentguard.traces.dialects.calls import with_results_linked
 from agentguard.traces.formats import platforms, spans
 from agentguard.traces.formats.conventions import step_of
+from agentguard.traces.formats.sheets import cell_id
 from agentguard.traces.formats.times import seconds_of
 
 Item = Conversation | Step | Exception
@@ -62,6 +63,10 @@ def _is_message(value: Any) -> bool:
     return has_speaker and value.keys().isdisjoint(_CHATS)
 
 
+def _is_chat(value: Any) -> bool:
+    return isinstance(value, dict) and any(isinstance(value.get(name), list) for name in _CHATS)
+
+
 class Records:
     """Reads the records of one file."""
 
@@ -84,8 +89,10 @@ class Records:
                 yield from self.read(inner)
         elif not isinstance(record, dict):
             raise InputError(f"a record must be a JSON object, not {record!r:.40}")
-        elif any(name in record for name in _CHATS):
-            yield self._chat(record)
+        elif listing := next((name for name in _CHATS if name in record), None):
+            listed = record[listing]
+            is_wrapper = isinstance(listed, list) and listed and _is_chat(listed[0])
+            yield from self.read(listed) if is_wrapper else [self._chat(record)]
         elif isinstance(record.get("body"), dict) and "messages" in record["body"]:
             yield self._chat({"id": record.get("custom_id"), **record["body"]})
         elif record.get("type") == "message" or "choices" in record:
@@ -126,6 +133,10 @@ class Records:
         listed = decoded(extras.pop(next(name for name in _CHATS if name in record)))
         if not isinstance(listed, list) or not listed:
             raise InputError("`messages` must be a list of at least one message")
+        id = first(record, *_IDS)
+        owners = {stated_id(first(m, *_IDS[1:])) for m in listed if isinstance(m, dict)}
+        if id is None and len(owners - {None}) > 1:
+            raise InputError("these messages are of several conversations: save them as CSV")
         messages = []
         for number, entry in enumerate(listed, 1):
             if not isinstance(entry, dict | list) or not (read := read_messages(entry, "user")):
@@ -138,8 +149,9 @@ class Records:
             messages[:0] = read_messages(system, "system")
         if "tools" in extras:
             extras["tools"] = decoded(extras["tools"])
-        id = first(record, *_IDS)
-        if id is None:
+        if isinstance(id, float):
+            id = cell_id(str(id))
+        elif id is None:
             # Two people can have the same conversation, and both count.
             self._copies[id := digest([messages, extras])] += 1
             id += f"-{self._copies[id]}" if self._copies[id] > 1 else ""

@@ -27,6 +27,12 @@ def squeezed(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
+def cell_id(cell: str) -> str:
+    """A data frame writes 7 as 7.0 once its column has a gap."""
+    id = cell.strip()
+    return id[:-2] if id.endswith(".0") and id[:-2].isdecimal() else id
+
+
 def columns_in(header: list[str], spellings: Mapping[str, str]) -> Columns:
     """Where each meaning's column is. Its spellings are separated by spaces, the best first."""
     names = list(map(squeezed, header))

@@ -14,10 +14,18 @@ from typing import TextIO
 
 from agentguard.errors import InputError
 from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json, Step
+from agentguard.traces.conversation import Json, Step, stated_id
 from agentguard.traces.dialects import decoded, read_messages, role_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
-from agentguard.traces.formats.sheets import Columns, Row, Rows, columns_in, sheet_rows, squeezed
+from agentguard.traces.formats.sheets import (
+    Columns,
+    Row,
+    Rows,
+    cell_id,
+    columns_in,
+    sheet_rows,
+    squeezed,
+)
 from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_ambiguous
 
 COLUMNS = {
@@ -34,7 +42,10 @@ COLUMNS = {
 }
 _ROWS_THAT_SHOW_THE_ORDER = 500
 _CLOCK = re.compile(r"\d\d?:\d\d")
-_NUMBERED = re.compile(r"\D*+\d+(?:\.0)?")
+_DIGIT = re.compile(r"\d")
+_UNCOUNTED = re.compile(r"\d[a-z]++\d|[\da-f]{4}-[\da-f]{12}|@", re.IGNORECASE)
+"""Part of a random id, a UUID or an address."""
+_ROUNDED = re.compile(r"\d(?:[.,]\d+)?[Ee]\+\d+")
 
 StepIds = Callable[[Container[str]], dict[str, list[str]]]
 """Reads the ids of these conversations' rows."""
@@ -67,7 +78,7 @@ class Table:
             return (
                 (line, row if isinstance(row, Exception) else attempt(self._step, row))
                 for line, row in self._rows(head, file)
-                if only is None or (isinstance(row, dict) and row["id"].strip() in only)
+                if only is None or (isinstance(row, dict) and _name_of(row) in only)
             )
 
         def step_ids(names: Container[str]) -> dict[str, list[str]]:
@@ -110,8 +121,10 @@ class Table:
             if self._day_first is None and (time := _time_of(row)):
                 self._day_first = day_comes_first(time)
                 vague = vague or ((line, time) if is_ambiguous(time) else None)
-            if row.get("id", "") != last and _NUMBERED.fullmatch((last := row["id"]).strip()):
-                numbered.add(last.strip())
+            if row.get("id", "") != last:
+                last = row["id"]
+                if _DIGIT.search(last) and not _UNCOUNTED.search(last):
+                    numbered.add(_name_of(row))
         return numbered, vague
 
     def _columns(self, header: list[str]) -> Columns | None:
@@ -126,9 +139,11 @@ class Table:
     def _step(self, row: Row) -> Step:
         messages = self._messages(row)
         time = cell_seconds(cell, self._day_first) if (cell := _time_of(row)) else None
-        name = row.get("id", "").strip()
-        if "id" in row and not name:
+        name = _name_of(row)
+        if "id" in row and not stated_id(name):
             raise InputError("it has no conversation id")
+        if _ROUNDED.fullmatch(name):
+            raise InputError(f"a spreadsheet has rounded the id {name:.40}: save the ids as text")
         previous, earlier = self._latest.get(name, ("", None))
         # The step's id must come out the same when the file, or a later copy, is imported again.
         text = f"{name}\0{time or (name and previous)}"
@@ -159,6 +174,10 @@ class Table:
             option = shlex.quote(f"{spelled:.40}=user")
             raise InputError(f"the role {spelled!r:.40} is unknown: give --role {option}")
         return [{"role": role, "content": row["text"]}]
+
+
+def _name_of(row: Row) -> str:
+    return cell_id(row.get("id", ""))
 
 
 def _time_of(row: Row) -> str:
