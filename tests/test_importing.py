@@ -574,3 +574,51 @@ def test_messages_of_several_conversations_are_not_one_chat(tmp_path):
     for content in (rows, {"messages": rows}):
         found, (fault,) = imported(tmp_path, json.dumps(content))
         assert (found, "several conversations" in fault) == ([], True)
+
+
+@pytest.mark.parametrize("rows", ["2c 2d 1a 1b", "2d 2c 1b 1a"])
+def test_conversations_listed_newest_first_keep_their_order_within(tmp_path, rows):
+    lines = [f"{n},{'user' if t in 'ac' else 'bot'},{t},2026-01-0{n}" for n, t in rows.split()]
+    found, _ = imported(tmp_path, "\n".join(["id,role,text,time", *lines]))
+    assert list(map(texts, found)) == [["a", "b"], ["c", "d"]]
+
+
+def test_rows_that_disagree_on_the_order_of_dates_settle_nothing(tmp_path):
+    content = "id,role,text,time\n1,user,a,13/01/2026\n2,user,b,01/14/2026\n"
+    assert [iso(c.started)[:10] for c in imported(tmp_path, content)[0]] == [
+        "2026-01-13",
+        "2026-01-14",
+    ]
+    assert "--day-first" in imported(tmp_path, content + "3,user,c,01/02/2026\n")[1][0]
+
+
+@pytest.mark.parametrize("in_chat", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["0.csv", "2.csv"])
+def test_a_chat_that_also_comes_as_a_table_is_not_doubled(lite, tmp_path, name, in_chat):
+    messages = [{"role": "system", "content": "s"}, user("a"), says("b"), user("a")]
+    rows = "".join(f"7f3a,{m['role']},{m['content']}\n" for m in messages[:3])
+    (tmp_path / name).write_text("id,role,text\n" + rows)
+    (tmp_path / "1.json").write_text(json.dumps({"id": "7f3a", "messages": messages[:in_chat]}))
+    for _ in range(2):
+        lite.import_files(tmp_path)
+        assert [c.messages for c in lite.conversations()] == [messages[: max(3, in_chat)]]
+
+
+def test_a_longer_copy_keeps_the_start_and_version_that_it_lacks(lite):
+    lite.add([Conversation("a", [user("q")], started=5.0, version="v1")])
+    lite.add([Conversation("a", [user("q"), says("a")])])
+    assert (lite.get("a").started, lite.get("a").version) == (5.0, "v1")
+
+
+def test_an_outcome_given_as_text_is_read_and_a_missing_one_is_refused(lite):
+    lite.add([Conversation("a", [user("q")])])
+    lite.set_outcomes({"a": "false"})
+    with pytest.raises(InputError, match="neither true nor false"):
+        lite.set_outcomes({"a": float("nan")})
+    assert lite.outcomes() == {"a": False}
+
+
+def test_a_mistaken_role_or_column_is_named(tmp_path):
+    with pytest.raises(InputError, match="'person' is no role"):
+        imported(tmp_path, table(), roles={"Kunde": "person"})
+    assert "the column 'Wann'" in imported(tmp_path, table(), columns={"time": "Wann"})[1][0]

@@ -101,7 +101,10 @@ class Filing:
         if len(new.messages) > len(before):
             self.new_conversations += not before
             self.new_messages += len(new.messages) - len(before)
-            new.extras = (known.conversation.extras if known else {}) | new.extras
+            if known:
+                old = known.conversation
+                new.extras = old.extras | new.extras
+                new.started, new.version = new.started or old.started, new.version or old.version
             self._files[new.id] = _File(new, changed=True, stored=bool(known))
 
     def _add_steps(self, steps: list[Step]) -> None:

@@ -23,6 +23,7 @@ from agentguard.store.linking import former_ids
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
 from agentguard.traces.formats import Options, read_paths
+from agentguard.traces.formats.labels import truth
 from agentguard.traces.masking import masked_id
 
 DOUBTS = select(
@@ -132,7 +133,7 @@ class Store:
 
     def set_outcomes(self, outcomes: Mapping[str, bool]) -> None:
         """Record whether conversations really succeeded, from a rating or a reopened ticket."""
-        now, masked = time.time(), {masked_id(id): bool(good) for id, good in outcomes.items()}
+        now, masked = time.time(), {masked_id(id): truth(good) for id, good in outcomes.items()}
         rows = [{"id": id, "time": now, "success": good} for id, good in masked.items()]
         with self.database.transaction() as connection:
             upsert(connection, schema.outcomes, rows)

@@ -90,12 +90,18 @@ def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
     answered = {step.trace for step in ordered if step.kind == "model" and step.outputs}
     seen: set[str] = set()
     closing: Step | None = None
+    # A chat that came whole has no step id, and may come again as a table's rows.
+    chat, repeated = [] if ordered[0].id else [*ordered[0].system, *ordered[0].inputs], 0
     for step in ordered:
         if closing and closing.trace != step.trace:
             transcript.conclude(closing)
             closing = None
         if step.kind == "said":
-            transcript.extend(step.inputs)
+            if step.inputs == chat[repeated : repeated + len(step.inputs)]:
+                repeated += len(step.inputs)
+            else:
+                repeated = len(chat)
+                transcript.extend(step.inputs)
         elif step.kind == "model":
             transcript.add_model(step)
         elif step.kind == "tool":

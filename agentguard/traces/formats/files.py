@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TextIO
 
 from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Step
+from agentguard.traces.dialects import role_of
 from agentguard.traces.formats.json_text import json_records
 from agentguard.traces.formats.records import Item, Records
 from agentguard.traces.formats.sheets import CUT_OFF, MAX_ROW
@@ -54,6 +55,9 @@ class Options:
     def __post_init__(self) -> None:
         for name in self.columns.keys() - COLUMNS.keys():
             raise InputError(f"No column means {name!r}: use {', '.join(COLUMNS)}.")
+        for role in self.roles.values():
+            if role_of(role) in (None, "call"):
+                raise InputError(f"{role!r:.40} is no role: use user, assistant, system or tool.")
 
 
 def describe(error: Exception) -> str:

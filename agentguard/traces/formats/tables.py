@@ -97,8 +97,7 @@ class Table:
         added = suffixes(numbered, step_ids)
         steps = read_steps()
         opening = list(islice(steps, _ROWS_THAT_SHOW_THE_ORDER))
-        times = [step.start for _, step in opening if isinstance(step, Step) and step.start]
-        is_newest_first = times == sorted(times, reverse=True) and len(set(times)) > 1
+        is_newest_first = _is_newest_first([step for _, step in opening if isinstance(step, Step)])
         last, ties = None, 0
         for line, step in chain(opening, steps):
             if added and isinstance(step, Step) and step.session:
@@ -110,21 +109,25 @@ class Table:
             yield line, step
 
     def _rows(self, head: str, file: TextIO) -> Rows:
-        return sheet_rows(head, file, self._columns, _WANTED)
+        named = "".join(f"the column {name!r:.40} and " for name in self._named.values())
+        return sheet_rows(head, file, self._columns, named + _WANTED)
 
     def _survey(self, rows: Rows) -> tuple[set[str], tuple[int, str] | None]:
         """The ids that may come from a count, and the first date such as 01/02."""
         numbered, last, vague = set(), "", None
+        orders: set[bool | None] = set()
         for line, row in rows:
             if isinstance(row, Exception):
                 continue
             if self._day_first is None and (time := _time_of(row)):
-                self._day_first = day_comes_first(time)
+                orders.add(day_comes_first(time))
                 vague = vague or ((line, time) if is_ambiguous(time) else None)
             if row.get("id", "") != last:
                 last = row["id"]
                 if _DIGIT.search(last) and not _UNCOUNTED.search(last):
                     numbered.add(_name_of(row))
+        if len(shown := orders - {None}) == 1:
+            (self._day_first,) = shown
         return numbered, vague
 
     def _columns(self, header: list[str]) -> Columns | None:
@@ -174,6 +177,20 @@ class Table:
             option = shlex.quote(f"{spelled:.40}=user")
             raise InputError(f"the role {spelled!r:.40} is unknown: give --role {option}")
         return [{"role": role, "content": row["text"]}]
+
+
+def _is_newest_first(steps: list[Step]) -> bool:
+    """An export may also list the newest conversation first, with its rows in order at one time."""
+    times = [step.start for step in steps if step.start]
+    if times != sorted(times, reverse=True) or len(set(times)) < 2:
+        return False
+    tops = {step.session: step for step in reversed(steps)}.values()
+    ends = {step.session: step for step in steps}
+    if any(top.start and top.start != ends[top.session].start for top in tops):
+        return True
+    # With no time to go by, users more often speak first than last.
+    first, last = (sum(s.inputs[0]["role"] == "user" for s in own) for own in (tops, ends.values()))
+    return last > first
 
 
 def _name_of(row: Row) -> str:
