@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import func, select
@@ -109,7 +110,8 @@ def read_share(text: str) -> float:
 
 
 def _confidence(value: Any) -> float:
-    share = read_share(str(0 if value is None else value))
-    if not 0 <= share <= 1:
-        raise InputError(f"the confidence {value!r} is not between 0 and 1")
-    return share
+    # A step with no confidence never runs unasked, and neither does one at 0.
+    with suppress(ValueError):
+        if 0 <= (share := read_share(str(0 if value is None else value))) <= 1:
+            return share
+    raise InputError(f"the confidence {value!r} is not a number between 0 and 1")

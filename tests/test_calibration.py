@@ -164,6 +164,10 @@ def test_labels_come_from_a_spreadsheet_or_a_benchmark(tmp_path):
     (tmp_path / "l.csv").write_text("confidence,correct\n0.9,maybe\n")
     with pytest.raises(InputError, match=r"l\.csv:2: 'maybe'"):
         calibrate(tmp_path / "l.csv", 0.05)
+    for cell in ("", "n/a", "nan", "90"):
+        (tmp_path / "l.csv").write_text(f"confidence,correct\n{cell},yes\n")
+        with pytest.raises(InputError, match=r"l\.csv:2: .* not a number between 0 and 1"):
+            calibrate(tmp_path / "l.csv", 0.05)
     (tmp_path / "l.jsonl").write_text("\n".join(x.model_dump_json() for x in labels(1, 8000)))
     done = agentguard(
         "calibrate", tmp_path / "l.jsonl", "--risk", 0.05, "--out", tmp_path / "c.json", "--json"
