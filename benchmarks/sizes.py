@@ -83,7 +83,7 @@ def one_step(folder, size, upstream, proxied):
             else:
                 resumes.append(timed(agent.resume, {"type": "approve"})[0])
             assert len(agent.ran) == 1
-            assert agent.model.guard.flush()
+            assert agent.middleware[-1].guard.flush()
         yield f"LangGraph: a pause{name}", 1000 * statistics.median(pauses)
         yield f"LangGraph: resuming{name}", 1000 * statistics.median(resumes)
 
