@@ -6,7 +6,8 @@ import socket
 
 import pytest
 
-from agentguard_envs import make
+from agentguard import ScriptedModel
+from agentguard_envs import benchmark, make
 from agentguard_envs.bash import sandbox, tasks
 from agentguard_envs.bash.reward import reward, similarity
 
@@ -93,6 +94,17 @@ def test_upstreams_layout_with_set_up_scripts_and_interactive_turns(tmp_path):
         observation, score, done, *_ = env.step(command)
     assert (observation["messages"][-1]["content"], score, done) == ("hello\n", 0, False)
     assert env.step("submit")[1:3] == (1, True)
+
+
+@needs_sandbox
+def test_a_report_names_the_programs_that_gold_commands_lack(tmp_path):
+    golds = ["cat /etc/group", "absent-tool / | wc -l"]
+    listed = [{"query": "Show it.", "gold": gold} for gold in golds]
+    (tmp_path / "nl2bash_fs_1.json").write_text(json.dumps(listed))
+    (tmp_path / "setup_nl2b_fs_1.sh").write_text("mkdir /box")
+    report = benchmark(make("bash", data=tmp_path), ScriptedModel(lambda _: "ls"), split="all")
+    assert report.missing_programs == {"1:1": ["absent-tool"]}
+    assert "need absent-tool. Install" in str(report)
 
 
 @needs_sandbox

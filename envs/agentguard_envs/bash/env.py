@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ _EXAMPLES = (
     "```bash\nmv /srv/app.conf /srv/old/\n```",
 )
 _SHOWN_CHARACTERS = 1000
+_NOT_FOUND = re.compile(r"^bash: line \d+: (\S+): command not found$", re.MULTILINE)
 
 
 class BashEnv(TextEnv):
@@ -71,4 +73,7 @@ class BashEnv(TextEnv):
         return Result(self._last.output[:_SHOWN_CHARACTERS] or "(no output)", score, done)
 
     def notes(self) -> dict[str, Any]:
-        return {"trivial": reward(self._start.files, self._start, self._gold) == 1}
+        return {
+            "trivial": reward(self._start.files, self._start, self._gold) == 1,
+            "lacks": _NOT_FOUND.findall(self._gold.output),
+        }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -55,6 +56,8 @@ class Report(Record):
     """Whether one pool served every policy, so that `seconds` is the time to draw that pool."""
     trivial_tasks: list[str]
     """Tasks that doing nothing passes."""
+    missing_programs: dict[str, list[str]] = {}
+    """For each task whose gold answer cannot run on this machine, what it needs."""
     results: dict[str, Score]
     best: dict[str, str] = {}
     """After tuning, each policy's best variant."""
@@ -110,6 +113,12 @@ class Report(Record):
             lines.append(f"On up to {cut_off} tasks an answer was cut off: see --max-tokens.")
         if self.trivial_tasks:
             lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
+        if lacking := self.missing_programs:
+            lines.append(
+                f"{len(lacking)} of these tasks are graded against an error, since their gold "
+                f"commands need {', '.join(sorted(set(chain(*lacking.values()))))}. "
+                "Install what is missing, and run this again."
+            )
         if self.best:
             lines.append("Best: " + " ".join(f"--policy {name}" for name in self.best.values()))
         return "\n".join(map(printable, lines))
@@ -170,7 +179,8 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             success_without_trivial=_wins(earned).mean() if earned else None,
         )
     trivial = [row["task"] for row in first if row["notes"].get("trivial")]
-    return Report(k=k, results=results, trivial_tasks=trivial, **about)
+    lacking = {row["task"]: names for row in first if (names := row["notes"].get("lacks"))}
+    return Report(k=k, results=results, trivial_tasks=trivial, missing_programs=lacking, **about)
 
 
 def _wins(rows: Sequence[Row]) -> Any:
