@@ -71,8 +71,9 @@ class EveryClient:
 
     def test_a_langgraph_agent(self, address):
         agent = Shop(ChatOpenAI(model=LARGE, base_url=address, api_key="k"), **SETTINGS)
-        if agent.run({"messages": TASK}):
-            agent.resume({"type": "approve"})
+        is_paused = agent.run({"messages": TASK})
+        while is_paused:  # This model may ask, unsurely, for the same refund again.
+            is_paused = agent.resume({"type": "reject" if agent.ran else "approve"})
         assert agent.ran == [("A17", 20)]
         assert agent.messages[1].response_metadata["agentguard"]["basis"] == "logprobs"
         assert agent.messages[-1].text
