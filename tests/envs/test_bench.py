@@ -84,12 +84,10 @@ def test_one_stored_pool_serves_later_policies_without_the_model(tmp_path):
 def test_black_box_mode_lets_a_scorer_choose():
     options = {"k": 30, "split": "all", "black_box": True}
     misled = ScriptedModel({"e ver": 0.9, "even": 0.1})
-    assert (
-        benchmark(Parity(), model(), ["soft-sc"], scorer=misled, **options)
-        .results["soft-sc"]
-        .success
-        == 0.5
-    )
+    report = benchmark(Parity(), model(), ["sc", "soft-sc"], scorer=misled, **options)
+    assert report.results["soft-sc"].success == 0.5
+    assert "voted" not in str(report)
+    assert "voted" in str(benchmark(Parity(), model(), ["soft-sc"], **options))
 
 
 def test_tuning_uses_the_dev_split():

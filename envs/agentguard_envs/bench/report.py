@@ -107,7 +107,7 @@ class Report(Record):
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
         if self.scorer:
             lines.append(f"The scorer is {self.scorer}.")
-        if any("votes" in score.bases for score in self.results.values()):
+        elif any("votes" in score.bases for score in self.results.values()):
             lines.append("Where there were no log-probabilities, the soft policies voted.")
         if cut_off := max(score.cut_off for score in self.results.values()):
             lines.append(f"On up to {cut_off} tasks an answer was cut off: see --max-tokens.")
