@@ -91,7 +91,8 @@ def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
     seen: set[str] = set()
     closing: Step | None = None
     # A chat that came whole has no step id, and may come again as a table's rows.
-    chat, repeated = [] if ordered[0].id else [*ordered[0].system, *ordered[0].inputs], 0
+    chat = [] if ordered[0].id else [*ordered[0].system, *ordered[0].inputs]
+    repeated = 0
     for step in ordered:
         if closing and closing.trace != step.trace:
             transcript.conclude(closing)

@@ -134,9 +134,10 @@ class Records:
         if not isinstance(listed, list) or not listed:
             raise InputError("`messages` must be a list of at least one message")
         id = first(record, *_IDS)
-        owners = {stated_id(first(m, *_IDS[1:])) for m in listed if isinstance(m, dict)}
-        if id is None and len(owners - {None}) > 1:
-            raise InputError("these messages are of several conversations: save them as CSV")
+        if id is None:
+            owners = {stated_id(first(m, *_IDS[1:])) for m in listed if isinstance(m, dict)}
+            if len(owners - {None}) > 1:
+                raise InputError("these messages are of several conversations: save them as CSV")
         messages = []
         for number, entry in enumerate(listed, 1):
             if not isinstance(entry, dict | list) or not (read := read_messages(entry, "user")):
