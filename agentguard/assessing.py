@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from agentguard.escalation import Candidate, Decision, Rules, Usage
-from agentguard.escalation.calibration import Setup, Watch
-from agentguard.escalation.verifying import objection
-from agentguard.flow import Flow, perform
+from agentguard._internal.flow import Flow, perform
 from agentguard.models import Draw, Prompt, Request, Sample
+from agentguard.risk import Candidate, Decision, Rules, Usage
+from agentguard.risk.calibration import Setup, Watch
+from agentguard.risk.checks import objection
 from agentguard.sampling import Pool
 from agentguard.selection import Reader, group
 from agentguard.traces.conversation import digest

@@ -9,22 +9,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from agentguard.actions import Extractor, Toolbox
+from agentguard._internal.flow import Flow, arun, run
 from agentguard.assessing import assess, explore, notify, only_wording, second_look, watching
+from agentguard.config import Settings
 from agentguard.errors import InputError
-from agentguard.escalation import Decision, Rules
-from agentguard.escalation.calibration import Calibration, Setup, Watch
-from agentguard.escalation.verifying import checks_of
-from agentguard.flow import Flow, arun, run
+from agentguard.messages import Extractor, Toolbox
 from agentguard.models import Message, Meter, Model, Prompt, Request, Sample, Scorer, load_model
-from agentguard.models.naming import name_of
+from agentguard.models.identity import name_of
 from agentguard.models.protocol import stable_hash
-from agentguard.observing import Observer
+from agentguard.recording.observer import Observer
 from agentguard.recording.recorder import Recorder, provider_of
+from agentguard.risk import Decision, Rules
+from agentguard.risk.calibration import Calibration, Setup, Watch
+from agentguard.risk.checks import checks_of
 from agentguard.sampling import Pool
 from agentguard.selection import Policy, Reader
 from agentguard.selection.meaning import Entailment
-from agentguard.settings import Settings
 
 logger = logging.getLogger("agentguard")
 

@@ -8,12 +8,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from agentguard.actions import Action
+from agentguard._internal.flow import Flow, perform
 from agentguard.errors import ModelError
-from agentguard.escalation import Basis, Rules
-from agentguard.flow import Flow, perform
+from agentguard.messages import Action
 from agentguard.models import Draw, Model, Request, Sample, Scorer
 from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
+from agentguard.risk import Basis, Rules
 from agentguard.selection import Option, Policy, Proposal, Reader, group
 from agentguard.selection.failures import just_failed
 from agentguard.uncertainty.confidence import masses

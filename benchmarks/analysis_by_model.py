@@ -14,11 +14,11 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 
 from agentguard import Store
 from agentguard.analysis import Monitor, analyze
-from agentguard.analysis.asking import Asker
 from agentguard.analysis.by_model import judge_question
-from agentguard.analysis.end_tag import EndTagModel
+from agentguard.analysis.completion.end_tag import EndTagModel
+from agentguard.analysis.model_client import Asker
 from agentguard.models import load_model
-from agentguard.models.asking import says_yes
+from agentguard.models.questions import says_yes
 from agentguard.store.cache import Cache
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"

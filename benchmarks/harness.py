@@ -17,8 +17,8 @@ HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
 DATA = HERE.parents[1] / "shared" / "data"
 
-sys.path += [str(HERE.parent / "scripts"), str(HERE.parent / "tests")]
-servers, chats, shop = map(importlib.import_module, ("servers", "chats", "shop"))
+sys.path += [str(HERE.parent / "scripts")]
+servers = importlib.import_module("servers")
 
 
 class Log:

@@ -16,11 +16,11 @@ from pathlib import Path
 import openai
 import uvicorn
 from harness import DATA, alone, machine, median_of, servers, table, timed
-from mock_provider import Provider, Say, refunds
-from shop import ASK, TOOLS
 
 from agentguard import Guard
 from agentguard_openai import wrap
+from testkit.provider import Provider, Say, refunds
+from testkit.shop import ASK, TOOLS
 
 LOOK_UPS = ("get_", "find_", "list_", "search_", "calculate", "think")
 

@@ -12,11 +12,11 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from harness import alone, chats, shop, table, timed
+from harness import alone, table, timed
+
+from testkit import chats, shop
 
 # isort: split
-from agents import CONFIG, Shop
-from databases import Postgres
 from remote import client, mock, proxy
 from traces import command, many, server
 
@@ -27,6 +27,8 @@ from agentguard.reviews import Desk
 from agentguard_envs import benchmark, make
 from agentguard_langgraph import resume
 from agentguard_openai import wrap
+from testkit.agents import CONFIG, Shop
+from testkit.postgres import Postgres
 
 ASK, TOOLS, refund = shop.ASK, shop.TOOLS, shop.refund
 COUNTS = (100, 1000, 10_000)

@@ -5,7 +5,6 @@ python benchmarks/stress.py [STEPS]
 It exits with 1 if an invariant is broken, and then keeps its folder of logs.
 """
 
-import importlib
 import logging
 import os
 import random
@@ -27,8 +26,8 @@ from stress_ledger import Audit, Ledger, is_doubtful
 from stress_workers import HOLD_SECONDS, PATIENCE_SECONDS, REFUNDS_EACH, TOKEN, K
 
 from agentguard import Store
-
-databases, mock_provider = map(importlib.import_module, ("databases", "mock_provider"))
+from testkit import provider
+from testkit.postgres import Postgres
 
 FAULT_SHARE = 0.08
 KILLS = 12
@@ -38,7 +37,7 @@ MOST_GROWTH = 1.1
 MALFORMED = ["<html>", '{"choices": [{"mess', "{}", "[]", '{"choices": [{"message": null}]}']
 
 
-class Model(mock_provider.Provider):
+class Model(provider.Provider):
     """Refunds a conversation's orders one by one, each either surely or at a random amount."""
 
     faults_given = 0
@@ -46,10 +45,10 @@ class Model(mock_provider.Provider):
     def next_say(self, body):
         number = sum(message["role"] == "assistant" for message in body["messages"])
         if number >= REFUNDS_EACH:
-            return mock_provider.Say("That is all.")
+            return provider.Say("That is all.")
         order = f"{body['messages'][0]['content']}/{number}"
         amount = random.randrange(10**6) if is_doubtful(order) else 1
-        return mock_provider.Say(calls=[("refund", {"order": order, "amount": amount})])
+        return provider.Say(calls=[("refund", {"order": order, "amount": amount})])
 
     async def handle(self, request):
         if random.random() < FAULT_SHARE:
@@ -196,7 +195,7 @@ def main(steps=10_000):
     logging.disable()  # The mock's server reports each connection that it drops.
     folder = Path(tempfile.mkdtemp(prefix="stress"))
     model = Model(requests=deque(maxlen=0), headers=deque(maxlen=0))
-    with databases.Postgres() as postgres, mock_provider.served(model.app()) as url:
+    with Postgres() as postgres, provider.served(model.app()) as url:
         run = Run(folder, postgres)
         run.drive(int(steps), url)
         broken = report(run, model.faults_given)

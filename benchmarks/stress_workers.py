@@ -13,12 +13,12 @@ from pathlib import Path
 
 import httpx2
 import openai
-from harness import chats, shop
 from stress_ledger import Ledger
 
 from agentguard import Guard, InputError, ReviewQueue, StoreError
 from agentguard.reviews import AlreadyClosedError
 from agentguard_openai import wrap
+from testkit import chats, shop
 
 REFUNDS_EACH = 5
 AT_ONCE = 8

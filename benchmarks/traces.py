@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
-from harness import RESULTS, alone, chats, median_of, shop, table, timed
+from harness import RESULTS, alone, median_of, table, timed
 from logs import load
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
@@ -28,6 +28,7 @@ from agentguard import Guard, ReviewQueue, ScriptedModel, Store
 from agentguard.models import Prompt
 from agentguard.reviews import Desk
 from agentguard.store import schema
+from testkit import chats, shop
 
 result, says, user = chats.result, chats.says, chats.user
 ASK, TOOLS, refund = shop.ASK, shop.TOOLS, shop.refund

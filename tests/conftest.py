@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from testkit import LARGE, SMOL
+
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ["LANGSMITH_TRACING"] = "false"
 for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTEL_"))]:
@@ -12,9 +14,6 @@ for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTE
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
-
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +33,7 @@ def shared_data():
 
 @pytest.fixture
 def provider():
-    from mock_provider import Provider, served
+    from testkit.provider import Provider, served
 
     mock = Provider()
     with served(mock.app()) as mock.url:
@@ -50,7 +49,7 @@ def large():
 
 @pytest.fixture(scope="session")
 def postgres():
-    from databases import Postgres
+    from testkit.postgres import Postgres
 
     with Postgres() as server:
         yield server

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from mock_provider import refunds
+
+from testkit.provider import refunds
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

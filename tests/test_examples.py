@@ -6,10 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from shop import ASK, TOOLS, refund
-from test_cli import agentguard
 
 from agentguard import Guard, ScriptedModel, calibrate
+from testkit.cli import agentguard
+from testkit.shop import ASK, TOOLS, refund
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

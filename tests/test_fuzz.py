@@ -14,15 +14,13 @@ from datetime import UTC, datetime, timedelta, timezone
 
 import httpx2
 import pytest
-from chats import calls, otlp, result, says, span, user
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from mock_provider import served
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from agentguard import Guard, InputError
-from agentguard.actions import Extractor, Toolbox, ToolCall
-from agentguard.actions.markup import find_calls
+from agentguard.messages import Extractor, Toolbox, ToolCall
+from agentguard.messages.markup import find_calls
 from agentguard.pages import render
 from agentguard.store import temporary_store
 from agentguard.traces import Masker, Step
@@ -34,6 +32,8 @@ from agentguard.traces.formats.times import seconds_of
 from agentguard.web import build_app
 from agentguard_envs import make
 from agentguard_envs.bash import tasks
+from testkit.chats import calls, otlp, result, says, span, user
+from testkit.provider import served
 
 TIMES = int(os.environ.get("FUZZ_TIMES", 1))
 

@@ -10,10 +10,10 @@ import networkx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shop import ASK, TOOLS, call, refund
 
 import agentguard
 from agentguard import Budget, Decision, Guard, InputError, ModelError, ScriptedModel
+from testkit.shop import ASK, TOOLS, call, refund
 
 
 def decide(step, tools=TOOLS, model=None, **settings):

@@ -3,8 +3,8 @@
 from agentguard.errors import needs_extra
 
 with needs_extra("analysis", "Analysis"):
-    from agentguard.analysis.analyzing import analyze
-    from agentguard.analysis.live import Monitor
+    from agentguard.analysis.monitor import Monitor
+    from agentguard.analysis.pipeline import analyze
     from agentguard.analysis.results import Analysis
 
 __all__ = ["Analysis", "Monitor", "analyze"]

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentguard.analysis.endings import dialogue
-from agentguard.models.tool_prompt import text_of
-from agentguard.selection.failures import reads_as_failure
+from agentguard.analysis.completion.endings import dialogue
+from agentguard.messages import Json, text_of
+from agentguard.messages.history import reads_as_failure
 from agentguard.traces import Conversation
-from agentguard.traces.conversation import Json, plain
+from agentguard.traces.conversation import plain
 from agentguard.traces.dialects import calls_of
 
 _REQUEST_LENGTH = 600

@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from agentguard.analysis.asking import Asker, transcript
-from agentguard.analysis.clustering import Labels
-from agentguard.analysis.embedding import Progress
-from agentguard.analysis.endings import FEWEST, MOST_TRAINED, dialogue
+from agentguard.analysis.completion.endings import FEWEST, MOST_TRAINED, dialogue
+from agentguard.analysis.goals.clusters import Labels
+from agentguard.analysis.goals.embeddings import Progress
+from agentguard.analysis.model_client import Asker, transcript
 from agentguard.analysis.options import Options
 from agentguard.errors import InputError
 from agentguard.guard import Guard
+from agentguard.messages import Json
 from agentguard.models import Model
-from agentguard.models.asking import says_yes
+from agentguard.models.questions import says_yes
 from agentguard.store import Store
 from agentguard.traces import Conversation
-from agentguard.traces.conversation import Json
 
 _JUDGED_MESSAGES = 8
 _TREE_TOKENS = 48
@@ -48,7 +48,7 @@ def by_end_tag(
     progress: Progress,
 ) -> tuple[list[float], dict[int, str]]:
     """The probabilities, and what each unfinished one has left. Each half trains for the other."""
-    from agentguard.analysis.end_tag import EndTagModel
+    from agentguard.analysis.completion.end_tag import EndTagModel
 
     tails = [dialogue(conversation.messages)[-16:] for conversation in conversations]
     reader, chances, left = EndTagModel(model, seed=seed), [0.0] * len(tails), {}

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from agentguard.analysis.briefs import Brief
-from agentguard.analysis.discovery import Discovered
-from agentguard.analysis.failures import failure_risks
-from agentguard.analysis.finishing import Ending
-from agentguard.analysis.keeping import Recorded
+from agentguard.analysis.completion.methods import Ending
+from agentguard.analysis.failures.risk import failure_risks
+from agentguard.analysis.goals.discovery import Discovered
+from agentguard.analysis.repository import Recorded
 from agentguard.analysis.results import Finding
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 
 
 def findings_of(

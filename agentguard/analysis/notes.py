@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.results import Finding, GoalSummary
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 
 _FEWEST_GIVEN_UP = 5
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from agentguard.analysis.embedding import Progress
+from agentguard.analysis.goals.embeddings import Progress
 from agentguard.errors import InputError
 from agentguard.traces.formats.labels import read_outcomes
 

@@ -6,8 +6,8 @@ import csv
 import io
 from typing import Literal
 
-from agentguard.actions import Record
-from agentguard.terminal import aligned
+from agentguard._internal.terminal import aligned
+from agentguard.messages import Record
 
 Status = Literal["finished", "unfinished", "handed off", "ongoing", "waiting", "unknown"]
 

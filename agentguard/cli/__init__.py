@@ -8,14 +8,14 @@ from importlib.metadata import entry_points
 
 import typer
 
+from agentguard._internal.terminal import printable
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
 from agentguard.cli.calibrate import calibrate
 from agentguard.cli.doctor import doctor
 from agentguard.cli.review import review
 from agentguard.cli.serve import serve
-from agentguard.cli.storing import delete, export, import_
-from agentguard.terminal import printable
+from agentguard.cli.traces import delete, export, import_
 
 
 def build() -> typer.Typer:

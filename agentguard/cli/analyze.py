@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import agentguard
 from agentguard import InputError
-from agentguard.cli import options, storing
+from agentguard.cli import options, traces
 
 _ALERT_STATUS = 3
 
@@ -48,11 +48,11 @@ def analyze(
     seed: Annotated[int, Option(min=0)] = 0,
     ray: options.Ray = None,
     redact: options.Redact = None,
-    column: storing.Columns = None,
-    role: storing.Roles = None,
-    day_first: storing.DayFirst = None,
-    encoding: storing.Encoding = None,
-    shared_ids: storing.SharedIds = False,
+    column: traces.Columns = None,
+    role: traces.Roles = None,
+    day_first: traces.DayFirst = None,
+    encoding: traces.Encoding = None,
+    shared_ids: traces.SharedIds = False,
     yes: Annotated[bool, Option("--yes", help="Accept the model calls without asking.")] = False,
     html: Annotated[Path | None, Option(help="Write a report that needs nothing else.")] = None,
     csv: Annotated[Path | None, Option(help="Write a row for each conversation.")] = None,
@@ -60,8 +60,8 @@ def analyze(
 ) -> None:
     """Find users' goals, and how often each is finished."""
     given = dict(locals())
-    from agentguard.analysis.analyzing import analyze_store
     from agentguard.analysis.options import Options
+    from agentguard.analysis.pipeline import analyze_store
     from agentguard.reviews.webhook import send
     from agentguard.store import Store, temporary_store
 
@@ -79,7 +79,7 @@ def analyze(
         if files:
             source = Store(store) if is_kept else stack.enter_context(temporary_store())
             reading = {"day_first": day_first, "encoding": encoding, "shared_ids": shared_ids}
-            report = storing.read_into(source, files, redact, column, role, **reading)
+            report = traces.read_into(source, files, redact, column, role, **reading)
             ids, bad_records = list(report.ids), report.bad_records
         else:
             source = options.existing_store(store)

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+import agentguard
 from agentguard.cli import options
 from agentguard.errors import InputError, needs_extra
 
 if TYPE_CHECKING:
-    from agentguard.escalation.calibration import Calibration
+    from agentguard.risk.calibration import Calibration
 
 
 def calibrate(
@@ -29,18 +30,18 @@ def calibrate(
     as_json: options.Json = False,
 ) -> None:
     """Find the escalation threshold for a chosen error rate."""
-    from agentguard import calibrating
+    from agentguard.reviews.labels import labels_held_back, read_share
 
     try:
-        share = calibrating.read_share(risk)
+        share = read_share(risk)
     except ValueError:
         raise InputError(f"--risk {risk} is not a number: write 0.05 or 5%.") from None
     opened = options.existing_store(store) if store or not files else None
-    calibration = calibrating.calibrate(files or opened or [], share, certainty)
+    calibration = agentguard.calibrate(files or opened or [], share, certainty)
     calibration.save(out)
     if opened:
         opened.put_document("calibration", calibration.model_dump(mode="json"))
-    if opened and not files and (held_back := calibrating.labels_held_back(opened)):
+    if opened and not files and (held_back := labels_held_back(opened)):
         print(held_back, file=sys.stderr)
     print(calibration.model_dump_json() if as_json else f"{calibration}\n\nSaved to {out}.")
     if plot:

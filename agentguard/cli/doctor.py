@@ -1,8 +1,8 @@
 """`agentguard doctor`."""
 
 import agentguard
+from agentguard._internal.terminal import printable
 from agentguard.cli import options
-from agentguard.terminal import printable
 
 _LABELS = {
     "n": "several samples in one request",
@@ -24,7 +24,7 @@ def doctor(
     as_json: options.Json = False,
 ) -> None:
     """Say what a model and its endpoint can do, and so what the guard will rest on."""
-    from agentguard.probing import probe
+    from agentguard.doctor import probe
 
     guard = agentguard.Guard(model, base_url=base_url, scorer=scorer, scorer_url=scorer_url)
     assert guard.backend

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from agentguard._internal.terminal import printable
 from agentguard.cli import options
 from agentguard.errors import InputError
-from agentguard.terminal import printable
 
 if TYPE_CHECKING:
     from agentguard.reviews import Item, ReviewQueue
@@ -51,7 +51,7 @@ def review(
 
 
 def _what_is_left(queue: "ReviewQueue") -> str:
-    from agentguard.calibrating import labels_held_back
+    from agentguard.reviews.labels import labels_held_back
 
     kinds = {"pending": "Escalations still waiting", "audits": "Audits to label, with --audits"}
     waiting = [f"{kinds[kind]}: {count:,}." for kind, count in queue.counts().items() if count]

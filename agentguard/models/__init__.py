@@ -1,11 +1,11 @@
 """The model protocol. Back ends are imported only when they are asked for."""
 
-from agentguard.models.loading import load_model
+from agentguard.messages import Message
+from agentguard.models.loader import load_model
 from agentguard.models.protocol import (
     Budget,
     Capabilities,
     Draw,
-    Message,
     Meter,
     Model,
     Piece,

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from agentguard.actions import Action, ToolCall
-from agentguard.actions.markup import THINK
 from agentguard.errors import InputError
-from agentguard.models.protocol import Message, Prompt, Token
+from agentguard.messages import Action, Message, ToolCall
+from agentguard.messages.markup import THINK
+from agentguard.models.protocol import Prompt, Token
 from agentguard.models.tool_prompt import alternating, for_template, tools_as_text
 
 _MARK = "QzJ7xK"

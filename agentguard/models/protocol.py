@@ -6,15 +6,13 @@ import hashlib
 import math
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
-from agentguard.actions import Action, Toolbox
+from agentguard._internal.flow import Flow
 from agentguard.errors import InputError
-from agentguard.flow import Flow
-
-Message = Mapping[str, Any]
+from agentguard.messages import Action, Message, Toolbox
 
 DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
@@ -47,6 +45,8 @@ class Sample:
     action: Action | None = None
     """The provider's own reading, which then replaces ours."""
     hidden_thoughts: bool = False
+    cold: bool = False
+    """It was, or may have been, drawn at too low a temperature to count as a further vote."""
     streamed: str = ""
     """The part of its text that has already reached the caller."""
     native: Any = None
@@ -81,6 +81,8 @@ class Capabilities:
     """It can continue a prefix and list every continuation above alpha."""
     raw_logprobs: bool = True
     """Its log-probabilities precede temperature and top-p. Others are not used as evidence."""
+    provider_tools: Literal["none", "read", "write"] = "none"
+    """What the provider's own tools may do in this request. With "write" it is sent only once."""
 
 
 @dataclass(slots=True)
@@ -135,6 +137,8 @@ class Meter:
         self.started = time.monotonic()
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
+        self.failures = 0
+        """How many requests failed, or were answered with a cache's copy."""
         self.abandoned = False
         self.sent: dict[str, Any] = {}
         """The caller's own sampling settings, as its votes were drawn with."""

@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from agentguard.actions import Action
 from agentguard.errors import InputError, ModelError
+from agentguard.messages import Action
 from agentguard.models.protocol import Capabilities, Draw, Meter, Prompt, Request, Sample, Token
 from agentguard.models.tool_prompt import written_reply
 

@@ -4,9 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.actions import ToolCall
 from agentguard.errors import InputError
-from agentguard.models.protocol import Message
+from agentguard.messages import Message, ToolCall, text_of
 
 _INSTRUCTIONS = """\
 You have these tools:
@@ -17,22 +16,6 @@ To use them, output only a list of calls in this format, and no other text:
 {{"name": "tool_name", "arguments": {{"argument1": "value1", "argument2": "value2"}}}}
 ]</tool_call>
 If no tool is needed, answer in plain words."""
-
-
-def text_of(message: Message, *, strict: bool = False) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    texts = []
-    for part in content if isinstance(content, list) else [content]:
-        if isinstance(part, dict) and isinstance(part.get("text"), str):
-            texts.append(part["text"])
-        elif isinstance(part, str):
-            texts.append(part)
-        elif strict:
-            kind = part.get("type") if isinstance(part, dict) else type(part).__name__
-            raise InputError(f"This model reads text only: remove the {kind!r} content.")
-    return "\n".join(texts)
 
 
 def for_template(message: Message) -> dict[str, Any]:

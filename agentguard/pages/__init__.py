@@ -14,8 +14,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from agentguard.models.tool_prompt import text_of
-from agentguard.pages.drawing import tree_layout
+from agentguard.messages import text_of
+from agentguard.pages.tree_layout import tree_layout
 from agentguard.traces.dialects import decoded, one_line
 
 _STYLE, _SCRIPT = (

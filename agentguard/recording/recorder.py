@@ -9,11 +9,11 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from agentguard.escalation import Decision
+from agentguard.config import Settings
 from agentguard.models import Prompt
-from agentguard.settings import Settings
+from agentguard.risk import Decision
 from agentguard.traces import Masker
-from agentguard.traces.joining import Heads
+from agentguard.traces.continuations import Heads
 
 if TYPE_CHECKING:
     from agentguard.recording.writer import Writer

@@ -9,12 +9,11 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
-from agentguard.escalation import Decision
+from agentguard.config import Settings
+from agentguard.messages import Json, text_of
 from agentguard.models import Prompt
-from agentguard.models.tool_prompt import text_of
-from agentguard.settings import Settings
+from agentguard.risk import Decision
 from agentguard.traces import Masker
-from agentguard.traces.conversation import Json
 from agentguard.traces.dialects import calls_of, decoded, read_messages
 
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -15,15 +15,15 @@ from weakref import WeakSet, WeakValueDictionary
 
 from sqlalchemy import select
 
-from agentguard.escalation import Decision
-from agentguard.escalation.calibration import Watch
+from agentguard.messages import Json
 from agentguard.models import Message, Prompt
 from agentguard.reviews import ReviewQueue, rows
+from agentguard.risk import Decision
+from agentguard.risk.calibration import Watch
 from agentguard.store import Store, schema
 from agentguard.store.database import is_outage, rows_in, upsert
-from agentguard.store.filing import Filing
+from agentguard.store.ingest import Filing
 from agentguard.traces import Masker, Step
-from agentguard.traces.conversation import Json
 from agentguard.traces.dialects import read_messages
 
 logger = logging.getLogger("agentguard")

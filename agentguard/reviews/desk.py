@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
+from agentguard._internal.flow import Call, Flow
+from agentguard.config import Settings
 from agentguard.errors import StoreError
-from agentguard.escalation import Decision
-from agentguard.flow import Call, Flow
 from agentguard.models import Prompt
 from agentguard.reviews import rows, webhook
 from agentguard.reviews.items import Verdict
-from agentguard.settings import Settings
+from agentguard.risk import Decision
 from agentguard.store import Store
 from agentguard.store.database import upsert
 from agentguard.store.schema import reviews

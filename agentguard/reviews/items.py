@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from agentguard.actions import Action, Record, Toolbox, ToolCall
 from agentguard.errors import InputError
-from agentguard.escalation import Decision
+from agentguard.messages import Action, Record, Toolbox, ToolCall
+from agentguard.risk import Decision
 
 Status = Literal["pending", "decided", "expired", "voided", "audit"]
 

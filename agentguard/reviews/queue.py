@@ -10,12 +10,13 @@ from typing import Any
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, func, select
 
-from agentguard.actions import Toolbox
 from agentguard.errors import InputError
-from agentguard.escalation.calibration import Label
+from agentguard.messages import Toolbox
 from agentguard.reviews import rows
 from agentguard.reviews.items import Item, Verdict
-from agentguard.store import Store, naming
+from agentguard.risk.calibration import Label
+from agentguard.store import Store
+from agentguard.store.ids import id_forms
 from agentguard.store.schema import reviews
 from agentguard.traces.conversation import as_id
 
@@ -41,7 +42,7 @@ class ReviewQueue:
 
     def of_conversation(self, conversation: str) -> list[Item]:
         with self.store.database.transaction() as connection:
-            forms = naming.forms(connection, [conversation])[conversation]
+            forms = id_forms(connection, [conversation])[conversation]
         return self._items(reviews.c.conversation.in_(forms), None)
 
     def counts(self) -> dict[str, int]:

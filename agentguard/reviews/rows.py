@@ -8,14 +8,14 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from agentguard.escalation import Decision
+from agentguard.messages import Json, text_of
 from agentguard.models import Message
-from agentguard.models.tool_prompt import text_of
 from agentguard.reviews.items import Item
+from agentguard.risk import Decision
 from agentguard.store.database import rows_in, upsert
 from agentguard.store.schema import decisions, reviews
 from agentguard.traces import Step
-from agentguard.traces.conversation import Json, digest
+from agentguard.traces.conversation import digest
 
 HELD = "request"
 _CONTEXT_MESSAGES = 16

@@ -15,8 +15,8 @@ from typing import Any
 
 import httpx2
 
-from agentguard.escalation import Decision
-from agentguard.settings import Settings, Webhook
+from agentguard.config import Settings, Webhook
+from agentguard.risk import Decision
 from agentguard.traces.conversation import iso
 
 logger = logging.getLogger("agentguard")

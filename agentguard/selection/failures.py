@@ -5,23 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 
-from agentguard.actions import Action, ToolCall
+from agentguard.messages import Action, calls_in, text_of
+from agentguard.messages.history import reads_as_failure
 from agentguard.models import Message, Sample
-from agentguard.models.tool_prompt import text_of
 from agentguard.selection.reader import Reader
 
 _OPENING = 200
-_FAILED = re.compile(
-    r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens)\b
-        (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
-      | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|again|temporar|unavailable", re.IGNORECASE)
-
-
-def reads_as_failure(result: str) -> bool:
-    return bool(_FAILED.match(result[:_OPENING]))
 
 
 def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
@@ -36,11 +26,7 @@ def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
         text = text_of(result)
         if not reads_as_failure(text) or _MAY_PASS.search(text[:_OPENING]):
             break
-        try:
-            written = [call["function"] for call in turn.get("tool_calls") or ()]
-            calls = [ToolCall.from_json(f["name"], f["arguments"]) for f in written]
-        except (KeyError, TypeError):
-            break  # Not a function's call, which the model may still know how to read.
+        calls = calls_in(turn)
         action = Action(tool_calls=calls) if calls else None
         failed.add(reader.read(Sample(text_of(turn), action=action)).key)
     return failed

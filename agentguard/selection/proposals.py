@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
-from agentguard.actions import Action
-from agentguard.actions.extractors import Span
+from agentguard.messages import Action
+from agentguard.messages.extractors import Span
 from agentguard.models import Sample, Token
 
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentguard.actions import Action, Extractor, Toolbox, ToolCall
-from agentguard.actions.extractors import trimmed
-from agentguard.actions.markup import Markup, find_calls, has_words, locate_calls, thought_end
+from agentguard.messages import Action, Extractor, Toolbox, ToolCall
+from agentguard.messages.extractors import trimmed
+from agentguard.messages.markup import Markup, find_calls, has_words, locate_calls, thought_end
 from agentguard.models import Sample
 from agentguard.selection.meaning import SameMeaning
 from agentguard.selection.proposals import Layout, Proposal

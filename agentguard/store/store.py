@@ -14,17 +14,18 @@ from typing import Any
 from sqlalchemy import exists, func, select
 
 from agentguard.errors import InputError
-from agentguard.escalation import Decision
-from agentguard.store import filing, naming, schema, suffixes
+from agentguard.risk import Decision
+from agentguard.store import ingest, schema, suffixes
 from agentguard.store.database import Database, batches, rows_in, upsert
-from agentguard.store.filing import WHOLE, Filing, conversation_of
-from agentguard.store.importing import Importer, ImportReport
-from agentguard.store.linking import former_ids
+from agentguard.store.ids import id_forms, resolved_ids
+from agentguard.store.importer import Importer, ImportReport
+from agentguard.store.ingest import WHOLE, Filing, conversation_of
+from agentguard.store.links import former_ids
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
 from agentguard.traces.formats import Options, read_paths
 from agentguard.traces.formats.labels import truth
-from agentguard.traces.masking import masked_id
+from agentguard.traces.redaction import masked_id
 
 DOUBTS = select(
     schema.decisions.c.conversation,
@@ -89,7 +90,7 @@ class Store:
     def resolve(self, ids: Iterable[str]) -> dict[str, str]:
         """What each is stored as, after masking and joining. Unknown ones are left out."""
         with self.database.transaction() as connection:
-            return naming.resolved(connection, list(ids))
+            return resolved_ids(connection, list(ids))
 
     def get(self, id: str) -> Conversation | None:
         return next(self.conversations([id]), None)
@@ -101,7 +102,7 @@ class Store:
         given: set[str] = set()
         for part in batches(self.ids(since) if ids is None else ids, 300):
             with self.database.transaction() as connection:
-                homes = part if ids is None else list(naming.resolved(connection, part).values())
+                homes = part if ids is None else list(resolved_ids(connection, part).values())
                 rows = rows_in(connection, WHOLE, conversations.c.id, set(homes) - given)
             given.update(homes)
             found = {row.id: row for row in rows}
@@ -116,7 +117,7 @@ class Store:
         table = schema.decisions
         query = select(table.c.body, table.c.conversation).order_by(table.c.time)
         with self.database.transaction() as connection:
-            homes = naming.resolved(connection, [conversation]).values()
+            homes = resolved_ids(connection, [conversation]).values()
             rows = rows_in(connection, query, table.c.conversation, homes)
         # Its conversation may have joined another since.
         return [Decision.model_validate(body | {"conversation_id": id}) for body, id in rows]
@@ -170,11 +171,11 @@ class Store:
         count, due = 0, self._expire(older_than_days) if older_than_days is not None else []
         for part in batches(ids, 300):
             with self.database.exclusive() as connection:
-                forms = naming.forms(connection, part).values()
-                count += filing.delete(connection, list(chain(*forms)))
+                forms = id_forms(connection, part).values()
+                count += ingest.delete(connection, list(chain(*forms)))
         for part in batches(due):
             with self.database.exclusive() as connection:
-                count += filing.delete(connection, part)
+                count += ingest.delete(connection, part)
         if count:
             self.database.forget_deleted()
         return count

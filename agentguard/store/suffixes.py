@@ -12,10 +12,11 @@ from itertools import accumulate
 
 from sqlalchemy import Connection, select
 
+from agentguard.messages import Json
 from agentguard.store.database import rows_in, upsert
 from agentguard.store.schema import links, transcripts
-from agentguard.traces.conversation import Json, digest, split_suffix
-from agentguard.traces.masking import masked_id
+from agentguard.traces.conversation import digest, split_suffix
+from agentguard.traces.redaction import masked_id
 
 _BARE = "bare "
 

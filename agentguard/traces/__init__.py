@@ -1,6 +1,6 @@
 """Conversations: reading them from other tools' traces, and masking them."""
 
 from agentguard.traces.conversation import Conversation, Step
-from agentguard.traces.masking import Masker, Redactor, personal_data
+from agentguard.traces.redaction import Masker, Redactor, personal_data
 
 __all__ = ["Conversation", "Masker", "Redactor", "Step", "personal_data"]

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product, takewhile
 
-from agentguard.actions.toolbox import frozen
-from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json, Step
+from agentguard.messages import Json, text_of
+from agentguard.messages.tools import frozen
+from agentguard.traces.conversation import Step
 from agentguard.traces.dialects import calls_of, decoded
 from agentguard.traces.dialects.calls import (
     CallIndex,

@@ -11,7 +11,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any, Literal
 
-Json = dict[str, Any]
+from agentguard.messages import Json
 
 MAX_ID_LENGTH = 200
 _SUFFIX = re.compile(r"~[\da-f]{8}")

@@ -8,7 +8,7 @@ from itertools import compress, count, islice
 from operator import ne
 from typing import Any
 
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 
 
 @dataclass(slots=True)

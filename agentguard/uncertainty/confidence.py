@@ -6,8 +6,8 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from statistics import fmean
 
-from agentguard.actions import ToolCall
-from agentguard.actions.extractors import Span
+from agentguard.messages import ToolCall
+from agentguard.messages.extractors import Span
 from agentguard.selection import Option, Proposal, Reader
 
 _NUMBER_CHARACTERS = tuple("0123456789.eE")

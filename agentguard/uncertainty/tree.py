@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import computed_field
 
-from agentguard.actions import Action, Record
-from agentguard.terminal import printable
+from agentguard._internal.terminal import printable
+from agentguard.messages import Action, Record
 
 if TYPE_CHECKING:
     import networkx

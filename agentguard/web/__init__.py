@@ -2,6 +2,6 @@
 
 from agentguard.web.app import build_app, listen, run
 from agentguard.web.requests import Refused, error_body, read_json
-from agentguard.web.serving import prepare
+from agentguard.web.startup import prepare
 
 __all__ = ["Refused", "build_app", "error_body", "listen", "prepare", "read_json", "run"]

@@ -7,16 +7,17 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
-from agentguard import calibrating
 from agentguard.errors import InputError
-from agentguard.escalation import bounding
-from agentguard.escalation.calibration import Calibration
+from agentguard.messages import Json
 from agentguard.pages import render
 from agentguard.reviews import ReviewQueue
+from agentguard.reviews.labels import labels_in
+from agentguard.risk import learn_then_test
+from agentguard.risk.calibration import Calibration
 from agentguard.store import Store
-from agentguard.traces.conversation import Json
-from agentguard.web import browsing, overview
-from agentguard.web.analysing import Job
+from agentguard.web import overview
+from agentguard.web.analysis_job import Job
+from agentguard.web.conversations import detail, search
 from agentguard.web.requests import read_json
 
 Days = Annotated[float | None, Query(ge=0, le=3660)]
@@ -66,7 +67,7 @@ def routes(store: Store, in_use: Calibration | None) -> APIRouter:
     def listing(
         q: str = "", goal: GoalId = "", status: str = "", escalated: bool = False, page: Page = 0
     ) -> Json:
-        return browsing.listing(store, q[:200], int(goal or 0), status, escalated, page)
+        return search(store, q[:200], int(goal or 0), status, escalated, page)
 
     @router.get("/conversations")
     def list_page(
@@ -84,12 +85,12 @@ def routes(store: Store, in_use: Calibration | None) -> APIRouter:
     @router.get("/api/conversations/{id:path}")
     def conversation(id: str) -> Response:
         # The standard encoder, since a message can hold half of a surrogate pair.
-        body = json.dumps(browsing.detail(store, id), default=lambda d: d.model_dump(mode="json"))
+        body = json.dumps(detail(store, id), default=lambda d: d.model_dump(mode="json"))
         return Response(body, media_type="application/json")
 
     @router.get("/conversations/{id:path}")
     def conversation_page(id: str) -> HTMLResponse:
-        return page_of("conversation.html", **browsing.detail(store, id))
+        return page_of("conversation.html", **detail(store, id))
 
     @router.get("/api/goals")
     def goals() -> Json:
@@ -124,11 +125,11 @@ def routes(store: Store, in_use: Calibration | None) -> APIRouter:
 
 
 def _calibration(store: Store, in_use: Calibration | None, risk: float) -> Json:
-    labels, each = calibrating.labels_in(store), store.writes_each()
+    labels, each = labels_in(store), store.writes_each()
     found, problem = None, None
     try:
-        found = bounding.calibrate(labels, risk, writes_each=each)
-    except bounding.NotEnoughLabelsError as error:
+        found = learn_then_test.calibrate(labels, risk, writes_each=each)
+    except learn_then_test.NotEnoughLabelsError as error:
         problem = str(error)
     if in_use is None and (stored := store.document("calibration")):
         in_use = Calibration.model_validate(stored)
@@ -136,7 +137,7 @@ def _calibration(store: Store, in_use: Calibration | None, risk: float) -> Json:
     return {
         "risk": risk,
         "labels": len(labels),
-        "curve": bounding.curve(labels, each) if labels else in_use.curve if in_use else [],
+        "curve": learn_then_test.curve(labels, each) if labels else in_use.curve if in_use else [],
         "chosen": found.chosen if found else None,
         "problem": problem,
         "in_use": in_use.model_dump(include={"risk", "threshold", "created"}) if in_use else None,

@@ -10,10 +10,11 @@ from typing import Any
 from sqlalchemy import Connection, func, select
 
 from agentguard.errors import InputError
+from agentguard.messages import Json
 from agentguard.store import Store
 from agentguard.store.database import rows_in
 from agentguard.store.schema import conversations, findings, goals, hours
-from agentguard.traces.conversation import Json, plain
+from agentguard.traces.conversation import plain
 
 _HOUR = 3600
 _BARS = 28

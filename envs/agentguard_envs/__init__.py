@@ -1,18 +1,9 @@
 """Environments, and the runner that compares policies on them."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from agentguard.exports import on_first_use
+from agentguard.errors import needs_extra
 
-if TYPE_CHECKING:
-    from agentguard_envs.base import Observation, Result, TextEnv, chat
-    from agentguard_envs.bench import benchmark
-    from agentguard_envs.registry import make
-
-__all__ = ["Observation", "Result", "TextEnv", "benchmark", "chat", "make"]
-
-__getattr__ = on_first_use(
-    __name__,
-    {"base": "Observation Result TextEnv chat", "bench": "benchmark", "registry": "make"},
-    "envs",
-)
+# The names are listed in __init__.pyi, and imported on first use so that commands start quickly.
+_find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = needs_extra("envs", __name__)(_find)

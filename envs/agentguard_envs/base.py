@@ -14,9 +14,8 @@ import gymnasium
 from pydantic import TypeAdapter, ValidationError
 
 from agentguard import Action, Decision, Guard, InputError
-from agentguard.actions import Extractor, Toolbox
+from agentguard.messages import Extractor, Toolbox, text_of
 from agentguard.models import Message, Sample
-from agentguard.models.tool_prompt import text_of
 from agentguard.selection import Reader
 
 SPLITS = ("dev", "test", "all")

@@ -131,15 +131,15 @@ def replay(
 ) -> None:
     """Decide logged steps again, without running tools."""
     with needs_extra("envs", "Replaying"):
-        from agentguard_envs.bench import replaying
+        from agentguard_envs.bench import replay
         from agentguard_envs.bench.runner import policy_of
 
     policies = list(map(policy_of, policy or ["auto"]))
-    steps = replaying.read_steps(file, read_tools(tools) if tools else None)[:limit]
-    cost = replaying.estimate(steps, len(policies), k)
+    steps = replay.read_steps(file, read_tools(tools) if tools else None)[:limit]
+    cost = replay.estimate(steps, len(policies), k)
     options.accept(cost, yes, "Nothing was replayed: --limit makes it cheaper.")
     guard = options.guard(locals(), policy="auto", store=False)
-    report = replaying.replay(steps, guard, policies, _progress)
+    report = replay.replay(steps, guard, policies, _progress)
     print(report.model_dump_json() if as_json else report)
 
 

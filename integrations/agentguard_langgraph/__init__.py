@@ -1,24 +1,9 @@
 """agentguard for LangChain and LangGraph."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from agentguard.exports import on_first_use
+from agentguard.errors import needs_extra
 
-if TYPE_CHECKING:
-    from agentguard_langgraph.chat_model import GuardedChatModel
-    from agentguard_langgraph.inbox import aresume, resume
-    from agentguard_langgraph.middleware import GuardMiddleware
-    from agentguard_langgraph.node import review_node
-
-__all__ = ["GuardMiddleware", "GuardedChatModel", "aresume", "resume", "review_node"]
-
-__getattr__ = on_first_use(
-    __name__,
-    {
-        "chat_model": "GuardedChatModel",
-        "inbox": "aresume resume",
-        "middleware": "GuardMiddleware",
-        "node": "review_node",
-    },
-    "langgraph",
-)
+# The names are listed in __init__.pyi, and imported on first use so that commands start quickly.
+_find, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = needs_extra("langgraph", __name__)(_find)

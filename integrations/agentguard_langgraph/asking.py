@@ -11,7 +11,7 @@ from langgraph.types import interrupt
 from pydantic import ValidationError
 
 from agentguard import InputError, ToolCall
-from agentguard.actions import Record, Toolbox
+from agentguard.messages import Record, Toolbox
 from agentguard_langgraph.history import REPLY, reply_as_call
 from agentguard_langgraph.pending import Pending
 

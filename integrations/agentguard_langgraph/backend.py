@@ -17,18 +17,18 @@ from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_con
 from langgraph.constants import TAG_NOSTREAM
 
 from agentguard import InputError, ModelError, ToolCall
-from agentguard.actions.action import new_call_id
-from agentguard.flow import Call, Flow
+from agentguard._internal.flow import Call, Flow
+from agentguard.messages.action import new_call_id
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote import (
     TOP_LOGPROBS,
-    Refusals,
+    RejectedParams,
     Reply,
     check_repeatable,
     draw_concurrently,
     sample_from,
 )
-from agentguard.models.remote.streaming import Relay
+from agentguard.models.remote.relay import Relay
 from agentguard_langgraph.convert import to_action, to_chunk
 
 _CUT_OFF = {
@@ -67,7 +67,7 @@ class LangChainModel:
         self._model = model
         names = (getattr(self.chat_model, key, None) for key in ("model_name", "model", "model_id"))
         self.name: str = next((n for n in names if isinstance(n, str)), self.chat_model._llm_type)
-        self.refusals = Refusals()
+        self.refusals = RejectedParams()
         self.turn: _Turn | None = None
 
     def given(

@@ -16,7 +16,7 @@ from langchain_core.runnables.config import set_config_context
 from pydantic import Field, InstanceOf
 
 from agentguard import Budget, Decision, Guard, InputError
-from agentguard.flow import Emit, Flow, arun, astream, run, stream
+from agentguard._internal.flow import Emit, Flow, arun, astream, run, stream
 from agentguard.guard import Outcome
 from agentguard.models import Model, Piece, Prompt
 from agentguard_langgraph.backend import LangChainModel, Native

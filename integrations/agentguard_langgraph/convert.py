@@ -17,8 +17,8 @@ from langchain_core.runnables import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from agentguard import Action, ToolCall
-from agentguard.actions import Toolbox
-from agentguard.actions.action import new_call_id
+from agentguard.messages import Toolbox
+from agentguard.messages.action import new_call_id
 from agentguard.models import Message, Prompt
 
 _REMEMBERED_TOOLS = 2048

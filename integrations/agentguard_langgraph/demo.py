@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from agentguard import Decision, Guard
-from agentguard.terminal import printable
+from agentguard._internal.terminal import printable
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.middleware import GuardMiddleware
 

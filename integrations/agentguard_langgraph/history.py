@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from agentguard import Decision, ToolCall
-from agentguard.actions import Toolbox
+from agentguard.messages import Toolbox
 
 REPLY = "reply"
 KEY = "agentguard"

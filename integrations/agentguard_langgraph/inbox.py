@@ -13,7 +13,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import Command
 
 from agentguard import Guard, InputError, Store, StoreError, ToolCall
-from agentguard.flow import Call, Flow, arun, run
+from agentguard._internal.flow import Call, Flow, arun, run
 from agentguard.reviews import Desk, ReviewQueue, Verdict
 from agentguard.reviews.claims import claim, release
 from agentguard.reviews.desk import TAKEN, pause

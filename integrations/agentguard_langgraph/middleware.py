@@ -18,7 +18,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
 from agentguard import Guard, InputError
-from agentguard.flow import Call, Flow, arun, run
+from agentguard._internal.flow import Call, Flow, arun, run
 from agentguard_langgraph.backend import LangChainModel, read_message
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.convert import to_prompt

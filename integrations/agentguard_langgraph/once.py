@@ -9,7 +9,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from agentguard import Store
-from agentguard.flow import Call, Flow
+from agentguard._internal.flow import Call, Flow
 from agentguard.reviews.claims import claim, end_lease, release
 
 MAY_HAVE_RUN = (

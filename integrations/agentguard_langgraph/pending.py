@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from agentguard import Decision, InputError
-from agentguard.actions import Record
+from agentguard.messages import Record
 
 
 class Pending(Record):

@@ -15,7 +15,7 @@ import openai
 from pydantic_core import from_json
 
 from agentguard import Action, Decision, Guard, GuardError, InputError
-from agentguard.flow import Call, Flow, astream, stream
+from agentguard._internal.flow import Call, Flow, astream, stream
 from agentguard.models import Model, Prompt
 from agentguard.models.openai import OpenAIModel
 from agentguard_openai.exchange import CONVERSATION_HEADER, FORMATS, Exchange

@@ -9,12 +9,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from agentguard import Action, Decision, Guard, InputError
-from agentguard.flow import Call, Emit, Flow, relabelled
+from agentguard._internal.flow import Call, Emit, Flow, relabelled
 from agentguard.guard import Outcome
 from agentguard.models import Meter, Model, Piece, Prompt, Sample
 from agentguard.models.openai import Json, Native, OpenAIModel
 from agentguard.models.remote import check_repeatable
-from agentguard.models.remote.streaming import Relay
+from agentguard.models.remote.relay import Relay
 from agentguard.traces.conversation import digest
 from agentguard_openai import chat, responses
 

@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic_core import to_json
 
 from agentguard import BudgetError, Guard, GuardError, InputError
-from agentguard.flow import astream
+from agentguard._internal.flow import astream
 from agentguard.web import error_body, read_json
 from agentguard_openai.exchange import CONVERSATION_HEADER, FORMATS, Exchange
 

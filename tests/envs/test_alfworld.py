@@ -7,10 +7,10 @@ from importlib.util import find_spec
 import pytest
 
 from agentguard import Guard, ScriptedModel
-from agentguard.flow import run
+from agentguard._internal.flow import run
 from agentguard.models import Prompt
 from agentguard_envs import benchmark, make
-from agentguard_envs.alfworld.thinking import LookAhead
+from agentguard_envs.alfworld.thoughts import LookAhead
 
 needs_engine = pytest.mark.skipif(not find_spec("alfworld"), reason="needs the alfworld extra")
 

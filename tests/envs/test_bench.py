@@ -8,11 +8,7 @@ from threading import Thread
 
 import numpy as np
 import pytest
-from conftest import SMOL
-from mock_provider import Say, refunds
-from shop import ASK
 from starlette.responses import JSONResponse
-from test_cli import agentguard
 
 from agentguard import (
     Action,
@@ -25,13 +21,17 @@ from agentguard import (
     ToolCall,
 )
 from agentguard.models import Sample, Token
-from agentguard.models.naming import version_of
+from agentguard.models.identity import version_of
 from agentguard.models.openai import OpenAIModel
 from agentguard_envs import TextEnv, benchmark, make
 from agentguard_envs.base import Result, chat
-from agentguard_envs.bench import pool, replaying, report, tune
+from agentguard_envs.bench import pool, replay, report, tune
 from agentguard_envs.downloads import FILES, download
 from agentguard_envs.dyval import generate
+from testkit import SMOL
+from testkit.cli import agentguard
+from testkit.provider import Say, refunds
+from testkit.shop import ASK
 
 
 class Parity(TextEnv):
@@ -406,8 +406,8 @@ def test_an_option_that_cannot_be_honoured_is_refused(attempt, cause):
 def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
     provider.says = [Say("Hello.")]
     provider.faults = [JSONResponse({"error": {"message": "maximum context length is 8"}}, 400)]
-    steps = [replaying.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
-    found = replaying.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
+    steps = [replay.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
+    found = replay.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
     assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from agentguard import Action, InputError, ToolCall
-from agentguard.actions import Toolbox
+from agentguard.messages import Toolbox
 from agentguard_envs import benchmark, make
 from agentguard_envs.bfcl.grading import calls_match
 

@@ -2,11 +2,11 @@ from collections import Counter
 
 import networkx
 import pytest
-from dyval_solver import solve
 
 from agentguard import InputError
 from agentguard_envs import make
 from agentguard_envs.dyval import TASKS, Task, generate, is_right
+from testkit.dyval_solver import solve
 
 
 @pytest.mark.parametrize("level", ["D1", "D2", "D3", "D4"])

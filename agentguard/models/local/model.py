@@ -10,14 +10,14 @@ from typing import Any, cast
 
 import torch
 
-from agentguard.actions import Action, ToolCall
 from agentguard.errors import BudgetError, InputError
+from agentguard.messages import Action, ToolCall
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec
-from agentguard.models.local import guesses, tree_attention, weights
+from agentguard.models.local import speculation, tree_attention, weights
 from agentguard.models.local.batch_runner import BatchRunner
 from agentguard.models.local.runner import Runner
 from agentguard.models.local.tree_runner import TreeRunner
-from agentguard.models.local.walk import Rider, Walk
+from agentguard.models.local.walk import SampleCursor, Walk
 from agentguard.models.protocol import (
     DEFAULT_MAX_TOKENS,
     Capabilities,
@@ -81,7 +81,7 @@ class LocalModel:
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
         with self._turn():
             ids, replies = self.format.scoring_ids(prompt, actions)
-            riders = [Rider(route=reply) for reply in replies]
+            riders = [SampleCursor(route=reply) for reply in replies]
             request = Request(prompt, temperature=0)
             walk = Walk(
                 self.runner, self.format, (), request, self.format.context, ahead=self._masks
@@ -122,7 +122,7 @@ class LocalModel:
         limit = min(limit, self.format.context - len(ids))
         walk = Walk(self.runner, self.format, self._end_tokens, request, limit)
         if self._appetite:
-            walk.guesser = guesses.Guesser(self._appetite, ids, self._sketches(request.prompt))
+            walk.guesser = speculation.Guesser(self._appetite, ids, self._sketches(request.prompt))
         meter, gave_way = request.meter, False
         allowed = (meter.budget.tokens or float("inf")) - meter.tokens - len(prompt)
 
@@ -131,7 +131,7 @@ class LocalModel:
             gave_way = request.background and bool(self._waiting)
             return gave_way or meter.expired or walk.generated >= allowed
 
-        riders = [Rider(random.Random(request.seed_of(index))) for index in range(request.n)]
+        riders = [SampleCursor(random.Random(request.seed_of(index))) for index in range(request.n)]
         draw = walk.run(ids, prefix, riders, should_stop)
         if gave_way:
             return None
@@ -181,7 +181,7 @@ def _context(config: Any, tokenizer: Any) -> int:
     return int(next(filter(None, limits), tokenizer.model_max_length))
 
 
-def _appetite(device: torch.device, dtype: torch.dtype) -> guesses.Appetite:
+def _appetite(device: torch.device, dtype: torch.dtype) -> speculation.SpeculationConfig:
     if device.type != "cpu":
-        return guesses.ACCELERATOR
-    return guesses.MATRIX_CPU if dtype == torch.bfloat16 else guesses.CPU
+        return speculation.ACCELERATOR
+    return speculation.MATRIX_CPU if dtype == torch.bfloat16 else speculation.CPU

@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from agentguard.models.chat_format import ChatFormat
 from agentguard.models.local.distribution import Distributions
-from agentguard.models.local.guesses import CONTEXT, Context, Guesser
 from agentguard.models.local.runner import Node, Runner
+from agentguard.models.local.speculation import CONTEXT, Context, Guesser
 from agentguard.models.protocol import Draw, Request, Sample, Token
 
 _MAX_SCORED_AHEAD = 128
 
 
 @dataclass(slots=True)
-class Rider:
+class SampleCursor:
     """One sample on its way down the trie. Its own generator makes it independent of batching."""
 
     rng: random.Random | None = None
@@ -37,7 +37,7 @@ class _Branch:
     text: str = ""
     held: tuple[int, ...] = ()
     in_tree: bool = False
-    riders: list[Rider] = field(default_factory=list)
+    riders: list[SampleCursor] = field(default_factory=list)
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Walk:
         self,
         prompt: list[int],
         prefix: Sequence[Token],
-        riders: list[Rider],
+        riders: list[SampleCursor],
         should_stop: Callable[[], bool],
     ) -> Draw:
         """Continue `prompt`, whose last tokens are the reply's given `prefix`."""
@@ -114,7 +114,7 @@ class Walk:
         """The branch's children that go on. Those that end here are recorded."""
         top = [Token(id, self._text_alone(id), logprob) for id, logprob in after.top(row)]
         in_tree = self._tree_tokens(branch, after, row)
-        riding: dict[int, list[Rider]] = {token: [] for token in in_tree}
+        riding: dict[int, list[SampleCursor]] = {token: [] for token in in_tree}
         for rider in branch.riders:
             token = after.draw(row, rider.rng.random()) if rider.rng else rider.route[branch.length]
             riding.setdefault(token, []).append(rider)

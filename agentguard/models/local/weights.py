@@ -16,7 +16,7 @@ from transformers.utils.hub import cached_file
 
 from agentguard.errors import InputError, ModelError
 from agentguard.models.local import tree_attention
-from agentguard.models.local.packing import pack
+from agentguard.models.local.packed_weights import pack
 
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from agentguard.actions import Action, ToolCall
+from agentguard.messages import Action, ToolCall, text_of
 from agentguard.models.openai.wire import Json, not_understood
 from agentguard.models.protocol import Prompt, Sample
 from agentguard.models.remote import TOP_LOGPROBS, sample_from
-from agentguard.models.tool_prompt import text_of
 
 PATH = "/chat/completions"
 LIMIT_KEYS = ("max_completion_tokens", "max_tokens")

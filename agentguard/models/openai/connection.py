@@ -12,9 +12,9 @@ from urllib.parse import urlsplit
 
 import openai
 
+from agentguard._internal.flow import Call, seconds_left
 from agentguard.errors import InputError, ModelError
-from agentguard.flow import Call, seconds_left
-from agentguard.models.remote.streaming import NOT_JSON
+from agentguard.models.remote.relay import NOT_JSON
 
 Client = openai.OpenAI | openai.AsyncOpenAI
 

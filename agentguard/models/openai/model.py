@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, cast
 
+from agentguard._internal.flow import Call, Flow
 from agentguard.errors import InputError, ModelError
-from agentguard.flow import Call, Flow
 from agentguard.models.openai import chat, quirks, responses
 from agentguard.models.openai.connection import Client, Connection
 from agentguard.models.openai.wire import Api, Json
 from agentguard.models.protocol import Capabilities, Draw, Piece, Request, Sample
-from agentguard.models.remote import Refusals, Reply, draw_concurrently
-from agentguard.models.remote.streaming import Relay
+from agentguard.models.remote import RejectedParams, Reply, draw_concurrently
+from agentguard.models.remote.relay import Relay
 
 logger = logging.getLogger("agentguard")
 
@@ -35,7 +35,7 @@ class Native:
 
 @dataclass
 class _Learned:
-    refusals: Refusals = field(default_factory=Refusals)
+    refusals: RejectedParams = field(default_factory=RejectedParams)
     most_choices: int = _MAX_CHOICES
 
 

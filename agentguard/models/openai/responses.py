@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.actions import Action, ToolCall
+from agentguard.messages import Action, Message, ToolCall, text_of
 from agentguard.models.openai.wire import Json, not_understood
-from agentguard.models.protocol import Message, Prompt, Sample
+from agentguard.models.protocol import Prompt, Sample
 from agentguard.models.remote import TOP_LOGPROBS, sample_from
-from agentguard.models.tool_prompt import text_of
 
 PATH = "/responses"
 LIMIT_KEYS = ("max_output_tokens",)

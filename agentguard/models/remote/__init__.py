@@ -2,11 +2,11 @@
 
 from agentguard.models.remote.fanout import Reply, check_repeatable, draw_concurrently
 from agentguard.models.remote.logprobs import TOP_LOGPROBS, sample_from
-from agentguard.models.remote.refusals import Refusals
+from agentguard.models.remote.optional_params import RejectedParams
 
 __all__ = [
     "TOP_LOGPROBS",
-    "Refusals",
+    "RejectedParams",
     "Reply",
     "check_repeatable",
     "draw_concurrently",

@@ -6,9 +6,10 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from agentguard._internal.flow import Flow, Gather
 from agentguard.errors import InputError
-from agentguard.flow import Flow, Gather
-from agentguard.models.protocol import Message, Request, Sample
+from agentguard.messages import Message
+from agentguard.models.protocol import Request, Sample
 
 logger = logging.getLogger("agentguard")
 
@@ -49,6 +50,7 @@ def draw_concurrently(
     else:
         results = yield Gather([send(index) for index in range(count)], meter.deadline)
     errors = [result for result in results if isinstance(result, BaseException)]
+    meter.failures += len(errors)
     if errors and len(errors) == len(results):
         raise errors[0]
     if errors:
@@ -60,6 +62,8 @@ def draw_concurrently(
         # The same id again is a cache's copy, not another vote.
         if reply.id not in meter.reply_ids:
             samples += reply.samples
+        else:
+            meter.failures += 1
         if reply.id and len(reply.id) >= _UNIQUE_ID_LENGTH:
             meter.reply_ids.add(reply.id)
     return samples

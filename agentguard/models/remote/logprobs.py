@@ -6,7 +6,7 @@ import codecs
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentguard.actions import Action
+from agentguard.messages import Action
 from agentguard.models.protocol import PLACEHOLDER_LOGPROB, Sample, Token
 
 TOP_LOGPROBS = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from agentguard.flow import Flow
+from agentguard._internal.flow import Flow
 from agentguard.models.chat_format import ChatFormat
 from agentguard.models.protocol import Meter, Token
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from agentguard._internal.flow import Call, Flow
 from agentguard.errors import needs_extra
-from agentguard.flow import Call, Flow
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec
 from agentguard.models.protocol import Meter
 from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_of

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
-from agentguard.actions import Action
-from agentguard.flow import Call, Flow
+from agentguard._internal.flow import Call, Flow
+from agentguard.messages import Action
 from agentguard.models.openai.connection import Client, Connection
 from agentguard.models.protocol import (
     DEFAULT_MAX_TOKENS,

@@ -9,13 +9,14 @@ from typing import Any
 
 import openai
 
-from agentguard.actions.markup import certain_words
+from agentguard._internal.flow import Flow
 from agentguard.errors import InputError, ModelError
-from agentguard.flow import Flow
+from agentguard.messages import Message
+from agentguard.messages.markup import certain_words
 from agentguard.models.chat_format import ChatFormat
 from agentguard.models.openai.connection import Connection
-from agentguard.models.protocol import Message, Meter, Piece, Token
-from agentguard.models.remote.streaming import Relay
+from agentguard.models.protocol import Meter, Piece, Token
+from agentguard.models.remote.relay import Relay
 from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_of
 
 _SEPARATOR = "QzJ7xK"

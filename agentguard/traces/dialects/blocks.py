@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 from agentguard.traces.dialects.values import decoded, first
 
 _TEXTS = (None, "text", "input_text", "output_text")

@@ -6,8 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Iterable
 from itertools import count
 
-from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json, text_of
 
 Clue = tuple[Hashable, ...]
 

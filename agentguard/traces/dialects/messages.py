@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from agentguard.errors import InputError
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 from agentguard.traces.dialects.blocks import as_text, call_of, fill, is_block, result_of
 from agentguard.traces.dialects.values import decoded, first
 

@@ -6,7 +6,8 @@ import re
 from dataclasses import replace
 from typing import Any, Literal
 
-from agentguard.traces.conversation import MAX_ID_LENGTH, Json, Step, stated_id
+from agentguard.messages import Json
+from agentguard.traces.conversation import MAX_ID_LENGTH, Step, stated_id
 from agentguard.traces.dialects import (
     as_text,
     call_of,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agentguard.errors import InputError
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 from agentguard.traces.formats.files import UNREADABLE, describe, head_of, is_json, opened
 from agentguard.traces.formats.json_text import json_records
 from agentguard.traces.formats.records import MALFORMED

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from agentguard.traces.conversation import Json, Step, stated_id
+from agentguard.messages import Json
+from agentguard.traces.conversation import Step, stated_id
 from agentguard.traces.dialects import decoded, first, read_exchange
 from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call
 from agentguard.traces.formats.times import seconds_of

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 from agentguard.traces.dialects.values import MAX_DEPTH
 from agentguard.traces.formats.spans import Scope
 

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from agentguard.errors import InputError
-from agentguard.traces.conversation import Conversation, Json, Step, digest, stated_id
+from agentguard.messages import Json
+from agentguard.traces.conversation import Conversation, Step, digest, stated_id
 from agentguard.traces.dialects import decoded, first, read_messages
 from agentguard.traces.dialects.calls import with_results_linked
 from agentguard.traces.formats import platforms, spans

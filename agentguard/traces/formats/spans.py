@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentguard.traces.conversation import Json
+from agentguard.messages import Json
 from agentguard.traces.dialects import decoded, first
 from agentguard.traces.formats.times import seconds_of
 

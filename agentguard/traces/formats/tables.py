@@ -13,8 +13,8 @@ from itertools import chain, islice
 from typing import TextIO
 
 from agentguard.errors import InputError
-from agentguard.models.tool_prompt import text_of
-from agentguard.traces.conversation import Json, Step, stated_id
+from agentguard.messages import Json, text_of
+from agentguard.traces.conversation import Step, stated_id
 from agentguard.traces.dialects import decoded, read_messages, role_of
 from agentguard.traces.formats.records import MALFORMED, Item, attempt
 from agentguard.traces.formats.sheets import (

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from agentguard import Action, Decision, Guard
+from agentguard._internal.flow import run
 from agentguard.errors import needs_extra
-from agentguard.flow import run
 from agentguard.models import Prompt
 from agentguard_envs.alfworld.engine import Engine
 from agentguard_envs.alfworld.generator import generate
-from agentguard_envs.alfworld.thinking import LookAhead, is_thought
+from agentguard_envs.alfworld.thoughts import LookAhead, is_thought
 from agentguard_envs.base import (
     Agent,
     Observation,

@@ -6,7 +6,7 @@ import time
 from typing import Any, NotRequired, TypedDict
 
 from agentguard import Decision
-from agentguard.escalation.calibration import Label
+from agentguard.risk.calibration import Label
 from agentguard.selection.reader import CUT_OFF
 from agentguard_envs.base import Agent, TextEnv
 

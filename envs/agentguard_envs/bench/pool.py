@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentguard import Action, Guard
-from agentguard.flow import perform, run
+from agentguard._internal.flow import perform, run
 from agentguard.models import (
     Capabilities,
     Draw,
@@ -22,7 +22,7 @@ from agentguard.models import (
     Token,
 )
 from agentguard.models.protocol import stable_hash
-from agentguard_envs.bench.saving import Saved
+from agentguard_envs.bench.saved_results import Saved
 
 _WORTH_KEEPING = -7.0
 

@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import Field
 from scipy import stats
 
-from agentguard.actions import Record
-from agentguard.escalation.calibration import Label
-from agentguard.terminal import aligned, printable
+from agentguard._internal.terminal import aligned, printable
+from agentguard.messages import Record
+from agentguard.risk.calibration import Label
 from agentguard_envs.bench.episodes import Row
 
 _BINS = 10

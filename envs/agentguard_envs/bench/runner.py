@@ -12,18 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from agentguard import Action, Decision, Guard, InputError, ModelError, Policy
-from agentguard.escalation.calibration import Label
+from agentguard._internal.parallel import spread
 from agentguard.models import Prompt
-from agentguard.models.naming import name_of, version_of
+from agentguard.models.identity import name_of, version_of
 from agentguard.models.protocol import stable_hash
+from agentguard.risk.calibration import Label
 from agentguard.selection import adaptive_sc, adaptive_soft_sc
-from agentguard.spreading import spread
 from agentguard_envs.base import Agent, TextEnv
 from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, is_cut_off, play
 from agentguard_envs.bench.pool import PooledModel, SavedScorer, draw_pool
 from agentguard_envs.bench.report import Report, summarise
-from agentguard_envs.bench.saving import Saved
+from agentguard_envs.bench.saved_results import Saved
 
 _SHAPE_THE_WORK = ("temperature", "max_tokens", "seed", "alpha", "max_nodes", "budget", "prose")
 _IN_THE_KEY = {*_SHAPE_THE_WORK, "extract", "k", "base_url", "scorer", "scorer_url"} | {

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any
 
 from agentguard import Action, Decision, Guard, Policy
-from agentguard.flow import run
+from agentguard._internal.flow import run
 from agentguard.models import Prompt, Sample
 from agentguard.selection import Proposal, group
 from agentguard.selection.policies import AGGREGATES

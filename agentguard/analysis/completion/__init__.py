@@ -1,0 +1,1 @@
+"""Judging whether each conversation reached its end."""

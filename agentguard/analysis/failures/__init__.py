@@ -1,0 +1,1 @@
+"""Judging which conversations failed."""

@@ -1,0 +1,1 @@
+"""Finding what users wanted: grouping their requests into goals, and naming each goal."""

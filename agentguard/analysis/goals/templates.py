@@ -1,0 +1,100 @@
+"""What the words of requests show of the templates, such as suggested prompts, behind them."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
+from sklearn.preprocessing import normalize
+
+from agentguard.analysis.goals.embeddings import Vectors
+
+_WORD = re.compile(r"\w+")
+_ARTICLES = {"a", "an", "the"}
+_BEFORE_NOUNS = {*_ARTICLES, "my", "our"}
+_COMMONEST = 1000
+_SAME_COMPANY = 0.65
+_FEWEST_VALUES = 4
+_ONE_SENTENCE = 0.85
+_SAMPLE = 200
+_VERBS = 0.2
+_FRESH = 0.3
+
+
+class Wording:
+    """Words that never meet and keep the same company stand in for each other.
+
+    Either they fill a slot, as places and names do, or they are the goal, as "create" and "delete"
+    are. `groups` is always a matrix with a row of members for each group.
+    """
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts, said = texts, [_WORD.findall(text.lower()) for text in texts]
+        counts = Counter(word for words in said for word in dict.fromkeys(words))
+        common = [w for w, n in counts.most_common(_COMMONEST) if n > 2 and w not in _ARTICLES]
+        common = common or [""]  # A vocabulary cannot be empty.
+        counter = CountVectorizer(analyzer=set, vocabulary=common, dtype=np.float32)
+        self._has = has = counter.transform(said).tocsc()
+        together = (has.T @ has).toarray()
+        company = normalize((together - np.diag(together.diagonal())) / (1 + has.sum(0).A1) ** 0.5)
+        swaps = (company @ company.T > _SAME_COMPANY) & (together == 0)
+        self._slots = {}
+        for at in np.flatnonzero(swaps.sum(1) >= _FEWEST_VALUES - 1):
+            values = [at, *np.flatnonzero(swaps[at])]
+            filled = np.unique(has[:, values].indices)
+            sample = [said[row] for row in filled[:: 1 + len(filled) // _SAMPLE]]
+            if _is_slot({common[value] for value in values}, sample):
+                self._slots[at] = filled
+        swaps[list(self._slots)] = swaps[:, list(self._slots)] = False
+        self._contrasts = swaps & _share_a_place(common, said)
+
+    def without_slots(self, vectors: Vectors) -> Vectors:
+        """Each request as if it had the average place or name, which can outweigh its goal."""
+        vectors = vectors.copy()
+        for at, filled in self._slots.items():
+            own = self._has[:, [at]].indices
+            vectors[own] -= vectors[own].mean(0) - vectors[filled].mean(0)
+        return np.asarray(normalize(vectors))
+
+    def templated(self, groups: Any) -> Any:
+        """People's own words keep bringing runs of three that the group has not had."""
+        runs = HashingVectorizer(
+            ngram_range=(3, 3), token_pattern=r"\w+", binary=True, norm=None, alternate_sign=False
+        )
+        counts = groups @ runs.transform(self._texts)
+        repeating = _FRESH * counts.sum(1) - (counts == 1).sum(1)
+        # A small group has had no chance to repeat itself, so all count if the whole does.
+        return (repeating > 0) | (repeating.sum() > 0)
+
+    def contrasting(self, groups: Any) -> Any:
+        """For each pair, whether one mostly has a word where the other has its alternative."""
+        usual = (groups @ self._has).toarray() > groups.sum(1)[:, None] / 2
+        return usual @ self._contrasts @ usual.T
+
+
+def _share_a_place(common: list[str], said: list[list[str]]) -> Any:
+    """For each pair of words, whether they are ever found between the same two."""
+    places: defaultdict[str, dict[str, int]] = defaultdict(dict)
+    for words in said:
+        for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+            places[word][f"{before} {after}"] = 1
+    rows = DictVectorizer().fit_transform([places[word] for word in common])
+    return (rows @ rows.T).toarray() > 0
+
+
+def _is_slot(values: set[str], requests: list[list[str]]) -> bool:
+    """Verbs are not, nor are words whose sentence hardly varies, as in "Change my ..."."""
+    beside: Counter[str] = Counter()
+    verbs = 0
+    for words in requests:
+        at = next(at for at, word in enumerate(words) if word in values)
+        verbs += at == 0 or not _BEFORE_NOUNS.isdisjoint(words[at + 1 : at + 2])
+        # What comes later may be the answers that every user gives.
+        beside.update(set(words[: at + 3]) - values - _ARTICLES)
+    usual = max(beside.values(), default=0)
+    return verbs < _VERBS * len(requests) and usual < _ONE_SENTENCE * len(requests)

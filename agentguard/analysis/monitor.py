@@ -1,0 +1,39 @@
+"""Scoring a conversation as it happens, with what the last analysis learned."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from agentguard.analysis.briefs import request_of
+from agentguard.analysis.completion.endings import Endings
+from agentguard.analysis.goals.embeddings import Embedder
+from agentguard.analysis.repository import load_goals
+from agentguard.errors import InputError
+from agentguard.messages import Json
+from agentguard.store import Store
+from agentguard.traces.dialects import read_messages
+
+
+class Monitor:
+    def __init__(self, store: Store | str | os.PathLike[str] | None = None) -> None:
+        store = Store.of(store)
+        summary, endings = store.document("analysis"), store.document("endings")
+        if summary is None:
+            raise InputError("This store has not been analysed: run agentguard analyze.")
+        self._goals, self._embed = load_goals(store), Embedder(summary["embedder"])
+        self._endings = Endings.from_json(endings) if endings else None
+
+    def p_complete(self, messages: Iterable[Json]) -> float:
+        """From even odds, since most that are asked about live are not over, unlike the logs."""
+        if self._endings is None:
+            raise InputError(
+                "No ending could be learned from this store: see the analysis's notes."
+            )
+        return self._endings.probability(read_messages(list(messages), "user"))
+
+    def goal(self, messages: Iterable[Json]) -> tuple[int, str] | None:
+        """The goal's id and name, or None if the conversation fits none well."""
+        found = self._goals.assign(self._embed([request_of(read_messages(list(messages), "user"))]))
+        names = {goal.id: goal.name for goal in self._goals.known}
+        return None if found.poor[0] else (int(found.ids[0]), names[found.ids[0]])

@@ -1,0 +1,181 @@
+"""`agentguard import`, `export` and `delete`."""
+
+import json
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from agentguard._internal.terminal import printable
+from agentguard.cli import options
+from agentguard.errors import InputError
+
+if TYPE_CHECKING:
+    from agentguard.store import ImportReport, Store
+
+_YEAR_1980 = 315_532_800
+
+Columns = Annotated[
+    list[str] | None,
+    Option("--column", help="MEANING=HEADER, for id, role, text, request, reply, time or version."),
+]
+Roles = Annotated[
+    list[str] | None, Option("--role", help="NAME=user, for an unusual role in a CSV.")
+]
+DayFirst = Annotated[
+    bool | None, Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
+]
+Encoding = Annotated[str | None, Option(help="Such as cp1252, for a file that is not Unicode.")]
+SharedIds = Annotated[
+    bool, Option("--shared-ids", help="A numbered id means one conversation in every CSV.")
+]
+
+
+def read_into(
+    store: "Store",
+    files: list[Path],
+    redact: str | None,
+    column: list[str] | None,
+    role: list[str] | None,
+    **rest: Any,
+) -> "ImportReport":
+    """Also prints each bad record's place and reason."""
+    with options.status() as show:
+        report = store.import_files(
+            files,
+            redact=redact,
+            progress=lambda so_far: show(f"Read {len(so_far.ids):,} conversations"),
+            columns=options.pairs(column, "--column"),
+            roles=options.pairs(role, "--role"),
+            **rest,
+        )
+    for fault in report.faults:
+        print(f"agentguard: {printable(str(fault))}", file=sys.stderr)
+    if unlisted := report.bad_records - len(report.faults):
+        print(f"agentguard: and {unlisted:,} more bad records", file=sys.stderr)
+    if suffixed := report.suffixed:
+        print(
+            f"agentguard: ids with a suffix, since other conversations had them: {len(suffixed):,}"
+            f", such as {suffixed[0]!r}. Outcomes and deletes need the suffix. "
+            "For CSV files that carry each other on, give --shared-ids.",
+            file=sys.stderr,
+        )
+    if not report.ids and not report.bad_records:
+        raise InputError(
+            f"{report.without_content} model calls were found, but none with its messages: "
+            "turn on content capture in the instrumentation."
+            if report.without_content
+            else "These files hold no conversation, and no span of a model call."
+        )
+    return report
+
+
+def import_(
+    files: Annotated[
+        list[Path] | None, Argument(help="Files and folders, perhaps gzipped. - is standard input.")
+    ] = None,
+    store: options.Store = None,
+    redact: options.Redact = None,
+    column: Columns = None,
+    role: Roles = None,
+    day_first: DayFirst = None,
+    encoding: Encoding = None,
+    shared_ids: SharedIds = False,
+    as_json: options.Json = False,
+) -> None:
+    """Read traces and chat logs into the store."""
+    from agentguard.store import Store
+
+    if not files and sys.stdin.isatty():
+        raise InputError("There is nothing to import: name files or folders, or pipe one in.")
+    report = read_into(
+        Store(store),
+        files or [Path("-")],
+        redact,
+        column,
+        role,
+        day_first=day_first,
+        encoding=encoding,
+        shared_ids=shared_ids,
+    )
+    counts = {
+        "conversations": len(report.ids),
+        "new_conversations": report.new_conversations,
+        "new_messages": report.new_messages,
+        "bad_records": report.bad_records,
+    }
+    if as_json:
+        faults = [fault._asdict() for fault in report.faults]
+        print(json.dumps({**counts, "suffixed": report.suffixed, "faults": faults}))
+    else:
+        print(", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()))
+    if report.bad_records:
+        raise typer.Exit(1)
+
+
+def export(
+    ids: Annotated[list[str] | None, Argument(help="Only these conversations.")] = None,
+    store: options.Store = None,
+    since: Annotated[str | None, Option(help="Only from this date or time on.")] = None,
+    decisions: Annotated[bool, Option("--decisions", help="Add the guard's decisions.")] = False,
+) -> None:
+    """Write the stored conversations as JSON Lines."""
+    from agentguard.traces.formats.times import seconds_of
+
+    if ids and since:
+        raise InputError("Give ids or --since, not both.")
+    start = seconds_of(since)
+    if since and (start or 0) < _YEAR_1980:
+        raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
+    source = options.existing_store(store)
+    try:
+        for conversation in source.conversations(ids or None, since=start):
+            record = conversation.to_json()
+            if decisions:
+                made = source.decisions(conversation.id)
+                record["decisions"] = [decision.model_dump(mode="json") for decision in made]
+            print(json.dumps(record))
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as head, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return
+    if missing := set(ids or ()) - source.resolve(ids or ()).keys():
+        raise InputError(f"There is no conversation {min(missing)!r}.")
+
+
+def _days(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise InputError(f"--keep is {text!r}: give a number of days above 0, or 'all'.")
+
+
+def delete(
+    ids: Annotated[list[str] | None, Argument(help="The conversations.")] = None,
+    store: options.Store = None,
+    older_than: Annotated[float | None, Option(help="Days. Those older than this, once.")] = None,
+    keep: Annotated[
+        str | None, Option(help="Days, or 'all'. From now on, those older go by themselves.")
+    ] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="Leave those that have the same id with a suffix.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Delete conversations, with their decisions and reviews."""
+    if not ids and older_than is None and keep is None:
+        raise InputError("Say what to delete: ids, --older-than DAYS or --keep DAYS.")
+    days = None if keep is None or keep.lower() == "all" else _days(keep)
+    source = options.existing_store(store)
+    for id in ids or ():
+        if not source.resolve([id]) and (exact or not source.suffixed([id])):
+            raise InputError(f"There is no conversation {id!r}, so nothing was deleted.")
+    count = source.delete(*ids or (), older_than_days=older_than, exact=exact)
+    if keep is not None:
+        count += source.keep_for(days)
+    print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")

@@ -1,6 +1,0 @@
-"""The decision, and the rules that say when a person must see it."""
-
-from agentguard.escalation.decision import Basis, Candidate, Decision, Usage
-from agentguard.escalation.rules import Override, Rules
-
-__all__ = ["Basis", "Candidate", "Decision", "Override", "Rules", "Usage"]

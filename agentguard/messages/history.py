@@ -1,0 +1,74 @@
+"""The tool calls that a conversation already holds, each paired with its result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from agentguard.messages.action import ToolCall
+from agentguard.messages.content import Message, text_of
+
+_OPENING = 200
+_FAILED = re.compile(
+    r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens)\b
+        (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
+      | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(slots=True)
+class PastCall:
+    """A tool call from the history. `result` is None if no tool message answers the call."""
+
+    call: ToolCall
+    result: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether the call has a result that does not read as an error."""
+        return self.result is not None and not reads_as_failure(self.result)
+
+
+def reads_as_failure(result: str) -> bool:
+    """Return whether a tool's result begins like an error, as in "Error: no such order"."""
+    return bool(_FAILED.match(result[:_OPENING]))
+
+
+def calls_in(message: Message) -> list[ToolCall]:
+    """Return the tool calls of one assistant message. A custom tool's text becomes `input`."""
+    calls = []
+    for call in message.get("tool_calls") or ():
+        arguments: object
+        if custom := call.get("custom"):
+            name, arguments = custom.get("name"), {"input": custom.get("input")}
+        else:
+            function = call.get("function") or {}
+            name, arguments = function.get("name"), function.get("arguments") or ""
+        calls.append(ToolCall.from_json(name or "unknown", arguments, call.get("id")))
+    return calls
+
+
+def past_calls(messages: Sequence[Message]) -> list[PastCall]:
+    """Return every call in the messages, oldest first, with its result."""
+    calls: list[PastCall] = []
+    unanswered: list[PastCall] = []
+    for message in messages:
+        if message["role"] == "assistant" and message.get("tool_calls"):
+            made = list(map(PastCall, calls_in(message)))
+            calls += made
+            unanswered = made + unanswered  # Some servers reuse ids, so the latest come first.
+        elif message["role"] in ("tool", "function") and unanswered:
+            ids = [past.call.id for past in unanswered]
+            id = message.get("tool_call_id")
+            unanswered.pop(ids.index(id) if id in ids else 0).result = text_of(message)
+    return calls
+
+
+def current_turn(messages: Sequence[Message]) -> Sequence[Message]:
+    """Return the messages that follow the user's latest message."""
+    start = len(messages)
+    while start and messages[start - 1]["role"] != "user":
+        start -= 1
+    return messages[start:]

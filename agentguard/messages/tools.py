@@ -1,0 +1,96 @@
+"""A step's tools: checking calls against their schemas, and telling equal calls apart."""
+
+import json
+import re
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jsonschema_rs
+
+from agentguard.errors import InputError
+from agentguard.messages.action import ToolCall
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Mapping[str, Any]] = ()) -> None:
+        self.definitions = [_in_chat_format(tool) for tool in tools]
+        self.schemas: dict[str, Mapping[str, Any]] = {
+            tool["function"]["name"]: tool["function"].get("parameters") or {}
+            for tool in self.definitions
+        }
+
+    def __bool__(self) -> bool:
+        return bool(self.definitions)
+
+    def argument_schema(self, tool: str, argument: str) -> Mapping[str, Any]:
+        properties = self.schemas.get(tool, {}).get("properties")
+        schema = properties.get(argument) if isinstance(properties, Mapping) else None
+        return schema if isinstance(schema, Mapping) else {}
+
+    def problem(self, call: ToolCall) -> str | None:
+        """Why the call may not run unasked, or None."""
+        if call.unparsed is not None:
+            return f"the call to {call.name} cannot be parsed"
+        if call.name not in self.schemas:
+            return f"there is no tool named {call.name!r}"
+        try:
+            validator = _validator(json.dumps(self.schemas[call.name]))
+        except (ValueError, TypeError, RecursionError, jsonschema_rs.ReferencingError) as error:
+            raise InputError(
+                f"The parameters of tool {call.name!r} are not a usable JSON Schema "
+                f"({str(error).splitlines()[0]}): correct its definition."
+            ) from error
+        for fault in validator.iter_errors(call.arguments):
+            where = "".join(f".{step}" for step in fault.instance_path)
+            return f"{call.name}{where} breaks its schema ({fault.message})"
+        return None
+
+    def meaning(self, call: ToolCall, ignore: Collection[str] = ()) -> Hashable:
+        """Equal for calls that differ in key order, spacing, id or spelled-out defaults."""
+        kept = []
+        for name, value in call.arguments.items():
+            schema, given = self.argument_schema(call.name, name), frozen(value)
+            is_default = "default" in schema and given == frozen(schema["default"])
+            if name not in ignore and not is_default:
+                kept.append((name, given))
+        return call.name, frozenset(kept), call.unparsed
+
+
+def frozen(value: Any) -> Hashable:
+    """Parsed JSON in a form that can be a key."""
+    if isinstance(value, dict):
+        return frozenset((key, frozen(item)) for key, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(frozen, value))
+    # Python holds 1 and 1.0 equal, as JSON does, but also 1 and True.
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def _in_chat_format(tool: Any) -> Mapping[str, Any]:
+    function = tool.get("function", tool) if isinstance(tool, Mapping) else None
+    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+        raise InputError(
+            f"The tool {tool!r:.80} has no name: pass OpenAI-format dicts, "
+            '{"type": "function", "function": {"name": ..., "parameters": ...}}.'
+        )
+    if not isinstance(function.get("parameters") or {}, Mapping):
+        raise InputError(
+            f"The parameters of tool {function['name']!r} are not an object: give a JSON Schema."
+        )
+    if function is tool:
+        function = {key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function}
+
+
+def _never_fetch(address: str) -> NoReturn:
+    raise ValueError("references to other documents are not followed")
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema: str) -> jsonschema_rs.Validator:
+    parsed = {key: value for key, value in json.loads(schema).items() if value is not None}
+    # Providers accept draft 4, in which exclusiveMinimum is a flag.
+    is_draft_4 = re.search(r'"exclusiveM(in|ax)imum": (true|false)', schema)
+    build = jsonschema_rs.Draft4Validator if is_draft_4 else jsonschema_rs.validator_for
+    return build(parsed, retriever=_never_fetch)

@@ -1,0 +1,75 @@
+"""Passing a sample's text on as it arrives, while its tool calls wait for the decision."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from agentguard._internal.flow import Call, Emit, Flow
+from agentguard.errors import ModelError
+from agentguard.models.protocol import Meter, Piece
+
+Event = TypeVar("Event")
+
+NOT_JSON = "The provider's answer is not JSON: retry, or check base_url."
+
+
+class Relay(Generic[Event]):
+    def __init__(self, holds: bool = True) -> None:
+        self._holds = holds
+        self.text = ""
+        """What has been emitted."""
+        self.sent: list[Any] = []
+        self.unsent: list[Any] = []
+        self.timed_out = False
+
+    def read(
+        self,
+        open_blocking: Callable[[], Any],
+        open_async: Callable[[], Any] | None,
+        describe: Callable[[Event], tuple[Piece, bool]],
+        meter: Meter,
+    ) -> Flow[list[Event]]:
+        """Read a stream to its end. `describe` gives an event's text, and if it is part of a call.
+
+        Nothing is emitted before the first words, so a sample that has none can still lose.
+        """
+
+        async def opened() -> Any:
+            assert open_async
+            source = open_async()
+            return await source if inspect.isawaitable(source) else source
+
+        source = yield Call(open_blocking, opened if open_async else None)
+        is_async = hasattr(source, "__anext__")
+        events: list[Event] = []
+        waiting: list[Piece] = []
+        holding = False
+        advance = Call(
+            lambda: next(source, None), (lambda: anext(source, None)) if is_async else None
+        )
+        try:
+            while (event := (yield advance)) is not None:
+                events.append(event)
+                piece, has_call = describe(event)
+                waiting.append(piece)
+                holding |= has_call
+                has_words = piece.text and (self.text or piece.text.strip())
+                if (has_words and not holding) or not self._holds:
+                    for piece in waiting:
+                        self.text += piece.text
+                        self.sent.append(piece.native)
+                        yield Emit(piece)
+                    waiting.clear()
+                if meter.expired:
+                    self.timed_out = True
+                    break
+        except json.JSONDecodeError as error:
+            raise ModelError(NOT_JSON) from error
+        finally:
+            close = getattr(source, "aclose", None) or source.close
+            yield Call(close, close if is_async else None)
+        self.unsent = [piece.native for piece in waiting]
+        return events

@@ -1,0 +1,70 @@
+"""Observe mode: working out what the guard would have done, off the agent's path."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
+
+from agentguard.messages import text_of
+from agentguard.models import Prompt
+from agentguard.models.protocol import stable_hash
+from agentguard.risk import Decision
+
+logger = logging.getLogger("agentguard")
+
+MAX_WAITING = 256
+MAX_KEPT = 1000
+
+
+class Observer:
+    def __init__(self, share: float) -> None:
+        self.decisions: deque[Decision] = deque(maxlen=MAX_KEPT)
+        """The latest of them. `on_decision` sees them all."""
+        self.lost = 0
+        """Steps that went unobserved because the queue was full or the model failed."""
+        self._share = share
+        self._workers = ThreadPoolExecutor(4, "agentguard-observer")
+        self._waiting: set[Future[None]] = set()
+        self._lock = threading.Lock()
+
+    def covers(self, prompt: Prompt) -> bool:
+        """The same answer for every step of a conversation, in every process."""
+        if self._share == 1:
+            return True
+        openers = (text_of(message) for message in prompt.messages if message["role"] == "user")
+        name = prompt.conversation_id or next(openers, "")
+        return stable_hash(name) / 2**64 < self._share
+
+    def submit(self, step: Callable[[], Decision]) -> None:
+        with self._lock:
+            self._waiting = {future for future in self._waiting if not future.done()}
+            if len(self._waiting) < MAX_WAITING:
+                self._waiting.add(self._workers.submit(copy_context().run, self._record, step))
+                return
+        self.lose("the queue is full, so lower observe_share")
+
+    def wait(self, timeout: float | None = None) -> list[Decision]:
+        """Let the steps that are under way finish, and return the latest decisions."""
+        self.flush(timeout)
+        return list(self.decisions)
+
+    def flush(self, timeout: float | None) -> bool:
+        """Whether they finished in time."""
+        with self._lock:
+            waiting = list(self._waiting)
+        return not wait(waiting, timeout).not_done
+
+    def _record(self, step: Callable[[], Decision]) -> None:
+        try:
+            self.decisions.append(step())
+        except Exception as error:
+            self.lose(repr(error))
+
+    def lose(self, cause: str) -> None:
+        with self._lock:
+            self.lost += 1
+        logger.warning("A step went unobserved (%d so far): %s", self.lost, cause)

@@ -1,0 +1,88 @@
+"""Telling, from its history alone, which conversation a step with no id carries on."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from typing import Any
+
+from agentguard.messages import text_of
+
+Messages = Sequence[Mapping[str, Any]]
+
+MAX_REMEMBERED = 30_000
+
+
+def _said(answers: Messages) -> str:
+    calls = [call for answer in answers for call in answer.get("tool_calls") or ()]
+    names = [call.get("function", {}).get("name", "") for call in calls]
+    text = "".join("".join([*map(text_of, answers), *names]).split())
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+class History:
+    """Known by what came from outside, which no review or framework respells."""
+
+    def __init__(self, messages: Messages) -> None:
+        end = len(messages)
+        while end and messages[end - 1]["role"] != "assistant":
+            end -= 1
+        start = end
+        while start and messages[start - 1]["role"] == "assistant":
+            start -= 1
+        running, digests = hashlib.sha256(), []
+        self.size = 0
+        """How many messages came from outside."""
+        for part in (messages[:start], messages[end:]):
+            texts = [text_of(message) for message in part if message["role"] in ("user", "tool")]
+            self.size += len(texts)
+            running.update("\0".join([*texts, ""]).encode(errors="replace"))
+            digests.append(running.hexdigest()[:24])
+        before, self._heard = digests
+        self.sought = (
+            [before + _said(messages[start:end]), f"retry {self._heard}", before] if end else []
+        )
+        """The keys that the step before this one would have left, the surest first."""
+
+    def left(self, answers: Messages, provisional: bool, carries_on: bool) -> list[str]:
+        """The keys by which the next step, or a retry of this one, finds the conversation."""
+        # Many people open alike, so a first step that repeats is not a retry.
+        keys = [self._heard + _said(answers), self._heard, f"retry {self._heard}"]
+        return list(compress(keys, (True, provisional, carries_on and bool(self.sought))))
+
+
+class Heads:
+    """The open ends of recent conversations. Each is carried on by one step at most."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, dict[str, None]] = {}
+        self.keys: OrderedDict[str, list[str]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def find(self, key: str) -> str | None:
+        return next(reversed(self._by_key.get(key, {})), None)
+
+    def move(self, conversation: str, keys: list[str]) -> None:
+        for key in self.keys.pop(conversation, ()):
+            del self._by_key[key][conversation]
+            if not self._by_key[key]:
+                del self._by_key[key]
+        if keys:
+            self.keys[conversation] = keys
+        for key in keys:
+            self._by_key.setdefault(key, {})[conversation] = None
+
+    def join(self, history: Messages, answer: Mapping[str, Any], provisional: bool) -> str:
+        """The id of the conversation that this step carries on, or a new one."""
+        known = History(history)
+        with self._lock:
+            earlier = next(filter(None, map(self.find, known.sought)), None)
+            id = earlier or os.urandom(16).hex()
+            self.move(id, known.left([answer], provisional, bool(earlier)))
+            if len(self.keys) > MAX_REMEMBERED:
+                self.move(next(iter(self.keys)), [])
+        return id
