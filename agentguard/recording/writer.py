@@ -22,7 +22,7 @@ from agentguard.risk import Decision
 from agentguard.risk.calibration import Watch
 from agentguard.store import Store, schema
 from agentguard.store.database import is_outage, rows_in, upsert
-from agentguard.store.ingest import Filing
+from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Masker, Step
 from agentguard.traces.dialects import read_messages
 
@@ -179,7 +179,7 @@ class Writer:
             ids = [decision.id for _, decision in steps]
             known = {row.id for row in rows_in(connection, select(table.c.id), table.c.id, ids)}
             steps = [(step, decision) for step, decision in steps if decision.id not in known]
-            homes = Filing(connection).add([step for step, _ in steps]).homes
+            homes = IngestBatch(connection).add([step for step, _ in steps]).homes
             for _, decision in steps:
                 decision.conversation_id = homes[decision.id]
             upsert(connection, table, [_row(*pair) for pair in steps], keep=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from agentguard.store import suffixes
 from agentguard.store.database import Database, batches
 from agentguard.store.ids import spellings, stored_ids
-from agentguard.store.ingest import Filing
+from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Conversation, Masker, Step
 from agentguard.traces.conversation import split_suffix
 from agentguard.traces.formats import Fault
@@ -43,7 +43,7 @@ class Importer:
     def __init__(
         self,
         database: Database,
-        add: Callable[[list[Conversation | Step]], Filing],
+        add: Callable[[list[Conversation | Step]], IngestBatch],
         progress: Callable[[ImportReport], object] | None,
     ) -> None:
         self._database, self._add, self._progress = database, add, progress

@@ -53,7 +53,7 @@ class _File:
         return in_order(steps.values())
 
 
-class Filing:
+class IngestBatch:
     """One batch, inside an exclusive transaction."""
 
     def __init__(self, connection: Connection) -> None:
@@ -67,7 +67,7 @@ class Filing:
         """Those whose steps were filed anew. Some are also among the seen."""
         self.new_conversations = self.new_messages = 0
 
-    def add(self, items: list[Conversation | Step]) -> Filing:
+    def add(self, items: list[Conversation | Step]) -> IngestBatch:
         whole = [replace(c, id=as_id(c.id)) for c in items if isinstance(c, Conversation)]
         self._load(conversation.id for conversation in whole)
         shared = suffixes.suffixed(self._connection, (conversation.id for conversation in whole))

@@ -19,7 +19,7 @@ from agentguard.store import ingest, schema, suffixes
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
 from agentguard.store.importer import Importer, ImportReport
-from agentguard.store.ingest import WHOLE, Filing, conversation_of
+from agentguard.store.ingest import WHOLE, IngestBatch, conversation_of
 from agentguard.store.links import former_ids
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
@@ -64,14 +64,14 @@ class Store:
 
     def add(
         self, items: Iterable[Conversation | Step], redact: str | Redactor | None = None
-    ) -> Filing:
+    ) -> IngestBatch:
         """Store all of these or, on an error, none."""
         return self.add_masked(list(map(Masker(redact).item, items)))
 
-    def add_masked(self, masked: list[Conversation | Step]) -> Filing:
+    def add_masked(self, masked: list[Conversation | Step]) -> IngestBatch:
         self.tidy()
         with self.database.exclusive() as connection:
-            return Filing(connection).add(masked)
+            return IngestBatch(connection).add(masked)
 
     def import_files(
         self,

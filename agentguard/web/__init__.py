@@ -1,7 +1,7 @@
 """The server. Integrations add their routes through the `agentguard.routes` entry point."""
 
 from agentguard.web.app import build_app, listen, run
-from agentguard.web.requests import Refused, error_body, read_json
+from agentguard.web.requests import HttpError, error_body, read_json
 from agentguard.web.startup import prepare
 
-__all__ = ["Refused", "build_app", "error_body", "listen", "prepare", "read_json", "run"]
+__all__ = ["HttpError", "build_app", "error_body", "listen", "prepare", "read_json", "run"]

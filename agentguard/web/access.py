@@ -11,7 +11,7 @@ from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from agentguard.errors import InputError
-from agentguard.web.requests import Refused
+from agentguard.web.requests import HttpError
 
 _SIGN_IN = "Open the link that agentguard serve printed, or send the operator's token."
 
@@ -41,7 +41,9 @@ class Access:
     async def agent(self, request: Request) -> None:
         self._check_origin(request)
         if not _same(_bearer(request), self.agent_token):
-            raise Refused(401, "Use the agents' token that agentguard serve was given, or printed.")
+            raise HttpError(
+                401, "Use the agents' token that agentguard serve was given, or printed."
+            )
 
     async def operator(self, request: Request) -> None:
         self._check_host(request)
@@ -49,16 +51,16 @@ class Access:
         if _same(_bearer(request), self.operator_token):
             return
         if not _same(request.cookies.get(self._cookie(request), ""), self._session):
-            raise Refused(403 if _same(_bearer(request), self.agent_token) else 401, _SIGN_IN)
+            raise HttpError(403 if _same(_bearer(request), self.agent_token) else 401, _SIGN_IN)
         if request.method != "GET" and "origin" not in request.headers:
-            raise Refused(
+            raise HttpError(
                 403, "A change made with the cookie must come from the dashboard's pages."
             )
 
     async def sign_in(self, request: Request, token: str = "") -> Response:
         self._check_host(request)
         if not _same(token, self.operator_token):
-            raise Refused(401, _SIGN_IN)
+            raise HttpError(401, _SIGN_IN)
         response = RedirectResponse("/", 303)
         is_secure = request.url.scheme == "https"
         response.set_cookie(self._cookie(request), self._session, httponly=True, secure=is_secure)
@@ -82,7 +84,7 @@ class Access:
             ipaddress.ip_address(name)
         except ValueError:
             if name not in ("localhost", *map(str.lower, self.hosts)):
-                raise Refused(
+                raise HttpError(
                     421, f"The host {name!r:.80} is not allowed: see --allow-host."
                 ) from None
 
@@ -93,4 +95,4 @@ class Access:
             origin is not None
             and origin.partition("://")[2].lower() != request.headers.get("host", "").lower()
         ):
-            raise Refused(403, "Requests from other sites are refused.")
+            raise HttpError(403, "Requests from other sites are refused.")

@@ -20,7 +20,7 @@ from agentguard.pages import POLICY, render
 from agentguard.reviews import AlreadyClosedError
 from agentguard.web import dashboard, receiver
 from agentguard.web.access import Access
-from agentguard.web.requests import Refused, error_body
+from agentguard.web.requests import HttpError, error_body
 
 MAX_CONNECTIONS = 2048
 MAX_HEADER_BYTES = 64 << 10
@@ -42,7 +42,7 @@ def build_app(
         raise InputError("There is nothing to serve: give --store, --model or both.")
     app = FastAPI(openapi_url=None)
     app.add_middleware(_WithHeaders)
-    for kind in (Refused, *_STATUSES):
+    for kind in (HttpError, *_STATUSES):
         app.add_exception_handler(kind, _refuse)
 
     @app.get("/health")
@@ -73,7 +73,7 @@ async def _refuse(request: Request, error: Any) -> Response:
         message = f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}."
     if request.scope["path"].startswith(("/api/", "/v1/")):
         return JSONResponse(error_body(status, message), status)
-    return HTMLResponse(render("refused.html", status=status, message=message), status)
+    return HTMLResponse(render("error.html", status=status, message=message), status)
 
 
 class _WithHeaders:

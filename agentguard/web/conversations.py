@@ -15,7 +15,7 @@ from agentguard.store.schema import conversations, decisions, findings
 from agentguard.store.store import DOUBTS
 from agentguard.traces.conversation import as_id, plain
 from agentguard.web.overview import goal_names
-from agentguard.web.requests import Refused
+from agentguard.web.requests import HttpError
 
 PAGE = 50
 
@@ -77,7 +77,7 @@ def detail(store: Store, id: str) -> Json:
         finding = connection.execute(select(findings).filter_by(conversation=id)).first()
         names = goal_names(connection)
     if row is None:
-        raise Refused(404, f"There is no conversation {id!r:.80}.")
+        raise HttpError(404, f"There is no conversation {id!r:.80}.")
     places = (row.steps or {}).get("places", {})
     reviews = {item.id: item for item in ReviewQueue(store).of_conversation(id)}
     kept = {"status", "verdict", "correct", "reviewer", "decided"}

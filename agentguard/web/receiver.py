@@ -24,7 +24,7 @@ from agentguard.traces.formats import protobuf
 from agentguard.traces.formats.files import describe
 from agentguard.traces.formats.records import MALFORMED, attempt, otlp_items
 from agentguard.traces.formats.spans import Scope, otlp_scopes
-from agentguard.web.requests import MAX_BODY_BYTES, Refused, read_body, too_large
+from agentguard.web.requests import MAX_BODY_BYTES, HttpError, read_body, too_large
 
 MAX_AT_ONCE = 16
 MAX_SPANS = 100_000
@@ -43,15 +43,15 @@ def routes(store: Store, masker: Masker) -> APIRouter:
         under_way.add(ticket := object())
         try:
             if kind not in (_PROTOBUF, _JSON):
-                raise Refused(415, f"Send {_PROTOBUF} or {_JSON}.")
+                raise HttpError(415, f"Send {_PROTOBUF} or {_JSON}.")
             if len(under_way) > MAX_AT_ONCE:
-                raise Refused(429, "Too many batches are being stored at once.")
+                raise HttpError(429, "Too many batches are being stored at once.")
             body, packing = await read_body(request), request.headers.get("content-encoding", "")
             rejected = await run_in_threadpool(
                 lambda: _store(store, masker, _scopes(_unpacked(body, packing), kind, is_logs))
             )
             return _answer(_receipt(rejected, is_logs), kind, 200)
-        except Refused as error:
+        except HttpError as error:
             return _answer(Status(message=plain(str(error))), kind, error.status)
         except StoreError:
             return _answer(Status(message="The store cannot be written."), kind, 503)
@@ -80,14 +80,14 @@ def _unpacked(body: bytes, packing: str) -> bytes:
     if packing.lower() in ("", "identity"):
         return body
     if packing.lower() not in ("gzip", "deflate"):
-        raise Refused(415, "Compress with gzip or deflate, or not at all.")
+        raise HttpError(415, "Compress with gzip or deflate, or not at all.")
     stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Takes either header.
     with suppress(zlib.error):
         body = stream.decompress(body, MAX_BODY_BYTES + 1)
     if len(body) > MAX_BODY_BYTES:
         raise too_large()
     if not stream.eof or stream.unused_data:
-        raise Refused(400, f"The body is not one whole stream of {packing} data.")
+        raise HttpError(400, f"The body is not one whole stream of {packing} data.")
     return body
 
 
@@ -99,7 +99,7 @@ def _scopes(body: bytes, kind: str, is_logs: bool) -> Iterable[Scope]:
         if sum(map(body.count, b"{[")) > MAX_CONTAINERS or (
             kind == _PROTOBUF and protobuf.is_heavier(body, message.DESCRIPTOR, MAX_WEIGHT)
         ):
-            raise Refused(413, "The batch has too many parts: send fewer spans.")
+            raise HttpError(413, "The batch has too many parts: send fewer spans.")
         if kind == _JSON:
             scopes = listed = list(otlp_scopes(JSON.decode(body.decode("utf-8-sig") or "{}")))
             count = sum(len(spans) + len(records) for spans, records, _ in listed)
@@ -107,9 +107,9 @@ def _scopes(body: bytes, kind: str, is_logs: bool) -> Iterable[Scope]:
             request = message.FromString(body)
             scopes, count = protobuf.scopes_of(request), protobuf.count_of(request)
     except (DecodeError, *MALFORMED) as error:
-        raise Refused(400, f"The body is not an OTLP request: {describe(error)}.") from None
+        raise HttpError(400, f"The body is not an OTLP request: {describe(error)}.") from None
     if count > MAX_SPANS:
-        raise Refused(413, f"The batch has over {MAX_SPANS:,} spans or records: send fewer.")
+        raise HttpError(413, f"The batch has over {MAX_SPANS:,} spans or records: send fewer.")
     return scopes
 
 

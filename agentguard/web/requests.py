@@ -11,7 +11,7 @@ MAX_BODY_BYTES = 32 << 20
 MAX_BODY_SECONDS = 60
 
 
-class Refused(Exception):
+class HttpError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -23,8 +23,8 @@ def error_body(status: int, message: str) -> dict[str, Any]:
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def too_large() -> Refused:
-    return Refused(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
+def too_large() -> HttpError:
+    return HttpError(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
 
 
 async def read_body(request: Request) -> bytes:
@@ -39,7 +39,9 @@ async def read_body(request: Request) -> bytes:
                 if len(body) > MAX_BODY_BYTES:
                     raise too_large()
     except (TimeoutError, ClientDisconnect):
-        raise Refused(408, f"The body did not arrive within {MAX_BODY_SECONDS} seconds.") from None
+        raise HttpError(
+            408, f"The body did not arrive within {MAX_BODY_SECONDS} seconds."
+        ) from None
     return bytes(body)
 
 
@@ -49,7 +51,7 @@ async def read_json(request: Request) -> dict[str, Any]:
         # This parser also refuses nesting past 200 levels.
         parsed = from_json(body, allow_inf_nan=False)
     except ValueError as error:
-        raise Refused(400, f"The body is not JSON: {error}.") from None
+        raise HttpError(400, f"The body is not JSON: {error}.") from None
     if not isinstance(parsed, dict):
-        raise Refused(400, "The body must be a JSON object.")
+        raise HttpError(400, "The body must be a JSON object.")
     return parsed

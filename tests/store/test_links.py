@@ -11,7 +11,7 @@ from agentguard import ReviewQueue
 from agentguard.models import Prompt
 from agentguard.reviews import Desk
 from agentguard.store import schema
-from agentguard.store.ingest import Filing
+from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Step
 from agentguard.traces.continuations import Heads
 from agentguard.web.conversations import detail
@@ -216,7 +216,7 @@ def test_joining_twice_as_many_who_open_alike_is_twice_the_work(lite):
         with lite.database.exclusive() as connection:
             sqlite = connection.connection.driver_connection
             sqlite.set_progress_handler(lambda: ticks.append(1), 100)  # Counts its instructions.
-            Filing(connection).add(list(seconds))
+            IngestBatch(connection).add(list(seconds))
             sqlite.set_progress_handler(None, 0)
         assert lite.delete(*lite.ids()) == count
         return len(ticks)
