@@ -217,7 +217,7 @@ def test_any_query_is_answered_or_refused(client, path, name, value):
 @examples(30)
 @given(made_of(*"<>&\"'a\x1b\x7f\u202e\u200f\U000e0041\ud800", "</pre>", "<script>"))
 def test_a_page_shows_every_character_as_text(text):
-    page = render("refused.html", status=400, message=f"@@{json.dumps(text, ensure_ascii=False)}@@")
+    page = render("error.html", status=400, message=f"@@{json.dumps(text, ensure_ascii=False)}@@")
     shown = page.split("@@")[1]
     assert shown.isprintable()
     assert "<" not in shown

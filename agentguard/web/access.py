@@ -42,7 +42,7 @@ class Access:
         self._check_origin(request)
         if not _same(_bearer(request), self.agent_token):
             raise HttpError(
-                401, "Use the agents' token that agentguard serve was given, or printed."
+                401, "Send the agents' token, which agentguard serve printed or was given."
             )
 
     async def operator(self, request: Request) -> None:

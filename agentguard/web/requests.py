@@ -39,9 +39,7 @@ async def read_body(request: Request) -> bytes:
                 if len(body) > MAX_BODY_BYTES:
                     raise too_large()
     except (TimeoutError, ClientDisconnect):
-        raise HttpError(
-            408, f"The body did not arrive within {MAX_BODY_SECONDS} seconds."
-        ) from None
+        raise HttpError(408, f"The body took over {MAX_BODY_SECONDS} seconds to arrive.") from None
     return bytes(body)
 
 
