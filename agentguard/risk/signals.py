@@ -20,6 +20,7 @@ class Signal(Record):
         message: One sentence that explains the evidence to a reviewer.
         call: The position of the call that it is about. None means the whole action.
         argument: The name of the argument at fault, if that is known.
+        kind: The kind of mistake that the judge suspects, such as "policy" or "wrong_value".
     """
 
     name: str
@@ -27,6 +28,7 @@ class Signal(Record):
     message: str
     call: int | None = None
     argument: str | None = None
+    kind: str | None = None
 
 
 @dataclass
