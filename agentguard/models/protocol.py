@@ -21,8 +21,6 @@ DEFAULT_MAX_TOKENS = 512
 LEAST_VOTING_TEMPERATURE = 0.5
 PLACEHOLDER_LOGPROB = -9999
 
-_WARM = {"temperature": (DEFAULT_TEMPERATURE,) * 2, "top_p": (0.9, 1.0), "top_k": (10, 40)}
-"""For each setting, the least value that votes can be drawn at, and what replaces a lower one."""
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
@@ -138,7 +136,7 @@ class Meter:
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
         self.failures = 0
-        """How many requests failed, or were answered with a cache's copy."""
+        """How many wanted samples failed, timed out, or came as a cache's copy."""
         self.abandoned = False
         self.sent: dict[str, Any] = {}
         """The caller's own sampling settings, as its votes were drawn with."""
@@ -201,21 +199,6 @@ class Request:
     def seed_of(self, index: int) -> int:
         """Seeds lie far apart, because some servers give choice i the seed plus i."""
         return stable_hash(self.seed, self.first + index) % 2**31
-
-    def overrides(self, own: Callable[[str], Any]) -> dict[str, Any]:
-        """What to change in a caller's sampling settings, which `own` looks up by name.
-
-        Near-greedy samples agree whatever the model believes, so votes are drawn warmer.
-        """
-        changes = {
-            name: warm
-            for name, (least, warm) in _WARM.items()
-            if not self.unguarded and own(name) is not None and 0 <= own(name) < least
-            if (name, own(name)) != ("top_k", 0)
-        }
-        changes |= {} if self.temperature is None else {"temperature": self.temperature}
-        self.meter.sent = {f"request's {name}": changes.get(name, own(name)) for name in _WARM}
-        return changes
 
     def limit(self, own: int | None) -> int | None:
         """The guard's limit on tokens, if it is tighter than the caller's."""

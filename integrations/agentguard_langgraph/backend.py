@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,9 +14,11 @@ from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.utils import message_chunk_to_message
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
+from pydantic import BaseModel
 
-from agentguard import InputError, ModelError, ToolCall
+from agentguard import ModelError, ToolCall
 from agentguard._internal.flow import Call, Flow
 from agentguard.messages.action import new_call_id
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
@@ -24,12 +26,25 @@ from agentguard.models.remote import (
     TOP_LOGPROBS,
     RejectedParams,
     Reply,
-    check_repeatable,
+    Warming,
+    check_request,
     draw_concurrently,
+    provider_tools_of,
     sample_from,
 )
 from agentguard.models.remote.relay import Relay
+from agentguard.models.remote.temperature import is_too_cold
 from agentguard_langgraph.convert import to_action, to_chunk
+from agentguard_langgraph.model_settings import (
+    can_set,
+    innermost,
+    is_openai,
+    nested_places,
+    places_in,
+    quirks_of,
+    values_of,
+    with_settings,
+)
 
 _CUT_OFF = {
     "length",
@@ -60,24 +75,27 @@ class _Turn:
 
 
 class LangChainModel:
-    capabilities = Capabilities()
+    """A LangChain chat model as a back end. `Guard` makes one when it is given such a model."""
 
     def __init__(self, model: Any) -> None:
-        self.chat_model = _innermost(model)
+        self.chat_model = innermost(model)
         self._model = model
         names = (getattr(self.chat_model, key, None) for key in ("model_name", "model", "model_id"))
         self.name: str = next((n for n in names if isinstance(n, str)), self.chat_model._llm_type)
-        self.refusals = RejectedParams()
+        self._provider = quirks_of(self.chat_model)
+        self._rejected = RejectedParams(self._provider.rejects)
+        self._body = _body_of(model, _Turn((), (), {}))
+        self.capabilities = Capabilities(provider_tools=provider_tools_of(self._body))
         self.turn: _Turn | None = None
 
     def given(
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
     ) -> LangChainModel:
         """This model for one step, sent the agent's own objects and not a translation of them."""
-        settings = {**(getattr(self.chat_model, "model_kwargs", None) or {}), **options}
-        check_repeatable((t for t in tools if isinstance(t, dict)), settings.get("conversation"))
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
+        model._body = _body_of(self._model, model.turn)
+        model.capabilities = Capabilities(provider_tools=provider_tools_of(model._body))
         return model
 
     def sample(self, request: Request) -> Flow[Draw]:
@@ -88,10 +106,15 @@ class LangChainModel:
             return (
                 yield from self.given(messages, prompt.tools.definitions, options).sample(request)
             )
-        samples = yield from draw_concurrently(
-            request, request.n, partial(self._ask, self._bound, request)
-        )
-        return Draw(samples)
+        if request.logprobs:
+            check_request(self._body)
+        if self.capabilities.provider_tools == "write":
+            if request.first or request.background:
+                return Draw([])
+            as_it_is = Warming(replace(request, unguarded=True), self._own, ("temperature",))
+            return Draw((yield from self._send(request, as_it_is, {})).samples)
+        ask = partial(self._ask, request, self._bound)
+        return Draw((yield from draw_concurrently(request, [1] * request.n, ask)))
 
     @cached_property
     def _bound(self) -> Any:
@@ -103,22 +126,25 @@ class LangChainModel:
             options.setdefault("strict", True)
         return self._model.bind_tools(list(tools), **options)
 
-    def _ask(self, bound: Any, request: Request, index: int) -> Flow[Reply]:
-        def own(name: str) -> Any:
-            return getattr(bound, "kwargs", {}).get(name, getattr(self.chat_model, name, None))
+    def _own(self, name: str) -> Any:
+        """Return the user's value of a setting. If there are several, a cold one counts."""
+        values = values_of(self._bound, name)
+        return next((v for v in values if is_too_cold(name, v)), values[0] if values else None)
 
-        wishes: dict[str, Any] = {"max_tokens": request.limit(own("max_tokens"))}
+    def _ask(self, request: Request, bound: Any, index: int) -> Flow[Reply]:
+        own = self._own
+        optional: dict[str, Any] = {"max_tokens": request.limit(own("max_tokens"))}
         if request.logprobs:
-            wishes |= {"logprobs": True, "top_logprobs": own("top_logprobs") or TOP_LOGPROBS}
-        wishes |= request.overrides(own)
+            optional |= {"logprobs": True, "top_logprobs": own("top_logprobs") or TOP_LOGPROBS}
+        unknown = [name for name in self._provider.unknown_defaults if can_set(bound, name)]
+        warming = Warming(request, own, unknown)
+        optional |= warming.changes()
         if not request.unguarded:
-            wishes["seed"] = request.seed_of(index)
-        fields = type(self.chat_model).model_fields
-        extras = {k: v for k, v in wishes.items() if k in fields and v != own(k)}
-        send = partial(self._send, bound, request)
-        return (yield from self.refusals.trying(extras, send))
+            optional["seed"] = request.seed_of(index)
+        optional = {k: v for k, v in optional.items() if can_set(bound, k) and v != own(k)}
+        return (yield from self._rejected.trying(optional, partial(self._send, request, warming)))
 
-    def _send(self, bound: Any, request: Request, extras: dict[str, Any]) -> Flow[Reply]:
+    def _send(self, request: Request, warming: Warming, extras: dict[str, Any]) -> Flow[Reply]:
         assert self.turn
         settings = dict(extras)
         if not request.unguarded:
@@ -127,7 +153,7 @@ class LangChainModel:
             settings["disable_streaming"] = True
         if (getattr(self.chat_model, "n", None) or 1) > 1:
             settings["n"] = None  # LangChain would run the choices together when it streams.
-        model, messages = _with_settings(bound, settings), self.turn.messages
+        model, messages = with_settings(self._bound, settings), self.turn.messages
         config, options = _quiet_config(), dict[str, Any]()
         # A binding would merge the stream's callbacks back in.
         while isinstance(model, RunnableBinding):
@@ -160,7 +186,7 @@ class LangChainModel:
         if "logprobs" in extras:
             message = _without_logprobs(message)
         sample.native = Native(message, relay.unsent if relay.text else None)
-        sample.streamed = relay.text
+        sample.streamed, sample.cold = relay.text, warming.stayed_cold(extras)
         sample.finished &= not (
             request.stream and (relay.timed_out or _was_completed_by_guess(chunks))
         )
@@ -238,27 +264,31 @@ def _quiet_config() -> RunnableConfig:
     return {"callbacks": callbacks, "tags": [TAG_NOSTREAM]}
 
 
-def _innermost(model: Any) -> BaseChatModel:
-    if isinstance(model, BaseChatModel):
-        return model
-    if "bound" not in vars(model):
-        raise InputError(
-            f"The guard cannot make a {type(model).__name__} give independent samples: pass a "
-            "plain chat model, and put fallbacks in middleware before GuardMiddleware."
-        )
-    return _innermost(model.bound)
+def _body_of(model: Any, turn: _Turn) -> dict[str, Any]:
+    """Gather the parts of a request that say what the provider will run or store."""
+    places = [*nested_places(turn.options), *places_in(model)]
+    keys = ("conversation", "mcp_servers", "toolConfig", "web_search_options", "prompt")
+    body = {key: place[key] for place in places for key in keys if place.get(key)}
+    bound = [tool for p in places if isinstance(p.get("tools"), list) for tool in p["tools"]]
+    blocks = [
+        block["value"] if block.get("type") == "non_standard" else block
+        for message in turn.messages
+        if isinstance(message.content, list)
+        for block in message.content
+        if isinstance(block, dict)
+    ]
+    return body | {"tools": list(map(_as_plain_data, [*turn.tools, *bound])), "input": blocks}
 
 
-def _with_settings(model: Any, settings: dict[str, Any]) -> Any:
-    if isinstance(model, BaseChatModel):
-        return model.model_copy(update=settings)
-    update = {"bound": _with_settings(model.bound, settings)}
-    if isinstance(model, RunnableBinding):
-        update["kwargs"] = {k: v for k, v in model.kwargs.items() if k not in settings}
-    return model.model_copy(update=update)
+def _as_plain_data(tool: Any) -> Any:
+    """Bedrock's and Gemini's built-in tools can be objects of their SDKs."""
+    if isinstance(tool, type | BaseTool):
+        return None
+    if hasattr(tool, "to_bedrock_format"):
+        return tool.to_bedrock_format()
+    return tool.model_dump(exclude_none=True) if isinstance(tool, BaseModel) else tool
 
 
 def _wants_strict_tools(model: BaseChatModel) -> bool:
     """What `create_agent` would have decided, had it seen the model and not the guard."""
-    is_openai = any(kind.__name__ == "BaseChatOpenAI" for kind in type(model).__mro__)
-    return is_openai and not getattr(model, "use_responses_api", False)
+    return is_openai(model) and not getattr(model, "use_responses_api", False)

@@ -9,8 +9,8 @@ from starlette.responses import JSONResponse, Response
 
 from agentguard import Action, Budget, BudgetError, Guard, InputError, ModelError, ToolCall
 from agentguard._internal.flow import MAX_CONCURRENT, run
-from agentguard.models import Prompt
-from agentguard.models.openai import OpenAIModel, chat, quirks
+from agentguard.models import Prompt, quirks
+from agentguard.models.openai import OpenAIModel, chat
 from testkit.provider import Say, refunds
 from testkit.shop import ASK, TOOLS
 
@@ -39,7 +39,7 @@ def test_one_request_where_n_works_and_usage_is_counted_once(provider, decide):
 
 @pytest.mark.parametrize(
     ("quirk", "first", "later"),
-    [({"most_choices": 1}, 5, 5), ({"most_choices": 2}, 3, 3), ({"refuses": ("n",)}, 6, 5)],
+    [({"most_choices": 1}, 5, 5), ({"most_choices": 2}, 3, 3), ({"refuses": ("n",)}, 7, 5)],
 )
 def test_ignored_capped_or_refused_n_is_topped_up_and_remembered(
     provider, decide, quirk, first, later
@@ -65,13 +65,15 @@ def test_refused_parameters_are_dropped_once(provider, decide):
         "messages",
         "tools",
         "n",
+        "top_p",
+        "top_k",
         "max_completion_tokens",
     }
 
 
 def test_an_unrelated_400_surfaces_and_teaches_nothing(provider, decide):
     complaint = {"error": {"message": "Invalid schema for the property 'temperature'"}}
-    provider.says, provider.faults = refunds(5), [JSONResponse(complaint, 400)] * 2
+    provider.says, provider.faults = refunds(5), [JSONResponse(complaint, 400)] * 4
     guarded = guard(provider)
     with pytest.raises(openai.BadRequestError, match="Invalid schema"):
         decide(guarded)
@@ -207,8 +209,8 @@ def test_parallel_calls_that_share_a_stream_index_stay_apart():
 
 
 def test_known_quirks_are_found_by_host_or_port():
-    assert "logprobs" in quirks.refused_at("https://api.groq.com/openai/v1")
-    assert quirks.refused_at("http://localhost:11434/v1") == {"n"}
+    assert "logprobs" in quirks.provider_at("https://api.groq.com/openai/v1").rejects
+    assert quirks.provider_at("http://localhost:11434/v1").rejects == ("n",)
 
 
 def test_an_empty_answer_and_a_missing_key_are_clear(provider, monkeypatch):

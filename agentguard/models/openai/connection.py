@@ -55,15 +55,20 @@ class Connection:
         body: dict[str, Any],
         deadline: float | None = None,
         options: dict[str, Any] | None = None,
+        once: bool = False,
     ) -> Call:
-        """A POST that gives the parsed reply, or a stream of parsed events if the body asks."""
+        """A POST that gives the parsed reply, or a stream of parsed events if the body asks.
+
+        `once` turns off the retries of a client that the guard made. A user's client keeps its own.
+        """
         options = dict(options or {})
         if deadline is not None:
             options["timeout"] = seconds_left(deadline)
 
         def post(client: Any) -> Any:
-            if deadline is not None and body.get("stream"):
-                client = client.with_options(max_retries=0)  # Nothing else would bound them.
+            # Nothing else would hold a stream's retries to the deadline.
+            if (deadline is not None and body.get("stream")) or (once and self._make_async):
+                client = client.with_options(max_retries=0)
             streams = openai.Stream if isinstance(client, openai.OpenAI) else openai.AsyncStream
             return client.post(
                 path,

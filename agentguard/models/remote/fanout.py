@@ -1,14 +1,12 @@
-"""Several requests at once, within the budget, where some may fail."""
+"""Sending several requests at once, within the budget, when some of them may fail."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from agentguard._internal.flow import Flow, Gather
-from agentguard.errors import InputError
-from agentguard.messages import Message
 from agentguard.models.protocol import Request, Sample
 
 logger = logging.getLogger("agentguard")
@@ -18,52 +16,43 @@ _UNIQUE_ID_LENGTH = 20
 
 
 class Reply(NamedTuple):
+    """The samples of one request, with the id that the provider gave its response."""
+
     id: str | None
     samples: list[Sample]
 
 
-def check_repeatable(tools: Iterable[Message], conversation: object) -> None:
-    """Refuse a request that changes something at the provider, as every sample would do it."""
-    if conversation:
-        raise InputError(
-            "Every sample would be added to the provider's conversation: "
-            "use previous_response_id, or send the history."
-        )
-    for tool in tools:
-        kind, asks = tool.get("type"), tool.get("require_approval") in (None, "always")
-        if kind == "mcp_toolset" or (kind == "mcp" and not asks):
-            raise InputError(
-                "The provider runs this MCP server's tools itself, so every sample would run "
-                "them: call the server from your agent, or have the provider ask for approval."
-            )
-
-
 def draw_concurrently(
-    request: Request, count: int, send: Callable[[int], Flow[Reply]]
+    request: Request, sizes: Sequence[int], send: Callable[[int], Flow[Reply]]
 ) -> Flow[list[Sample]]:
-    """The samples of `count` requests. If every one fails, the first one's own error is raised."""
+    """Run `send(i)` for each request i, which asks for `sizes[i]` samples. Return the samples.
+
+    A sample that fails, times out or is a cache's copy is counted in `meter.failures`. If every
+    request fails, the first one's own error is raised.
+    """
     meter = request.meter
-    count = meter.affordable(count, meter.tokens / max(meter.requests, 1))
+    count = meter.affordable(len(sizes), meter.tokens / max(meter.requests, 1))
     results: list[Reply | BaseException]
     if request.stream and count == 1:
-        results = [(yield from send(0))]  # In line, so that what it emits reaches the caller.
+        try:
+            results = [(yield from send(0))]  # In line, so that what it emits reaches the caller.
+        except Exception as error:
+            results = [error]
     else:
         results = yield Gather([send(index) for index in range(count)], meter.deadline)
+    samples = []
+    for size, reply in zip(sizes, results, strict=False):
+        if isinstance(reply, BaseException) or not reply.samples:
+            meter.failures += size
+        elif reply.id in meter.reply_ids:
+            meter.failures += len(reply.samples)
+        else:
+            samples += reply.samples
+            if reply.id and len(reply.id) >= _UNIQUE_ID_LENGTH:
+                meter.reply_ids.add(reply.id)
     errors = [result for result in results if isinstance(result, BaseException)]
-    meter.failures += len(errors)
     if errors and len(errors) == len(results):
         raise errors[0]
     if errors:
         logger.warning("%d of %d requests failed, one with %r", len(errors), count, errors[0])
-    samples = []
-    for reply in results:
-        if isinstance(reply, BaseException):
-            continue
-        # The same id again is a cache's copy, not another vote.
-        if reply.id not in meter.reply_ids:
-            samples += reply.samples
-        else:
-            meter.failures += 1
-        if reply.id and len(reply.id) >= _UNIQUE_ID_LENGTH:
-            meter.reply_ids.add(reply.id)
     return samples

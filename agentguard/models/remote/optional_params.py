@@ -1,71 +1,92 @@
-"""Parameters that the guard added, and that a server turned out not to take."""
+"""Parameters that the guard adds to a request, and that a server may turn out to reject."""
 
 from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Callable, Mapping
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from agentguard._internal.flow import Flow
+from agentguard.models.quirks import BAD_SAMPLE_IN_ERROR, PARAMETER_IN_ERROR
 
 logger = logging.getLogger("agentguard")
 
 T = TypeVar("T")
 
-_MENTIONS = {
-    "top_logprobs": r"top.?log.?probs",
-    "logprobs": r"log.?prob",
-    "include": r"log.?prob|\binclude\b",
-    "temperature": r"temperature",
-    "top_p": r"\btop.?p\b",
-    "top_k": r"\btop.?k\b",
-    "seed": r"\bseed\b",
-    "stream_options": r"stream.?options|include_usage",
-    "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported.{0,80}max_completion_tokens",
-    "n": r"(?<![\w\\/-])n(?![\w/-])|\bn_cmpl\b|candidate.?count|multiple (candidates|choices)",
-}
-"""How errors name each parameter. The first that matches is the one dropped."""
+MEMORY_SECONDS = 3600
+"""How long a back end keeps what it learned of a server, before it tries again."""
 
+_REJECTIONS_TO_BELIEVE = 2
 _DEPENDENTS = {"logprobs": ("top_logprobs",), "include": ("top_logprobs",)}
+_DROPPED_ONLY_BY_NAME = ("temperature", "max_tokens", "max_completion_tokens", "max_output_tokens")
 _BAD_REQUEST = (400, 403, 422)
 
 
 class RejectedParams:
-    def __init__(self) -> None:
-        self.names: set[str] = set()
+    """The optional parameters that one server rejects. `known` lists those known beforehand.
+
+    A parameter joins them when errors name it twice in a row, and the request then succeeds
+    without it. One passing error therefore teaches nothing.
+    """
+
+    def __init__(self, known: Collection[str] = ()) -> None:
+        self._known = known
+        self._expiry: dict[str, float] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.names
+        return name in self._known or time.monotonic() < self._expiry.get(name, 0)
 
     def trying(
-        self, extras: Mapping[str, Any], send: Callable[[dict[str, Any]], Flow[T]]
+        self, optional: Mapping[str, Any], send: Callable[[dict[str, Any]], Flow[T]]
     ) -> Flow[T]:
-        """Send the extras less the refused ones, dropping one more after each refusal."""
+        """Call `send` with the optional parameters, and again with fewer while it is rejected."""
+        blamed: set[str] = set()
         dropped: set[str] = set()
+        rejections: Counter[str] = Counter()
         while True:
-            unwanted = self.names | dropped
-            sent = {k: v for k, v in extras.items() if v is not None and k not in unwanted}
+            sent = {
+                name: value
+                for name, value in optional.items()
+                if value is not None and name not in self and name not in blamed | dropped
+            }
             try:
                 result = yield from send(sent)
+                break
             except Exception as error:
-                name = _refused(error, sent)
-                if name is None:
+                if name := _blamed_parameter(error, sent):
+                    rejections[name] += 1
+                    if rejections[name] >= _REJECTIONS_TO_BELIEVE:
+                        blamed |= {name, *_DEPENDENTS.get(name, ())}
+                # Some servers say only "invalid argument", so one last try goes without extras.
+                elif _is_bad_request(error) and (extras := sent.keys() - _DROPPED_ONLY_BY_NAME):
+                    dropped |= extras
+                else:
                     raise
-                dropped |= {name, *_DEPENDENTS.get(name, ())}
-                continue
-            # Remembered only now: an error may name a parameter and be about something else.
-            if news := dropped - self.names:
-                logger.info("The server refuses %s, which is left out from now on", sorted(news))
-                self.names |= news
-            return result
+        if news := sorted(name for name in blamed if name not in self):
+            logger.info("The server rejects %s, so later requests leave that out", news)
+            self._expiry |= dict.fromkeys(news, time.monotonic() + MEMORY_SECONDS)
+        return result
 
 
-def _refused(error: Exception, sent: Mapping[str, Any]) -> str | None:
-    statuses = (getattr(error, name, None) for name in ("status_code", "code"))
-    # A client library that lacks a parameter refuses it with a TypeError.
-    if not isinstance(error, TypeError) and not any(s in _BAD_REQUEST for s in statuses):
+def _blamed_parameter(error: Exception, sent: Mapping[str, Any]) -> str | None:
+    # A client library refuses a parameter with one of these, before it sends anything.
+    if type(error) not in (TypeError, ValueError) and not _is_bad_request(error):
         return None
-    text = str(error)
-    named = (name for name, pattern in _MENTIONS.items() if re.search(pattern, text, re.I))
+    named = (n for n, pattern in PARAMETER_IN_ERROR.items() if re.search(pattern, str(error), re.I))
     return next((name for name in named if name in sent), None)
+
+
+def _is_bad_request(error: Exception) -> bool:
+    """Return whether the server objected to the request's parameters, as far as can be told."""
+    statuses = [
+        getattr(raised, name, None)
+        for raised in (error, error.__cause__)
+        for name in ("status_code", "code")
+    ]
+    if isinstance(response := getattr(error, "response", None), dict):  # From boto3.
+        statuses.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    is_bad = any(status in _BAD_REQUEST for status in statuses)
+    return is_bad and not re.search(BAD_SAMPLE_IN_ERROR, f"{error} {getattr(error, 'body', '')}")

@@ -79,7 +79,7 @@ class VllmModel:
             )
             return Reply(None, (yield from self._continue(job, prompt, [opening], request.meter)))
 
-        return Draw((yield from draw_concurrently(request, 1, send)))
+        return Draw((yield from draw_concurrently(request, [request.n], send)))
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> Flow[list[Sample]]:
         ids, replies = yield Call(lambda: self._engine.format.scoring_ids(prompt, actions))
