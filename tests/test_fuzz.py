@@ -25,8 +25,9 @@ from agentguard.pages import render
 from agentguard.store import temporary_store
 from agentguard.traces import Masker, Step
 from agentguard.traces.assembler import assemble
-from agentguard.traces.formats.json_text import json_records
-from agentguard.traces.formats.records import Records
+from agentguard.traces.files.json_text import json_records
+from agentguard.traces.formats.catalog import FORMATS
+from agentguard.traces.formats.records import RecordReader
 from agentguard.traces.formats.tables import Table
 from agentguard.traces.formats.times import seconds_of
 from agentguard.web import build_app
@@ -317,7 +318,7 @@ def test_assembling_twice_as_much_is_twice_the_work(name):
 
 
 def test_linking_twice_as_many_results_is_twice_the_work():
-    reads = (Records().read({"messages": answered(range(size))}) for size in (200, 400))
+    reads = (RecordReader(FORMATS).read({"messages": answered(range(size))}) for size in (200, 400))
     small, large = (lines_run(list, read) for read in reads)
     assert large < 2.2 * small
 

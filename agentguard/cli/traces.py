@@ -44,7 +44,7 @@ def read_into(
     role: list[str] | None,
     **rest: Any,
 ) -> "ImportReport":
-    """Also prints each bad record's place and reason."""
+    """Import files into a store, and print the place and the reason of each bad record."""
     with options.status() as show:
         report = store.import_files(
             files,
@@ -60,9 +60,9 @@ def read_into(
         print(f"agentguard: and {unlisted:,} more bad records", file=sys.stderr)
     if suffixed := report.suffixed:
         print(
-            f"agentguard: ids with a suffix, since other conversations had them: {len(suffixed):,}"
-            f", such as {suffixed[0]!r}. Outcomes and deletes need the suffix. "
-            "For CSV files that carry each other on, give --shared-ids.",
+            f"agentguard: ids that were already taken, and got a suffix: {len(suffixed):,}, "
+            f"such as {suffixed[0]!r}. Use the suffix in outcomes and deletes. "
+            "If one table continues the conversations of another, give --shared-ids.",
             file=sys.stderr,
         )
     if not report.ids and not report.bad_records:
@@ -158,12 +158,14 @@ def _days(text: str) -> float:
 def delete(
     ids: Annotated[list[str] | None, Argument(help="The conversations.")] = None,
     store: options.Store = None,
-    older_than: Annotated[float | None, Option(help="Days. Those older than this, once.")] = None,
+    older_than: Annotated[
+        float | None, Option(help="Delete what is older than this many days.")
+    ] = None,
     keep: Annotated[
-        str | None, Option(help="Days, or 'all'. From now on, those older go by themselves.")
+        str | None, Option(help="From now on, keep conversations for this many days, or 'all'.")
     ] = None,
     exact: Annotated[
-        bool, Option("--exact", help="Leave those that have the same id with a suffix.")
+        bool, Option("--exact", help="Keep conversations whose id differs only by a suffix.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:

@@ -12,8 +12,7 @@ from agentguard.store.ids import spellings, stored_ids
 from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Conversation, Masker, Step
 from agentguard.traces.conversation import split_suffix
-from agentguard.traces.formats import Fault
-from agentguard.traces.formats.records import MALFORMED
+from agentguard.traces.faults import MALFORMED, Fault
 from agentguard.traces.formats.tables import StepIds
 
 MAX_FAULTS_KEPT = 100
@@ -23,6 +22,8 @@ _BATCH_SECONDS = 1
 
 @dataclass
 class ImportReport:
+    """What an import stored, and what it could not read."""
+
     ids: set[str] = field(default_factory=set, repr=False)
     """Every conversation in the files, new or not."""
     new_conversations: int = 0
@@ -35,11 +36,16 @@ class ImportReport:
 
     @property
     def suffixed(self) -> list[str]:
-        """The ids that have a suffix, since a different conversation had the bare one."""
+        """The ids that were given a suffix, because another conversation had the same id."""
         return sorted(id for id in self.ids if split_suffix(id)[1])
 
 
 class Importer:
+    """Masks what the readers yield, and writes it to the store in batches.
+
+    `add` stores one batch. `progress` is called with the report after each batch.
+    """
+
     def __init__(
         self,
         database: Database,
@@ -50,9 +56,10 @@ class Importer:
         self._report = ImportReport()
         self._batch: list[Conversation | Step] = []
         self._waiting: set[str | None] = set()
-        """The batch's ids, bare."""
+        """The conversation ids in the batch that is not stored yet, without their suffixes."""
 
     def run(self, items: Iterable[Conversation | Step | Fault], masker: Masker) -> ImportReport:
+        """Store all the items, and return the report."""
         size, due = 0, time.monotonic() + _BATCH_SECONDS
         for item in _masked(items, masker, self._report):
             self._batch.append(item)
@@ -68,7 +75,11 @@ class Importer:
         return self._report
 
     def suffixes_for(self, names: set[str], read: StepIds) -> dict[str, str]:
-        """For a table's numbered ids. Only the rows of those that are taken are read for it."""
+        """Return the suffix for each of a table's ids that a different conversation already has.
+
+        `read` gives the ids of a conversation's rows, which show whether the stored conversation is
+        an earlier copy of the same one.
+        """
         rivals: dict[str, list[str]] = {}
         for part in batches(names, 10_000):
             forms = {name: spellings(name) for name in part}

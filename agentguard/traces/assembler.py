@@ -1,4 +1,8 @@
-"""From steps, in any order and each repeating the history, to one list of messages."""
+"""Assembling a conversation's steps into one list of messages.
+
+Steps arrive in any order, and each model step repeats the history before it. The assembler keeps a
+transcript, finds where each history meets it, and adds only what is new.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +26,9 @@ from agentguard.traces.dialects.calls import (
 from agentguard.traces.prefixes import shared_length
 
 _TURNS_SEARCHED = 200
-"""How far back, beyond its own length, a trimmed history may meet the transcript."""
+"""A trimmed history is looked for this many turns further back than its own length."""
 _MOST_JOINED = 200
-"""A run of steps that each give one call is cut into answers of this many."""
+"""The most calls that are joined into one answer from steps that each give one call."""
 
 
 @dataclass(eq=False)
@@ -33,15 +37,15 @@ class _Turn:
 
     message: Json
     provisional: bool = False
-    """An answer that no later history has confirmed."""
+    """Whether this is an answer that no later history has repeated yet."""
     results: dict[int, Json] = field(default_factory=dict)
     confirmed: set[int] = field(default_factory=set)
-    """The results that come from a history, and so are what the model saw."""
+    """The calls whose results come from a history, and so are what the model really saw."""
     steps: list[str] = field(default_factory=list)
 
     @cached_property
     def key(self) -> object:
-        """Ids and spacing often differ between an answer and its copy in the next history."""
+        """What makes two turns the same. Call ids and spacing do not count, since copies vary."""
         calls = tuple(map(_meaning, calls_of(self.message)))
         return self.message["role"], "".join(text_of(self.message).split()), calls
 
@@ -73,12 +77,12 @@ def _meaning(call: Json) -> Clue:
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:
-    """By time. Steps with no time keep the order in which they came."""
+    """Sort steps by time. Steps with no time keep the order in which they came."""
     return sorted(steps, key=lambda s: (s.start or 0, s.kind != "turn", -(s.end or 0)))
 
 
 def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
-    """The messages, and where among them each model step's answer stands."""
+    """Return a conversation's messages, and the position of each model step's answer by step id."""
     ordered, transcript = in_order(steps), _Transcript()
     if all(step.kind == "said" for step in ordered):  # A table's rows need no matching.
         return [message for step in ordered for message in step.inputs], {}
@@ -90,7 +94,7 @@ def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
     answered = {step.trace for step in ordered if step.kind == "model" and step.outputs}
     seen: set[str] = set()
     closing: Step | None = None
-    # A chat that came whole has no step id, and may come again as a table's rows.
+    # A chat that was imported whole has no step id. Table rows that repeat it are skipped.
     chat = [] if ordered[0].id else [*ordered[0].system, *ordered[0].inputs]
     repeated = 0
     for step in ordered:
@@ -119,6 +123,8 @@ def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
 
 
 class _Transcript:
+    """The turns that have been assembled so far."""
+
     def __init__(self) -> None:
         self._system: list[Json] = []
         self._turns: list[_Turn] = []
@@ -139,6 +145,7 @@ class _Transcript:
         self._turns += map(_Turn, messages)
 
     def conclude(self, run: Step) -> None:
+        """Add the output of a whole run, for a trace in which no model step gave an answer."""
         whole = len(run.outputs) > 1 and run.outputs[0]["role"] != "assistant"
         inputs, outputs = (run.outputs, []) if whole else ([], run.outputs)
         self.add_model(Step("", "model", run.trace, inputs=inputs, outputs=outputs))
@@ -170,6 +177,7 @@ class _Transcript:
         self._replace_from(len(self._turns) if is_aside else at, answers)
 
     def add_tool(self, step: Step) -> None:
+        """Give a tool's result to the call that it answers, or add the call if none is known."""
         call, result = calls_of(step.inputs[0])[0], step.outputs[0]
         nested = self._inside_a_tool(step)
         answers = list(takewhile(lambda t: t.message["role"] != "user", self._turns[:-9:-1]))
@@ -193,13 +201,14 @@ class _Transcript:
         return step.trace in self._longest_tool and _within(step, self._longest_tool[step.trace])
 
     def _continues(self, answer: _Turn) -> bool:
+        """Return whether an answer only adds calls to the answer before it."""
         previous = self._turns[-1]
         has_room = len(calls_of(previous.message)) < _MOST_JOINED
         is_open = previous.provisional and not previous.results and has_room
         return is_open and bool(calls_of(answer.message)) and not text_of(answer.message)
 
     def _turns_of(self, messages: list[Json]) -> list[_Turn]:
-        """Results at the very start answer the calls that the transcript ends with."""
+        """Group messages into turns. Leading results answer the transcript's last calls."""
         turns: list[_Turn] = []
         for message in with_calls_joined(messages):
             earlier = turns or self._turns
@@ -213,7 +222,7 @@ class _Transcript:
         return turns
 
     def _align(self, step: Step) -> int:
-        """Add what is new in a step's history. Gives the place that follows it."""
+        """Add what is new in a step's history, and return the position after that history."""
         known, inputs, last = self._turns, step.inputs, self._last
         grows = last.inputs and len(inputs) > len(last.inputs) == shared_length(last.inputs, inputs)
         if grows and inputs[len(last.inputs)]["role"] != "tool":
@@ -229,7 +238,10 @@ class _Transcript:
         return at
 
     def _anchored(self, turns: list[_Turn], step: Step) -> tuple[int, list[_Turn]]:
-        """Where a history that may have been trimmed or rewritten meets the transcript."""
+        """Find where a trimmed or rewritten history meets the transcript.
+
+        Return that position in the transcript, and the history's turns from there on.
+        """
         known = self._turns
         answers = [i for i, turn in enumerate(turns) if turn.message["role"] == "assistant"]
         if not answers:
@@ -243,7 +255,7 @@ class _Transcript:
         shared = sum(1 for _ in takewhile(lambda pair: pair[0].key == pair[1].key, pairs))
         if shared in (len(known), len(turns)):
             return 0, turns
-        # The latest message that both hold, preferring an answer: users repeat themselves more.
+        # Match on the latest shared message. Answers are safer, since users often repeat a word.
         others = [i for i in range(answers[-1]) if turns[i].message["role"] == "user"]
         recent = range(max(0, len(known) - len(turns) - _TURNS_SEARCHED), len(known))
         places = {known[at].key: at for at in recent}
@@ -253,7 +265,7 @@ class _Transcript:
         return len(known), turns
 
     def _replace_from(self, at: int, turns: list[_Turn]) -> None:
-        """Answers that were retried, or changed by a reviewer, give way. Nothing else does."""
+        """Append turns. They replace an unconfirmed answer, which was then retried or edited."""
         rest = range(at, len(self._turns))
         gives_way = (self._turns[i].provisional and not self._turns[i].results for i in rest)
         if turns[0].message["role"] == "assistant" and rest and all(gives_way):

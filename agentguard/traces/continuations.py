@@ -1,4 +1,8 @@
-"""Telling, from its history alone, which conversation a step with no id carries on."""
+"""Finding the conversation that a step continues, when the step has no conversation id.
+
+Each step leaves keys, which are hashes of its history and its answer. The next step of that
+conversation computes the same keys from its own history, and looks them up.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,11 @@ def _said(answers: Messages) -> str:
 
 
 class History:
-    """Known by what came from outside, which no review or framework respells."""
+    """The lookup keys of one step's history.
+
+    The keys hash the user's messages and the tools' results, because a reviewer or a framework may
+    reword the assistant's messages.
+    """
 
     def __init__(self, messages: Messages) -> None:
         end = len(messages)
@@ -36,7 +44,7 @@ class History:
             start -= 1
         running, digests = hashlib.sha256(), []
         self.size = 0
-        """How many messages came from outside."""
+        """How many user messages and tool results the history holds."""
         for part in (messages[:start], messages[end:]):
             texts = [text_of(message) for message in part if message["role"] in ("user", "tool")]
             self.size += len(texts)
@@ -46,17 +54,21 @@ class History:
         self.sought = (
             [before + _said(messages[start:end]), f"retry {self._heard}", before] if end else []
         )
-        """The keys that the step before this one would have left, the surest first."""
+        """The keys that the step before this one would have left, the most specific first."""
 
     def left(self, answers: Messages, provisional: bool, carries_on: bool) -> list[str]:
-        """The keys by which the next step, or a retry of this one, finds the conversation."""
-        # Many people open alike, so a first step that repeats is not a retry.
+        """Return the keys by which the next step, or a retry of this step, finds the conversation.
+
+        `provisional` says that a reviewer may still change the answers. `carries_on` says that this
+        step continued an earlier step.
+        """
+        # Many users open with the same words, so a repeated first step is not taken for a retry.
         keys = [self._heard + _said(answers), self._heard, f"retry {self._heard}"]
         return list(compress(keys, (True, provisional, carries_on and bool(self.sought))))
 
 
 class Heads:
-    """The open ends of recent conversations. Each is carried on by one step at most."""
+    """The latest keys of recent conversations. Only one step can continue from each key."""
 
     def __init__(self) -> None:
         self._by_key: dict[str, dict[str, None]] = {}
@@ -64,9 +76,11 @@ class Heads:
         self._lock = threading.Lock()
 
     def find(self, key: str) -> str | None:
+        """Return the conversation that most recently left this key."""
         return next(reversed(self._by_key.get(key, {})), None)
 
     def move(self, conversation: str, keys: list[str]) -> None:
+        """Replace a conversation's keys. With no keys, the conversation is forgotten."""
         for key in self.keys.pop(conversation, ()):
             del self._by_key[key][conversation]
             if not self._by_key[key]:
@@ -77,7 +91,7 @@ class Heads:
             self._by_key.setdefault(key, {})[conversation] = None
 
     def join(self, history: Messages, answer: Mapping[str, Any], provisional: bool) -> str:
-        """The id of the conversation that this step carries on, or a new one."""
+        """Return the id of the conversation that this step continues, or else a new id."""
         known = History(history)
         with self._lock:
             earlier = next(filter(None, map(self.find, known.sought)), None)

@@ -22,6 +22,8 @@ _NO_ID = frozenset(
 
 @dataclass(slots=True)
 class Conversation:
+    """A conversation as it is stored, whichever format it came from."""
+
     id: str
     messages: list[Json]
     """In OpenAI's chat format."""
@@ -31,9 +33,10 @@ class Conversation:
     ended: float | None = None
     """The time of its latest message, in seconds since 1970."""
     version: str | None = None
-    """Of the agent."""
+    """The version of the agent that took part."""
 
     def to_json(self) -> Json:
+        """Return the record that `agentguard export` writes, and that `import` reads back."""
         known = {
             "started": self.started and iso(self.started),
             "ended": self.ended and iso(self.ended),
@@ -47,9 +50,15 @@ class Conversation:
 class Step:
     """One span, run, row or decision.
 
-    A `model` step has a history and an answer, a `tool` step a call and its result, and a `turn`
-    step what a whole run was asked and answered. `said` messages follow the others as they are.
-    A `mark` only tells which conversation its trace belongs to.
+    The kind says what `inputs` and `outputs` hold:
+
+    - `model`: the history that a model was sent, and the model's answer.
+    - `tool`: one tool call, and its result.
+    - `turn`: what a whole agent run was asked, and what the run answered.
+    - `said`: messages that are appended as they are, such as a table's row.
+    - `mark`: nothing. The step only names the conversation that its trace belongs to.
+
+    `session` is the conversation's id, if the source gave one.
     """
 
     id: str
@@ -64,9 +73,9 @@ class Step:
     tools: list[Any] | None = None
     version: str | None = None
     provisional: bool = False
-    """A person may yet change its output."""
+    """Whether a reviewer may still change the output."""
     nested: bool = False
-    """It has a parent, so its trace may have other steps."""
+    """Whether the step has a parent span, so that its trace may have other steps."""
 
     def __post_init__(self) -> None:
         # Instructions often hold the time of day, so they take no part in matching histories.
@@ -74,7 +83,7 @@ class Step:
             self.system, self.inputs = instructions, self.inputs[len(instructions) :]
 
     def copy(self) -> Step:
-        """Several times quicker than `replace`."""
+        """Return a shallow copy. This is several times quicker than `dataclasses.replace`."""
         return Step(*_STEP_FIELDS(self))
 
 
@@ -86,19 +95,22 @@ def _instructs(message: Json) -> bool:
 
 
 def iso(seconds: float) -> str:
+    """Write seconds since 1970 as an ISO 8601 time in UTC."""
     return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
 
 
 def digest(value: Any) -> str:
+    """Return a short hash of a JSON value. The order of keys does not count."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:24]
 
 
 def plain(text: str) -> str:
-    """Text that every database accepts: no NUL, and no half of a surrogate pair."""
+    """Return text that every database accepts: NUL and lone surrogates become "?"."""
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
 def as_id(value: object) -> str:
+    """Return an id that can be stored. A long or unprintable id gets a hash as its ending."""
     name = str(value)
     if len(name) <= MAX_ID_LENGTH and (name.isprintable() or name == plain(name)):
         return name
@@ -109,10 +121,10 @@ def as_id(value: object) -> str:
 
 
 def stated_id(value: object) -> str | None:
-    """Exporters spell out a missing id, and all who lack one must not become one conversation."""
+    """Return the id as text, or None for a placeholder such as "NULL" or "undefined"."""
     return None if str(value).strip().lower() in _NO_ID else str(value)
 
 
 def split_suffix(id: str) -> tuple[str, str]:
-    """The id that a conversation came with, and what tells it from others that did too."""
+    """Split "2~5f0c9a1e" into the original id "2" and the suffix, which may be empty."""
     return (id[:-9], id[-9:]) if "~" in id and _SUFFIX.fullmatch(id[-9:]) else (id, "")

@@ -1,4 +1,4 @@
-"""Histories that begin alike: how far, and holding thousands of them in the space of one."""
+"""Sharing memory among the histories of one conversation, each of which extends the last."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from agentguard.messages import Json
 
 @dataclass(slots=True)
 class Prefix(Sequence[Json]):
-    """The first messages of a list that only grows."""
+    """A read-only view of the first `length` messages of a list that only grows."""
 
     whole: list[Json]
     length: int
 
     def branched(self, shared: int, rest: list[Json]) -> Prefix:
+        """Return a view of this history's first `shared` messages, followed by `rest`."""
         whole = self.whole if shared == len(self.whole) else self.whole[:shared]
         whole += rest
         return Prefix(whole, len(whole))
@@ -39,6 +40,7 @@ class Prefix(Sequence[Json]):
 
 
 def shared_length(ours: Sequence[Json], theirs: Sequence[Json]) -> int:
+    """Return how many messages two histories have in common at their start."""
     shorter = min(len(ours), len(theirs))
     if isinstance(ours, Prefix) and isinstance(theirs, Prefix) and ours.whole is theirs.whole:
         return shorter

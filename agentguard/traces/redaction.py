@@ -34,7 +34,7 @@ _KEY_PREFIXES = (
     *("sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "ghp_", "gho_", "ghs_", "ghu_"),
     *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "hf_", "gsk_", "lsv2_", "npm_", "AIza"),
 )
-# Each rule has words that a text must hold, since looking for those is far quicker than matching.
+# A pattern runs only on text that holds one of its words, which is far quicker to check.
 _CREDENTIALS: list[tuple[Sequence[str], re.Pattern[str]]] = [
     (
         [prefix.lower() for prefix in _KEY_PREFIXES],
@@ -90,6 +90,7 @@ _PERSONAL = {
 
 
 def credentials(text: str) -> str:
+    """Replace API keys, passwords and other credentials in a text with [secret]."""
     lowered = text.lower()
     for words, pattern in _CREDENTIALS:
         for word in words:
@@ -113,7 +114,11 @@ def _card(match: re.Match[str]) -> str:
 
 
 class Masker:
-    """`redact` is "credentials", "personal", "none", or a function that runs after the first."""
+    """Hides sensitive text in messages, steps and decisions before they are stored or sent.
+
+    `redact` is "credentials" (the default), "personal", "none", or a function from text to text. A
+    function runs after credentials have been masked.
+    """
 
     def __init__(self, redact: str | Redactor | None = None) -> None:
         redact = redact or os.environ.get("AGENTGUARD_REDACT") or "credentials"
@@ -130,11 +135,12 @@ class Masker:
 
     @staticmethod
     def of(redact: str | Redactor | None) -> Masker:
-        """A shared one, so that what it remembers outlives a guard."""
+        """Return a shared masker, so that its cache of masked texts outlives any one guard."""
         redact = redact or os.environ.get("AGENTGUARD_REDACT")
         return _shared(redact) if isinstance(redact, Hashable) else Masker(redact)
 
     def text(self, text: str) -> str:
+        """Mask one text."""
         return self._remembered(text) if len(text) < 20_000 else self._text(text)
 
     def _text(self, text: str) -> str:
@@ -147,6 +153,7 @@ class Masker:
         return masked
 
     def value(self, value: Any) -> Any:
+        """Mask a JSON value. A value under a name such as `password` is hidden whole."""
         if isinstance(value, str):
             return self.text(value)
         if type(value) is int and (digits := self.text(str(value))) != str(value):
@@ -167,6 +174,7 @@ class Masker:
         return SECRET if _is_secret(name, value) and not self._off else self.value(value)
 
     def message(self, message: Json) -> Json:
+        """Mask one message, including the arguments of its tool calls."""
         masked = dict(message)
         for name, value in message.items():
             if name == "content" and type(value) is str:  # The usual case, by a shorter way.
@@ -189,16 +197,18 @@ class Masker:
         return {**call, "function": {**call["function"], "arguments": text}}
 
     def messages(self, messages: Sequence[Json]) -> list[Json]:
+        """Mask a list of messages."""
         return list(map(self.message, messages)) if messages else []
 
     def tools(self, tools: list[Any] | None) -> list[Any] | None:
-        """Most steps offer the same tools as the one before."""
+        """Mask tool definitions. The last result is kept, since most steps repeat the tools."""
         known = self._tools
         if tools != known[0]:
             known = self._tools = tools, self.value(tools)
         return known[1] or None
 
     def item(self, item: Conversation | Step) -> Conversation | Step:
+        """Return a masked copy of a conversation or a step."""
         if isinstance(item, Conversation):
             messages, extras = self.messages(item.messages), self.value(item.extras)
             return replace(item, id=self.id(item.id), messages=messages, extras=extras)
@@ -210,7 +220,7 @@ class Masker:
         return step
 
     def id(self, id: str) -> str:
-        """One that is an email address, say, must still tell its conversation from the others."""
+        """Return the id, or its hash if the id holds something to mask, such as an email."""
         known = self._last_id  # A conversation's rows mostly come together.
         if id != known[0]:
             is_random = re.fullmatch(r"(masked-)?[\da-f-]{24,}", id)
@@ -267,7 +277,7 @@ _shared = lru_cache(maxsize=16)(Masker)
 
 
 def masked_id(id: str) -> str:
-    """The same for an id as it was given and as it is stored."""
+    """Return the lookup key of a conversation id. A masked id and its original give one key."""
     bare, suffix = split_suffix(as_id(id))
     if not _MASKED_ID.fullmatch(bare):
         bare = f"masked-{hashlib.sha256(bare.encode()).hexdigest()[:24]}"

@@ -20,9 +20,9 @@ from agentguard.store import Store
 from agentguard.traces import Masker, Step
 from agentguard.traces.conversation import plain
 from agentguard.traces.dialects import JSON
+from agentguard.traces.faults import MALFORMED, attempt, describe
 from agentguard.traces.formats import protobuf
-from agentguard.traces.formats.files import describe
-from agentguard.traces.formats.records import MALFORMED, attempt, otlp_items
+from agentguard.traces.formats.otel import otlp_items
 from agentguard.traces.formats.spans import Scope, otlp_scopes
 from agentguard.web.requests import MAX_BODY_BYTES, HttpError, read_body, too_large
 
@@ -35,6 +35,7 @@ _JSON = "application/json"
 
 
 def routes(store: Store, masker: Masker) -> APIRouter:
+    """Return the routes that take OTLP traces and logs, and store them masked."""
     router, under_way = APIRouter(prefix="/v1"), set()
 
     async def receive(request: Request) -> Response:
@@ -64,7 +65,7 @@ def routes(store: Store, masker: Masker) -> APIRouter:
 
 
 def _store(store: Store, masker: Masker, scopes: Iterable[Scope]) -> list[str]:
-    """Gives the reason for each span that could not be read."""
+    """Store the spans that can be read, and return the reason for each span that cannot."""
     steps, rejected = [], []
     for item in otlp_items(scopes):
         masked = attempt(masker.item, item) if isinstance(item, Step) else item
@@ -95,7 +96,7 @@ def _scopes(body: bytes, kind: str, is_logs: bool) -> Iterable[Scope]:
     message = logs.ExportLogsServiceRequest if is_logs else traces.ExportTraceServiceRequest
     scopes: Iterable[Scope]
     try:
-        # Small parts take many times their size once parsed, and that includes JSON in a text.
+        # A small object takes many times its size once parsed, even as JSON inside a text.
         if sum(map(body.count, b"{[")) > MAX_CONTAINERS or (
             kind == _PROTOBUF and protobuf.is_heavier(body, message.DESCRIPTOR, MAX_WEIGHT)
         ):

@@ -28,6 +28,7 @@ _WRAPPED_RESULTS = ("toolResult", "functionResponse", "function_response")
 
 
 def as_text(value: Any) -> str:
+    """Return a value as text. Text blocks give their text, and other structures give JSON."""
     if value is None or isinstance(value, str):
         return value or ""
     is_blocks = isinstance(value, list) and value and all(map(_is_text_block, value))
@@ -44,6 +45,7 @@ def _is_text_block(block: Any) -> bool:
 
 
 def is_block(item: Json) -> bool:
+    """Return whether an object is a part of a message, rather than a message or a wrapper."""
     if "role" in item:
         return False
     if item.get("type") in (*_TEXTS[1:], *_THOUGHTS, *_CALLS, *_RESULTS):
@@ -52,6 +54,7 @@ def is_block(item: Json) -> bool:
 
 
 def call_of(spec: Json) -> Json:
+    """Convert a tool call in any spelling to OpenAI's format."""
     function = spec["function"] if isinstance(spec.get("function"), dict) else spec
     arguments = first(function, "arguments", "input", "args", "parameters")
     return {
@@ -67,6 +70,7 @@ def call_of(spec: Json) -> Json:
 
 
 def result_of(spec: Json) -> Json:
+    """Convert a tool's result in any spelling to a tool message."""
     output = first(spec, "content", "response", "result", "output")
     id = first(spec, "tool_use_id", "toolUseId", "call_id", "tool_call_id", "id")
     result = {"role": "tool", "tool_call_id": id, "content": as_text(output)}
@@ -78,7 +82,7 @@ def result_of(spec: Json) -> Json:
 
 
 def from_json_text(content: Any) -> Any:
-    """Content blocks can come as JSON text. Any other JSON is what somebody wrote."""
+    """Parse text that is a JSON list of content blocks. Other JSON is left as text."""
     blocks = decoded(content) if isinstance(content, str) and content.startswith("[{") else None
 
     def is_known(block: Any) -> bool:
@@ -94,7 +98,7 @@ def from_json_text(content: Any) -> Any:
 
 
 def fill(message: Json, calls: list[Json], blocks: list[Any]) -> list[Json]:
-    """Sort content blocks into the message and its calls. Gives the tool results among them."""
+    """Put content blocks into `message` and `calls`, and return the tool results among them."""
     parts, thoughts, results, had_calls = [], [], [], bool(calls)
     for block in blocks:
         block = {"text": block} if isinstance(block, str) else block

@@ -12,16 +12,22 @@ Clue = tuple[Hashable, ...]
 
 
 def calls_of(message: Json) -> list[Json]:
+    """Return a message's tool calls as they are written in OpenAI's format."""
     return message.get("tool_calls") or []
 
 
 def one_line(message: Json) -> str:
+    """Return a message's text and calls on one line, for showing to a person or a model."""
     calls = (f"{c['function']['name']}({c['function']['arguments']})" for c in calls_of(message))
     return " ".join(" ".join([text_of(message), *calls]).split())
 
 
 class CallIndex:
-    """Calls by their clues, so that matching many results takes no search for each."""
+    """Finds the call that a result answers, without a search through all the calls.
+
+    A clue is something that a call can be found by, such as its id or its tool's name. `clues` has
+    a list for each call, and `answered` has the positions of the calls that have a result.
+    """
 
     def __init__(self, clues: Iterable[list[Clue]], answered: Container[int]) -> None:
         self._answered = answered
@@ -34,7 +40,7 @@ class CallIndex:
         return clue in self._places
 
     def first_open(self, *clues: Clue) -> int | None:
-        """The place of the first unanswered call with the first clue that has one."""
+        """Return the position of the first unanswered call that matches, trying clues in order."""
         for places in filter(None, map(self._places.get, clues)):
             while places and places[0] in self._answered:
                 places.popleft()
@@ -49,15 +55,17 @@ def _clues(id: object, name: object) -> list[Clue]:
 
 
 def call_clues(call: Json) -> list[Clue]:
+    """Return the clues by which a call can be found."""
     return _clues(call.get("id"), call["function"]["name"])
 
 
 def result_clues(result: Json) -> list[Clue]:
+    """Return the clues that a result gives about its call, the most reliable first."""
     return _clues(result.get("tool_call_id"), result.get("name"))
 
 
 def with_calls_joined(messages: list[Json]) -> list[Json]:
-    """Some formats give each call of one answer a message of its own."""
+    """Join neighbouring assistant messages, since some formats give each call its own message."""
     groups: list[list[Json]] = []
     group_has_text = False
     for message in messages:
@@ -74,6 +82,7 @@ def with_calls_joined(messages: list[Json]) -> list[Json]:
 
 
 def as_one(answers: list[Json]) -> Json:
+    """Merge assistant messages into one, with the first text and all the calls."""
     joined = {name: value for answer in answers for name, value in answer.items()}
     contents = (answer.get("content") for answer in answers)
     joined["content"] = next(filter(None, contents), joined.get("content"))

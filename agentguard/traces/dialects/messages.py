@@ -35,6 +35,7 @@ _SINGLES = ("message", "prompt", "question", "query", "answer", "response", "res
 
 
 def role_of(name: object) -> str | None:
+    """Return the role that a name such as "Human" or "AIMessage" stands for, or None."""
     if not isinstance(name, str):
         return None
     return _ROLES.get(name) or _ROLES.get(
@@ -43,7 +44,10 @@ def role_of(name: object) -> str | None:
 
 
 def read_messages(value: Any, role: str) -> list[Json]:
-    """The messages in a request, a response, a list or a text. `role` is for those with none."""
+    """Return the messages in a request, a response, a list or a text, in OpenAI's format.
+
+    A message that names no role of its own gets `role`.
+    """
     if not value:
         return []
     if isinstance(value, str):
@@ -74,7 +78,10 @@ def read_messages(value: Any, role: str) -> list[Json]:
 
 
 def read_exchange(given: Any, answer: Any) -> tuple[list[Json], list[Json]]:
-    """What is not messages, such as a structured answer or a function's argument, is its text."""
+    """Return the input and output messages of a traced call.
+
+    An input or output that is not messages, such as a structured answer, becomes a message's text.
+    """
     inputs, outputs = read_messages(given, "user"), read_messages(answer, "assistant")
     if not inputs and isinstance(given, dict):
         values = list((given.get("kwargs") or given).values())

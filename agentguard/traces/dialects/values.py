@@ -1,4 +1,4 @@
-"""JSON as exporters write it."""
+"""Reading JSON values as exporters write them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from agentguard.errors import InputError
 
 MAX_DEPTH = 200
-"""Whatever walks a value afterwards then stays within Python's limit on recursion."""
+"""This keeps code that walks a value within Python's limit on recursion."""
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -26,6 +26,7 @@ class _Decoder(json.JSONDecoder):
 
 
 def check_depth(value: Any) -> None:
+    """Raise InputError if a value is nested more than MAX_DEPTH levels deep."""
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
         members = (outer.values() if isinstance(outer, dict) else outer for outer in level)
@@ -39,10 +40,11 @@ def _finite(text: str) -> float | None:
 
 
 JSON = _Decoder(parse_constant=_finite, parse_float=_finite)
-"""Reads the NaN that data frames write for a missing value as null."""
+"""A JSON decoder that limits nesting, and reads NaN and infinity as null."""
 
 
 def first(record: Mapping[str, Any], *names: str) -> Any:
+    """Return the first of these fields that is neither missing, null nor empty text."""
     for name in names:
         if (value := record.get(name)) is not None and value != "":
             return value
@@ -50,7 +52,7 @@ def first(record: Mapping[str, Any], *names: str) -> Any:
 
 
 def decoded(value: Any) -> Any:
-    """Exporters hold structures as JSON text, and some encode that text again."""
+    """Parse a value that is JSON text, even if it was encoded twice. Return others unchanged."""
     while isinstance(value, str) and value[:1] in ("{", "[", '"'):
         try:
             value = JSON.decode(value)

@@ -1,5 +1,6 @@
-"""Small adapters, each of which turns one tool's records into steps or whole conversations."""
+"""Turning other tools' records into conversations and steps. `catalog` lists the formats."""
 
-from agentguard.traces.formats.files import Fault, Options, read_paths
+from agentguard.traces.faults import Fault
+from agentguard.traces.formats.reader import Options, read_paths
 
 __all__ = ["Fault", "Options", "read_paths"]

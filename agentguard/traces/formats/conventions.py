@@ -1,4 +1,4 @@
-"""What a span says, in the GenAI conventions of any age or in OpenInference's."""
+"""Reading a span's attributes, by the GenAI conventions of any age or by OpenInference's."""
 
 from __future__ import annotations
 
@@ -45,10 +45,12 @@ _WRAPPERS = re.compile(r"\b(?:message|tool_call|message_content|tool)\.")
 
 
 def kind_named(name: object, is_root: bool) -> Kind:
+    """Return the kind of step for a span type. An unknown type at the root is a whole run."""
     return _KINDS.get(str(name).lower(), "turn" if is_root else "mark")
 
 
 def step_of(span: Span) -> Step:
+    """Convert a span to a step."""
     attributes = span.attributes
     named = first(
         attributes, "openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind"
@@ -87,7 +89,7 @@ def step_of(span: Span) -> Step:
 
 
 def with_call(step: Step, name: Any, id: Any, arguments: Any, output: Any) -> Step:
-    """Frameworks wrap a tool's input and output in many ways. These are taken off."""
+    """Fill a tool step with its call and result, without the wrappers that frameworks add."""
     arguments, parsed = decoded(arguments), decoded(output)
     if isinstance(arguments, dict) and arguments.keys() == {"input"}:
         arguments = decoded(arguments["input"])

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
-from agentguard.traces.formats.files import UNREADABLE, describe, head_of, is_json, opened
-from agentguard.traces.formats.json_text import json_records
-from agentguard.traces.formats.records import MALFORMED
-from agentguard.traces.formats.sheets import Columns, cell_id, columns_in, sheet_rows
+from agentguard.traces.faults import MALFORMED, UNREADABLE, describe
+from agentguard.traces.files.json_text import json_records
+from agentguard.traces.files.sheets import Columns, cell_id, columns_in, sheet_rows
+from agentguard.traces.files.sources import head_of, is_json, opened
 from agentguard.traces.formats.tables import COLUMNS
 
 T = TypeVar("T")
@@ -21,6 +21,7 @@ _NO = "0 0.0 0,0 false f no n wrong incorrect failure bad falsch faux falso"
 
 
 def truth(value: Any) -> bool:
+    """Read a yes or a no as people write it, such as "TRUE", "0" or "wrong"."""
     word = str(value).strip().lower()
     if word not in (_YES + " " + _NO).split():
         raise InputError(f"{value!r:.40} is neither true nor false")
@@ -33,7 +34,10 @@ def read_facts(
     needed: Collection[str],
     convert: Callable[[Json], T],
 ) -> Iterator[T]:
-    """Any bad row stops it: leaving some out would bias whatever is worked out from the rest."""
+    """Yield `convert(row)` for each row of a file.
+
+    A bad row raises InputError, because leaving rows out would bias any figure made from the rest.
+    """
 
     def locate(header: list[str]) -> Columns | None:
         columns = columns_in(header, spellings)
@@ -62,6 +66,7 @@ def read_facts(
 
 
 def read_outcomes(path: str | Path) -> dict[str, bool]:
+    """Read a file of conversation ids, each with whether that conversation succeeded."""
     spellings = {"id": COLUMNS["id"], "success": "success succeeded outcome resolved"}
     outcomes: dict[str, bool] = {}
 

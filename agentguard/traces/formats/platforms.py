@@ -9,7 +9,9 @@ from typing import Any
 from agentguard.messages import Json
 from agentguard.traces.conversation import Step, stated_id
 from agentguard.traces.dialects import decoded, first, read_exchange
+from agentguard.traces.faults import attempt
 from agentguard.traces.formats.conventions import SESSIONS, kind_named, with_call
+from agentguard.traces.formats.records import FileState, Item, RecordReader
 from agentguard.traces.formats.times import seconds_of
 
 _UUID_LENGTH = 36
@@ -36,16 +38,26 @@ def _text(value: Any) -> str | None:
     return None if value is None else str(value)
 
 
-def is_observation(record: Json) -> bool:
-    return bool(first(record, "traceId", "trace_id") and "type" in record and "id" in record)
+def read_observation(record: Json, reader: RecordReader) -> Iterator[Item]:
+    """Read one Langfuse observation."""
+    yield _observation(record)
 
 
-def is_langfuse_trace(record: Json) -> bool:
-    has_own_fields = "sessionId" in record or "session_id" in record or "projectId" in record
-    return "observations" in record or (has_own_fields and {"id", "timestamp"} <= record.keys())
+def read_trace(record: Json, reader: RecordReader) -> Iterator[Item]:
+    """Read a Langfuse trace, and the observations that come with it."""
+    trace = record["trace"] if isinstance(record.get("trace"), dict) else record
+    yield _trace(trace)
+    for entry in record.get("observations") or trace.get("observations") or ():
+        if isinstance(entry, dict):  # Langfuse's listing gives only the observations' ids.
+            yield attempt(_observation, {"traceId": trace["id"], **entry})
 
 
-def observation(record: Json) -> Step:
+def read_run(record: Json, reader: RecordReader) -> Iterator[Item]:
+    """Read one LangSmith run, and the runs that are nested in it."""
+    return (attempt(_run_step, run) for run in reader.state(_Runs).add(record))
+
+
+def _observation(record: Json) -> Step:
     attributes = _mapping(_mapping(record.get("metadata")).get("attributes"))
     trace = str(first(record, "traceId", "trace_id"))
     is_root = not first(record, "parentObservationId", "parent_observation_id")
@@ -62,7 +74,7 @@ def observation(record: Json) -> Step:
     return _filled(step, record.get("name"), call_id, record.get("input"), record.get("output"))
 
 
-def langfuse_trace(record: Json) -> Step:
+def _trace(record: Json) -> Step:
     """The trace's own input and output, which count where its observations lack them."""
     step = Step(
         str(record["id"]),
@@ -75,11 +87,7 @@ def langfuse_trace(record: Json) -> Step:
     return _filled(step, None, None, record.get("input"), record.get("output"))
 
 
-def is_run(record: Json) -> bool:
-    return "run_type" in record or "dotted_order" in record
-
-
-class Runs:
+class _Runs(FileState):
     """LangSmith's SDK sends a run in two halves, so the first waits for the second."""
 
     def __init__(self) -> None:
@@ -96,11 +104,11 @@ class Runs:
         for child in record.get("child_runs") or ():
             yield from self.add(child)
 
-    def unfinished(self) -> list[Json]:
-        return [run for run in self._halves.values() if "run_type" in run]
+    def finish(self, reader: RecordReader) -> list[Item]:
+        return [attempt(_run_step, run) for run in self._halves.values() if "run_type" in run]
 
 
-def run_step(run: Json) -> Step:
+def _run_step(run: Json) -> Step:
     metadata = _mapping(_mapping(run.get("extra")).get("metadata")) | _mapping(run.get("metadata"))
     trace = str(run.get("trace_id") or run["id"])
     step = Step(

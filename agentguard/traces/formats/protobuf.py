@@ -1,4 +1,4 @@
-"""OTLP in protobuf: weighing a request before it is parsed, and giving it the form of JSON's."""
+"""OTLP requests in protobuf: bounding the memory that parsing takes, and reading the spans."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ _Layout = dict[int, tuple[int, "_Layout"]]
 
 
 def is_heavier(body: bytes, descriptor: Any, limit: int) -> bool:
-    """Parsed, two bytes can take hundreds, so the fields are counted where they lie."""
+    """Return whether a request's weight, an estimate of its memory once parsed, is over `limit`.
+
+    The fields are counted without parsing them. A limit on bytes cannot do this job: 8 MiB of empty
+    spans parse to 700 MiB, and an ordinary batch of long histories is larger than 8 MiB.
+    """
     if len(body) / 2 * _OTHER_MESSAGE <= limit:
         return False
     at, end, layout, total = 0, len(body), _layout(descriptor, {}), 0
@@ -40,7 +44,9 @@ def is_heavier(body: bytes, descriptor: Any, limit: int) -> bool:
                 outer.append((end, layout))
                 end, (weight, layout) = at + size, layout[tag]
             else:
-                weight = _OTHER_MESSAGE  # Honest senders have few empty ones.
+                weight = (
+                    _OTHER_MESSAGE  # Real requests have few empty messages.
+                )
         elif kind in _FIXED_SIZES:
             at += _FIXED_SIZES[kind]
         else:
@@ -71,7 +77,10 @@ def _varint(body: bytes, start: int) -> tuple[int, int]:
 
 
 def scopes_of(request: Any) -> Iterator[Scope]:
-    """Converted one at a time, and only what is used: `MessageToDict` is many times slower."""
+    """Yield a parsed request's scopes in the shape of OTLP JSON.
+
+    Only the fields in use are converted, because protobuf's `MessageToDict` is many times slower.
+    """
     for group in getattr(request, "resource_spans", ()):
         resource = _attributes(group.resource.attributes)
         yield from ((map(_span, scope.spans), (), resource) for scope in group.scope_spans)
@@ -81,7 +90,7 @@ def scopes_of(request: Any) -> Iterator[Scope]:
 
 
 def count_of(request: Any) -> int:
-    """Of its spans or log records."""
+    """Return how many spans or log records a parsed request holds."""
     spans = (s.spans for g in getattr(request, "resource_spans", ()) for s in g.scope_spans)
     logs = (s.log_records for g in getattr(request, "resource_logs", ()) for s in g.scope_logs)
     return sum(map(len, chain(spans, logs)))
@@ -108,7 +117,7 @@ def _log(record: Any) -> Json:
         "timeUnixNano": record.time_unix_nano,
         "observedTimeUnixNano": record.observed_time_unix_nano,
         "attributes": _attributes(record.attributes),
-        "body": {"plainValue": _value(record.body)},  # Else a map's keys could pass for types.
+        "body": {"plainValue": _value(record.body)},  # Wrapped as OTLP JSON wraps a value.
     }
 
 

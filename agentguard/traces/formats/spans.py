@@ -25,6 +25,8 @@ Scope = tuple[Iterable[Json], Iterable[Json], Json]
 
 @dataclass(slots=True)
 class Span:
+    """A span, with its attributes as plain values, whichever wrapper it came in."""
+
     trace: str
     id: str
     start: float | None
@@ -56,7 +58,7 @@ def _pairs(attributes: Any) -> Json:
 
 
 def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Phoenix gives back as nested values what it was sent as dotted names."""
+    """Flatten nested attributes to dotted names. Phoenix exports them nested."""
     is_nested = path.startswith(_NESTED) and not path.endswith((".value", "arguments", "schema"))
     # Every member repeats the path, so a long one is left whole.
     if isinstance(value, dict | list) and (is_nested or not path) and len(path) < _LONGEST_NAME:
@@ -67,7 +69,7 @@ def _flat(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _id(value: Any) -> str:
-    """Protobuf's own JSON has base64 where OTLP's has hex, and the SDK's dump adds 0x."""
+    """Return a trace or span id as hex. Some exporters write base64, and some add 0x."""
     text = str(value or "")
     if _BASE64_ID.fullmatch(text):
         return base64.b64decode(text).hex()
@@ -79,12 +81,14 @@ def _nanoseconds(value: Any) -> float | None:
 
 
 def is_span(record: Json) -> bool:
+    """Return whether a record has a span id."""
     context = record.get("context")
     names = ("spanId", "span_id", "context.span_id")
     return bool(first(record, *names) or (isinstance(context, dict) and "span_id" in context))
 
 
 def span_of(record: Json, resource: Json | None = None) -> Span:
+    """Read a span from OTLP JSON or from a dump. `resource` has its resource's attributes."""
     ids = record.get("context") or record
     trace = _id(first(ids, "traceId", "trace_id", "context.trace_id"))
     id = _id(first(ids, "spanId", "span_id", "context.span_id"))
@@ -115,6 +119,7 @@ def span_of(record: Json, resource: Json | None = None) -> Span:
 
 
 def otlp_scopes(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]]:
+    """Yield the spans, log records and resource attributes of each scope in OTLP JSON."""
     for group in first(document, *RESOURCES) or ():
         resource = _pairs((group.get("resource") or {}).get("attributes"))
         for scope in first(group, *_SCOPES) or ():
@@ -126,7 +131,7 @@ def otlp_scopes(document: Json) -> Iterator[tuple[list[Json], list[Json], Json]]
 
 
 def add_event(spans: dict[tuple[str, str], Span], record: Json, resource: Json) -> None:
-    """The GenAI events of one span, which may be only part of them, make a span of their own."""
+    """Add a GenAI log record to `spans`, as an event of the span that it names."""
     attributes = _pairs(record.get("attributes"))
     name = str(first(record, "eventName", "event_name") or attributes.get("event.name") or "")
     if not name.startswith("gen_ai."):
@@ -144,12 +149,14 @@ def add_event(spans: dict[tuple[str, str], Span], record: Json, resource: Json) 
 
 
 def jaeger_resources(trace: Json) -> dict[str, Json]:
+    """Return the attributes of each process in a Jaeger trace, by process id."""
     return {
         id: _pairs(process.get("tags")) for id, process in (trace.get("processes") or {}).items()
     }
 
 
 def jaeger_span(record: Json, resources: dict[str, Json]) -> Span:
+    """Read one span of a Jaeger trace."""
     start = record["startTime"] / 1e6
     logs = [_pairs(log.get("fields")) for log in record.get("logs") or ()]
     return Span(

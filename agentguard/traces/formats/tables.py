@@ -16,8 +16,8 @@ from agentguard.errors import InputError
 from agentguard.messages import Json, text_of
 from agentguard.traces.conversation import Step, stated_id
 from agentguard.traces.dialects import decoded, read_messages, role_of
-from agentguard.traces.formats.records import MALFORMED, Item, attempt
-from agentguard.traces.formats.sheets import (
+from agentguard.traces.faults import MALFORMED, attempt
+from agentguard.traces.files.sheets import (
     Columns,
     Row,
     Rows,
@@ -26,6 +26,7 @@ from agentguard.traces.formats.sheets import (
     sheet_rows,
     squeezed,
 )
+from agentguard.traces.formats.records import Item
 from agentguard.traces.formats.times import cell_seconds, day_comes_first, is_ambiguous
 
 COLUMNS = {
@@ -59,6 +60,8 @@ _WANTED = (
 
 
 class Table:
+    """Reads one CSV file, whose rows are messages or pairs of a request and its reply."""
+
     def __init__(
         self, named: Mapping[str, str], roles: Mapping[str, str], day_first: bool | None
     ) -> None:
@@ -68,7 +71,10 @@ class Table:
         self._copies: Counter[int] = Counter()
 
     def read(self, head: str, file: TextIO, suffixes: Suffixes) -> Iterator[tuple[int, Item]]:
-        """The file is read again, since its last row can change what its first one means."""
+        """Yield a step for each row, with its line number.
+
+        The file is read more than once, because a late row can change what an early row means.
+        """
         start = file.tell()
 
         def read_steps(only: Container[str] | None = None) -> Iterator[tuple[int, Item]]:

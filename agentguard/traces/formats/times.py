@@ -22,7 +22,11 @@ _MISSING = ("", "nat", "nan", "n/a", "na", "null", "none", "-")
 
 
 def seconds_of(value: Any, day_first: bool | None = None) -> float | None:
-    """A time with no zone is UTC. A number is in seconds, or any finer unit down to nanoseconds."""
+    """Return a time as seconds since 1970, or None if the value stands for no time.
+
+    A time with no zone is UTC. A number counts seconds, or any finer unit down to nanoseconds.
+    `day_first` says how to read a date such as 01/02/2026, which is otherwise an error.
+    """
     if value is None or (text := str(value).strip()).lower() in _MISSING:
         return None
     if compact := _COMPACT_DATE.fullmatch(text):
@@ -43,7 +47,7 @@ def seconds_of(value: Any, day_first: bool | None = None) -> float | None:
 
 
 def _spelled_out(text: str, day_first: bool | None) -> datetime:
-    """With no year it falls in the year 4, and so counts as no time."""
+    """Parse a time that is not ISO 8601. One with no year gets the year 4, which means no time."""
     from dateutil import parser
 
     if day_first is None and is_ambiguous(text):
@@ -72,14 +76,14 @@ def _zone(name: str | None, offset: int | None) -> tzinfo | None:
 
 
 def cell_seconds(cell: str, day_first: bool | None) -> float | None:
-    """A spreadsheet may also have saved its count of days."""
+    """Like `seconds_of`, but also read a spreadsheet's count of days, such as 46095.5."""
     if re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", cell):
         return round((float(cell.replace(",", ".")) - _SPREADSHEET_EPOCH) * 86400, 3)
     return seconds_of(cell, day_first)
 
 
 def day_comes_first(cell: str) -> bool | None:
-    """What a numeric date shows of the order of day and month, if anything."""
+    """Return whether a numeric date puts the day first, or None if the date does not show it."""
     if not (date := _NUMERIC_DATE.match(cell)):
         return None
     if int(date[3]) > 12:
@@ -88,5 +92,6 @@ def day_comes_first(cell: str) -> bool | None:
 
 
 def is_ambiguous(cell: str) -> bool:
+    """Return whether a date such as 01/02/2026 has two different readings."""
     date = _NUMERIC_DATE.match(cell)
     return bool(date and int(date[1]) != int(date[3]) and day_comes_first(cell) is None)

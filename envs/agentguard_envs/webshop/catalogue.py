@@ -19,8 +19,7 @@ import ijson
 
 from agentguard import InputError
 from agentguard.models.protocol import stable_hash
-from agentguard.traces.formats.files import describe
-from agentguard.traces.formats.records import MALFORMED
+from agentguard.traces.faults import MALFORMED, describe
 from agentguard_envs.webshop import search
 
 _INDEX_VERSION = 1

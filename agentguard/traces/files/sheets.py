@@ -5,17 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
 from agentguard.errors import InputError
-from agentguard.traces.formats.json_text import check_decoded, lines_of
+from agentguard.traces.faults import CUT_OFF
+from agentguard.traces.files.json_text import check_decoded, lines_of
 
 MAX_ROW = 16 << 20
-CUT_OFF = (OSError, EOFError, zlib.error, UnicodeError)
 _MOST_TITLE_ROWS = 30
 
 Row = dict[str, str]
@@ -24,17 +23,21 @@ Columns = dict[str, int]
 
 
 def squeezed(name: str) -> str:
+    """Return a column name without case or punctuation: "Session ID" gives "sessionid"."""
     return re.sub(r"[\W_]", "", name.lower())
 
 
 def cell_id(cell: str) -> str:
-    """A data frame writes 7 as 7.0 once its column has a gap."""
+    """Return the id in a cell. A data frame writes the id 7 as "7.0" if its column has a gap."""
     id = cell.strip()
     return id[:-2] if id.endswith(".0") and id[:-2].isdecimal() else id
 
 
 def columns_in(header: list[str], spellings: Mapping[str, str]) -> Columns:
-    """Where each meaning's column is. Its spellings are separated by spaces, the best first."""
+    """Return the position of each meaning's column.
+
+    `spellings` gives each meaning's possible names, separated by spaces, the preferred name first.
+    """
     names = list(map(squeezed, header))
     places = {
         m: [names.index(s) for s in usual.split() if s in names] for m, usual in spellings.items()
@@ -45,7 +48,10 @@ def columns_in(header: list[str], spellings: Mapping[str, str]) -> Columns:
 def sheet_rows(
     head: str, file: TextIO, locate: Callable[[list[str]], Columns | None], wanted: str
 ) -> Rows:
-    """`locate` recognises the header, and `wanted` says what it looks for."""
+    """Yield each row of a CSV file with its line number. A bad row is yielded as an exception.
+
+    `locate` recognises the header. `wanted` says what `locate` looks for, for the error message.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     separator, skipped, header, columns = _header(head, locate, wanted)
     size = 0
@@ -89,7 +95,7 @@ def sheet_rows(
 def _header(
     head: str, locate: Callable[[list[str]], Columns | None], wanted: str
 ) -> tuple[str, int, list[str], Columns]:
-    """The separator, how many lines end with the header, its cells, and their meanings."""
+    """Return the separator, the header's last line number, its cells and their meanings."""
     for separator in ",;\t|":
         rows = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):

@@ -1,4 +1,4 @@
-"""The records in JSON Lines, an array or a run of documents, read one at a time."""
+"""The records in JSON Lines, in an array or in a run of documents, read one at a time."""
 
 from __future__ import annotations
 
@@ -12,18 +12,23 @@ from agentguard.traces.dialects import JSON
 
 MAX_RECORD = 128 << 20
 _REST_LOST = "so the rest of the file was not read"
-# An array that begins with a message is one chat, and is not stepped into.
+# What lies between two records. An array that begins with a message is itself one record.
 _BETWEEN = re.compile(r'(?:[\s,\]]|\[(?!\s*+\{\s*+"(?:role|content|from)"))*+')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def check_decoded(text: str) -> None:
+    """Raise InputError if the text holds bytes that the file's encoding could not decode."""
     if not text.isascii() and _UNDECODED.search(text):
         raise InputError("the text is not UTF-8: save it as UTF-8, or give --encoding")
 
 
 def lines_of(head: str, file: TextIO, limit: int) -> Iterator[str]:
-    """A line that is over the limit comes in parts, the first of which is over it too."""
+    """Yield the lines of `head` and then of the rest of the file.
+
+    A line longer than `limit` is yielded in parts. The first part is also longer than `limit`, so
+    the caller can refuse the line without holding all of it.
+    """
     *whole, begun = head.split("\n")
     yield from (f"{line}\n" for line in whole)
     line = begun + file.readline(limit + 1)
@@ -45,7 +50,10 @@ def _reason(error: Exception) -> InputError:
 
 
 def json_records(head: str, file: TextIO) -> Iterator[tuple[int, Any]]:
-    """Each record with its line. A bad one comes as an exception. `head` was read already."""
+    """Yield each record with its line number. A bad record is yielded as an exception.
+
+    `head` is the start of the file, which the caller has already read.
+    """
     opening = head.lstrip()
     starts = [line[:2] for line in opening.split("\n", 3)[:3] if line.strip()]
     # In JSON Lines the next record begins at the margin. In a document its members are indented.
@@ -69,7 +77,11 @@ def _lines(head: str, file: TextIO) -> Iterator[tuple[int, Any]]:
 
 
 def _documents(text: str, file: TextIO) -> Iterator[tuple[int, Any]]:
-    """Arrays are stepped into, so that only one of their members is in memory at a time."""
+    """Yield the members of top-level arrays one at a time, so that only one is in memory.
+
+    ijson is not used because it stops at NaN, which Python programs write, and gives no line
+    numbers.
+    """
     at, line, depth, ended = 0, 1, 0, False
     while True:
         between = _BETWEEN.match(text, at)

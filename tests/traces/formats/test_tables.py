@@ -1,0 +1,99 @@
+import gzip
+
+import pytest
+
+from agentguard import InputError
+from agentguard.traces.conversation import iso
+from testkit.chats import texts
+from testkit.imports import imported
+
+ROWS = [
+    ["conversation_id", "role", "text", "time"],
+    ["1", "assistant", 'Yes; "really",\ntwice', "2026-03-14 10:00:05"],
+    ["1", "user", "Größe?", "2026-03-14 10:00:00"],
+    ["2", "Customer", "yes", "2026-03-14 11:00:00"],
+    ["2", "Customer", "yes", "2026-03-14 11:00:00"],
+]
+
+
+def table(separator=",", rows=ROWS):
+    return "".join(separator.join('"' + c.replace('"', '""') + '"' for c in r) + "\n" for r in rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(),
+        "\ufeff" + table().replace("\n", "\r\n"),
+        table(";"),
+        "sep=;\n" + table(";"),
+        table("\t").encode("utf-16"),
+        gzip.compress(table().encode()),
+        "Support chats, March\n,,,\n" + table().replace('00"\n', '00"\n\n,,,\n'),
+        table().replace("conversation_id", "Conversation ID").replace("role", "ROLE"),
+        table().replace("2026-03-14", "14.03.2026"),
+        table().replace("2026-03-14", "3/14/2026"),
+        table().replace("2026-03-14", "March 14, 2026"),
+    ],
+    ids=range(11),
+)
+def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
+    found, faults = imported(tmp_path, content)
+    assert (list(map(texts, found)), faults) == (
+        [["Größe?", 'Yes; "really",\ntwice'], ["yes", "yes"]],
+        [],
+    )
+    assert found[0].to_json()["started"] == "2026-03-14T10:00:00Z"
+
+
+def test_an_ambiguous_date_is_settled_by_a_later_row_or_an_option(tmp_path):
+    vague = table().replace("2026-03-14", "02/03/2026")
+    found, (fault,) = imported(tmp_path, vague)
+    assert not found
+    assert "--day-first" in fault
+    for content, options in ((vague, {"day_first": True}), (vague + "3,user,hi,25/03/2026\n", {})):
+        assert (
+            imported(tmp_path, content, **options)[0][0]
+            .to_json()["started"]
+            .startswith("2026-03-02")
+        )
+
+
+def test_unusual_columns_roles_and_encodings_can_be_named(tmp_path):
+    content = "Vorgang;Wer;Inhalt\n7;Kunde;Grüße\n7;bot;Hallo\n".encode("cp1252")
+    columns = {"id": "Vorgang", "role": "wer", "text": "Inhalt"}
+    assert "--column" in imported(tmp_path, content)[1][0]
+    assert "--encoding" in imported(tmp_path, content, columns=columns)[1][0]
+    assert "--role" in imported(tmp_path, content, columns=columns, encoding="cp1252")[1][0]
+    found, _ = imported(
+        tmp_path, content, columns=columns, encoding="cp1252", roles={"kunde": "user"}
+    )
+    assert texts(found[0]) == ["Grüße", "Hallo"]
+
+
+@pytest.mark.parametrize("id", ["NULL", "N/A", "nan", "\\N", "1.23457E+15", "1,23E+15"])
+def test_rows_whose_ids_are_lost_do_not_become_one_conversation(tmp_path, id):
+    found, faults = imported(tmp_path, f"id;role;text\n{id};user;a\n{id};user;b\n1;user;c\n")
+    assert (list(map(texts, found)), [" id" in fault for fault in faults]) == ([["c"]], [True] * 2)
+
+
+@pytest.mark.parametrize("rows", ["2c 2d 1a 1b", "2d 2c 1b 1a"])
+def test_conversations_listed_newest_first_keep_their_order_within(tmp_path, rows):
+    lines = [f"{n},{'user' if t in 'ac' else 'bot'},{t},2026-01-0{n}" for n, t in rows.split()]
+    found, _ = imported(tmp_path, "\n".join(["id,role,text,time", *lines]))
+    assert list(map(texts, found)) == [["a", "b"], ["c", "d"]]
+
+
+def test_rows_that_disagree_on_the_order_of_dates_settle_nothing(tmp_path):
+    content = "id,role,text,time\n1,user,a,13/01/2026\n2,user,b,01/14/2026\n"
+    assert [iso(c.started)[:10] for c in imported(tmp_path, content)[0]] == [
+        "2026-01-13",
+        "2026-01-14",
+    ]
+    assert "--day-first" in imported(tmp_path, content + "3,user,c,01/02/2026\n")[1][0]
+
+
+def test_a_mistaken_role_or_column_is_named(tmp_path):
+    with pytest.raises(InputError, match="'person' is no role"):
+        imported(tmp_path, table(), roles={"Kunde": "person"})
+    assert "the column 'Wann'" in imported(tmp_path, table(), columns={"time": "Wann"})[1][0]
