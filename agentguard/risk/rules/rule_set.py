@@ -1,0 +1,180 @@
+"""A configuration's rules, compiled once and then evaluated on each action."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from agentguard.errors import InputError
+from agentguard.messages import Json, PastCall, Toolbox, text_of
+from agentguard.risk.rules.names import (
+    CALL_LISTS,
+    paths_in,
+    tools_named,
+    unknown_arguments,
+    unknown_tools,
+)
+from agentguard.risk.rules.records import ParseCache, ParsedCall, Records
+from agentguard.risk.rules.rule import Effect, Rule
+from agentguard.risk.rules.values import plain
+from agentguard.risk.signals import Case, Signal
+
+if TYPE_CHECKING:
+    from cel_expr_python.cel import Activation
+
+_PARSED = ParseCache()
+
+
+class RuleSet:
+    """Compiled rules, which several threads may use at once.
+
+    Raises:
+        InputError: Two rules have one name, or an expression has a syntax error or uses an unknown
+            variable or function.
+    """
+
+    def __init__(self, rules: Iterable[Rule] = ()) -> None:
+        self.rules = tuple(rules)
+        self._compiled: dict[str, _CompiledRule] = {}
+        for rule in self.rules:
+            if rule.signal_name in self._compiled:
+                raise InputError(f"Two rules are named {rule.name!r}: rename one of them.")
+            self._compiled[rule.signal_name] = _CompiledRule(rule)
+
+    def __bool__(self) -> bool:
+        return bool(self.rules)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A compiled expression cannot be pickled, so another process compiles its own.
+        return RuleSet, (self.rules,)
+
+    def covers(self, tool: str) -> bool:
+        """Return whether any rule applies to calls to this tool."""
+        return any(rule.covers(tool) for rule in self.rules)
+
+    def effect_of(self, signal: Signal) -> Effect | None:
+        """Return the effect of the rule that gave a signal, or None if no rule gave it."""
+        compiled = self._compiled.get(signal.name)
+        return compiled.rule.effect if compiled else None
+
+    @property
+    def tool_names(self) -> list[str]:
+        """Every tool name or `*` pattern that the rules cover or whose calls they read."""
+        return list(dict.fromkeys(name for rule in self.rules for name in tools_named(rule)))
+
+    def check(self, tools: Toolbox, *, complete: bool = True) -> None:
+        """Raise an `InputError` that lists the misspelt tools and arguments, if there are any.
+
+        Args:
+            tools: The agent's tools.
+            complete: Whether these are all of the agent's tools. If the agent offers other tools
+                at other steps, pass False, and only the arguments are checked.
+        """
+        problems = [
+            f"Rule {rule.name!r}: {problem}."
+            for rule in self.rules
+            for problem in (
+                *(unknown_tools(rule, tools) if complete else ()),
+                *unknown_arguments(rule, tools),
+            )
+        ]
+        if problems:
+            raise InputError("\n".join(dict.fromkeys(problems)))
+
+    def signals(self, case: Case) -> list[Signal]:
+        """Return one signal for each rule that each call breaks, whether or not it is a write."""
+        return [
+            Signal(name=rule.signal_name, message=message, call=position)
+            for position in range(len(case.action.tool_calls))
+            for rule, message in self._broken(case, position)
+        ]
+
+    def _broken(self, case: Case, position: int) -> Iterator[tuple[Rule, str]]:
+        tool = case.action.tool_calls[position].name
+        rules = [compiled for compiled in self._compiled.values() if compiled.rule.covers(tool)]
+        scope = None
+        for compiled in rules:
+            rule = compiled.rule
+            try:
+                scope = scope or _scope(case, position, rules)
+                if not compiled.expression.holds(scope):
+                    yield rule, rule.message
+            except Exception as error:  # Whatever went wrong, the rule has not been met.
+                yield rule, f"{rule.message} (This could not be checked: {error!s:.300}.)"
+
+
+class _CompiledRule:
+    """A rule with its expression, and what the expression reads. Nothing else is given to CEL."""
+
+    def __init__(self, rule: Rule) -> None:
+        from agentguard.risk.rules.language import Expression
+
+        self.rule = rule
+        try:
+            self.expression = Expression(rule.require)
+        except ValueError as error:
+            raise InputError(f"Rule {rule.name!r} has an unusable expression: {error}.") from None
+        paths = paths_in(rule.require)
+        self.names = {name for path in paths for name in path}
+        self.call_lists = {path[:2] for path in paths if path[0] in CALL_LISTS}
+        for variable, *tool in self.call_lists:
+            if not tool:
+                raise InputError(
+                    f"Rule {rule.name!r} uses `{variable}` without a tool: "
+                    f"write `{variable}.TOOL` or `{variable}['TOOL']`."
+                )
+
+
+def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activation:
+    from agentguard.risk.rules.language import scope_of
+
+    call = case.action.tool_calls[position]
+    if call.unparsed is not None:
+        raise ValueError("the call's arguments cannot be parsed")
+    names = set[str]().union(*(rule.names for rule in rules))
+    history: list[ParsedCall] = []
+    if not names.isdisjoint(("record", "known", *CALL_LISTS)):
+        same_action = map(PastCall, case.action.tool_calls[:position])
+        history = _PARSED.parse([*case.history, *same_action])
+    arguments = _defaults(case.tools, call.name) | plain(call.arguments)
+    variables: Json = {
+        "tool": plain(call.name),
+        "args": arguments,
+        "now": datetime.fromtimestamp(case.now, UTC),
+    }
+    if "context" in names:
+        variables["context"] = plain(case.context)
+    if "user_messages" in names:
+        variables["user_messages"] = [
+            plain(text_of(message)) for message in case.messages if message["role"] == "user"
+        ]
+    for variable, tool in {pair for rule in rules for pair in rule.call_lists}:
+        defaults = _defaults(case.tools, tool)
+        variables.setdefault(variable, {})[tool] = [
+            {
+                "args": defaults | past.arguments,
+                "result": past.result if "result" in names else None,
+            }
+            for past in history
+            if past.tool == tool and _belongs_in(variable, past)
+        ]
+    return scope_of(variables, Records(history, arguments))
+
+
+def _belongs_in(variable: str, past: ParsedCall) -> bool:
+    """A call without a result may still run, so it counts towards a cap but has not succeeded."""
+    if variable == "calls":
+        return not past.failed
+    return past.succeeded if variable == "succeeded" else past.failed
+
+
+def _defaults(tools: Toolbox, tool: str) -> Json:
+    """Return the values that a tool uses for the arguments that a call leaves out."""
+    schemas = {
+        name: tools.argument_schema(tool, name)
+        for name in tools.schemas.get(tool, {}).get("properties") or ()
+    }
+    return {
+        name: plain(schema["default"]) for name, schema in schemas.items() if "default" in schema
+    }
