@@ -8,21 +8,22 @@ from agentguard.analysis.briefs import Brief
 from agentguard.analysis.completion.methods import Ending
 from agentguard.analysis.failures.risk import failure_risks
 from agentguard.analysis.goals.discovery import Discovered
-from agentguard.analysis.repository import Recorded
 from agentguard.analysis.results import Finding
 from agentguard.messages import Json
+from agentguard.store.totals import GuardTotals
 
 
 def findings_of(
     briefs: Sequence[Brief],
     goals: Discovered,
     endings: Sequence[Ending],
-    recorded: Recorded,
+    guard_totals: Mapping[str, GuardTotals],
+    outcomes: Mapping[str, bool],
     trees: Mapping[int, Json | None],
 ) -> list[Finding]:
-    assigned, outcomes = goals.assigned, recorded.outcomes
-    doubts = [recorded.doubts.get(brief.id) for brief in briefs]
-    escalations = [doubt.escalations if doubt else 0 for doubt in doubts]
+    assigned = goals.assigned
+    totals = [guard_totals.get(brief.id, GuardTotals()) for brief in briefs]
+    escalations = [total.escalations for total in totals]
     unfinished = [ending.status == "unfinished" for ending in endings]
     risks, signs = failure_risks(briefs, assigned.ids, escalations, unfinished, outcomes)
     return [
@@ -39,7 +40,7 @@ def findings_of(
             signs=signs[at],
             success=outcomes.get(brief.id),
             escalations=escalations[at],
-            confidence=getattr(doubts[at], "confidence", None),
+            confidence=totals[at].confidence,
             tree=trees.get(at),
             work_left=ending.work_left,
         )

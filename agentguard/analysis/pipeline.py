@@ -21,7 +21,9 @@ from agentguard.analysis.results import Analysis
 from agentguard.errors import InputError
 from agentguard.models import load_model
 from agentguard.store import Store, temporary_store
+from agentguard.store.analyses import waiting_conversations
 from agentguard.store.cache import Cache
+from agentguard.store.totals import guard_totals
 
 
 def analyze(
@@ -50,11 +52,11 @@ def analyze_store(
         return Asker(load_model(options.model, options.base_url), cache, options.progress)
 
     store.set_outcomes(options.given_outcomes)
-    recorded = repository.recorded(store)
+    waiting = waiting_conversations(store.database)
     corpus = read_corpus(store, ids, options)
     sides = statistics.sides(corpus.briefs, options.compare) if options.compare else None
     discovery = Discovery(corpus, options, cache, asker)
-    finishing = Finishing(corpus, options, store, asker, recorded.waiting)
+    finishing = Finishing(corpus, options, store, asker, waiting)
     if calls := discovery.calls() + finishing.calls():
         options.announce(f"This takes up to about {calls:,} calls to {asker().model.name}.")
 
@@ -63,8 +65,8 @@ def analyze_store(
     completion, endings = finishing.judge()
     trees = by_model.trees_of(store, corpus.ids, found.assigned.ids, options, asker)
 
-    findings = findings_of(corpus.briefs, found, endings, recorded, trees)
-    repository.name_again(goals, findings, corpus.briefs)
+    totals = guard_totals(store.database)
+    findings = findings_of(corpus.briefs, found, endings, totals, store.outcomes(), trees)
     summaries = statistics.summarise(goals.known, findings, corpus.briefs)
     comparison = statistics.compare(findings, summaries, *sides) if sides else None
     problems = [completion.problem] if completion.problem else []

@@ -1,4 +1,10 @@
-"""HTML for the dashboard and the report. Every value is escaped, and nothing is loaded."""
+"""The templates, style and script of the dashboard and of the analysis's HTML report.
+
+They are here, and not in `web/`, because `analysis/` renders its report with them and must work
+without the server's packages. `web/dashboard/` says how to add a page.
+
+Every value is escaped. The style and the script are put inside each page, so a page loads nothing.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +27,7 @@ from agentguard.traces.dialects import decoded, one_line
 _STYLE, _SCRIPT = (
     files(__name__).joinpath(name).read_text("utf-8") for name in ("style.css", "script.js")
 )
-# These reorder or hide what a reviewer reads, without changing what would run.
+# These characters hide or reorder text, so a reviewer could read another value than would run.
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e"
     "\u2060-\u206f\u3164\ud800-\udfff\ufeff\U000e0000-\U000e01ef]"
@@ -32,7 +38,7 @@ def _hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-POLICY = (
+CONTENT_POLICY = (
     f"default-src 'none'; style-src {_hash(_STYLE)}; script-src {_hash(_SCRIPT)}; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'"
 )
@@ -51,7 +57,7 @@ _environment = Environment(
 _environment.globals.update(
     style=Markup(_STYLE),
     script=Markup(_SCRIPT),
-    policy=POLICY,
+    policy=CONTENT_POLICY,
     now=time.time,
     tree_layout=tree_layout,
 )
@@ -70,6 +76,7 @@ _environment.filters.update(
 
 
 def render(template: str, **data: Any) -> str:
+    """Render a file of `templates/`, spelling out any invisible characters in the result."""
     page = _environment.get_template(template).render(template=template, **data)
-    # As JSON spells them, so that arguments in an edit box still mean the same.
+    # They become JSON escapes, so that the arguments in an edit box still mean the same.
     return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], page)

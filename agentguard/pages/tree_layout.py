@@ -14,7 +14,10 @@ _MOST_SEGMENTS = 150
 
 
 def tree_layout(tree: ResponseTree) -> dict[str, Any]:
-    """The likeliest path runs straight across, and each other branch drops to a row of its own."""
+    """Return the nodes of a response tree with their coordinates, and the drawing's size.
+
+    The likeliest path runs straight across, and each other branch drops to a row of its own.
+    """
     likely = sorted((s.probability for s in tree.segments), reverse=True)[:_MOST_SEGMENTS]
     nodes: dict[int | None, dict[str, Any]] = {None: {"end": 0, "y": _ROW / 2, "path": ""}}
     continued: set[int | None] = set()

@@ -1,4 +1,4 @@
-"""Embeddings and model answers that were paid for once. They go when their conversation does."""
+"""A cache of embeddings and of a model's answers, so that each is paid for once."""
 
 from __future__ import annotations
 
@@ -14,17 +14,22 @@ from agentguard.store.store import Store
 
 
 class Cache:
+    """Bytes by key. An entry is deleted with the conversation that it came from.
+
+    The entries are kept in `store` or, if that is None, in the user's cache folder.
+    """
+
     def __init__(self, store: Store | None) -> None:
-        """With no store, it is a file of the user's own."""
         home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
         self._database = (store or Store(home / "agentguard" / "analysis.db")).database
 
     def get(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """Return the cached values by key, leaving out the keys that have none."""
         with self._database.transaction() as connection:
             return {r.key: r.value for r in rows_in(connection, select(cache), cache.c.key, keys)}
 
     def put(self, entries: Iterable[tuple[str, str | None, bytes]]) -> None:
-        """Each entry is a key, the conversation that it came from, and its value."""
+        """Add entries, each a key, the id of the conversation that it came from, and a value."""
         rows = [
             dict(zip(("key", "conversation", "value"), entry, strict=True)) for entry in entries
         ]

@@ -1,4 +1,4 @@
-"""Opening the database, migrating it, and the few statements that differ between its kinds."""
+"""Opening and migrating the database, and the statements that differ between its two kinds."""
 
 from __future__ import annotations
 
@@ -19,32 +19,33 @@ from agentguard.store import schema
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 60
+_LOCK_WAIT_SECONDS = 60
 _CONNECT_SECONDS = 3
 _MIGRATION_LOCK = 0x6167_6175
-# Without these, a host that vanishes during its turn stops every other writer for hours.
-_BOUNDED_TURN = (
-    f"SELECT set_config('lock_timeout', '{_PATIENCE_SECONDS}s', true), "
-    f"set_config('idle_in_transaction_session_timeout', '{_PATIENCE_SECONDS}s', true)"
+# Without these limits, a host that vanishes with the write lock stops other writers for hours.
+_LIMIT_LOCK_TIME = (
+    f"SELECT set_config('lock_timeout', '{_LOCK_WAIT_SECONDS}s', true), "
+    f"set_config('idle_in_transaction_session_timeout', '{_LOCK_WAIT_SECONDS}s', true)"
 )
 _migrating = threading.Lock()  # Alembic keeps its state in globals.
 
 
 def batches(items: Iterable[T], size: int = 900) -> Iterator[list[T]]:
+    """Yield lists of at most `size` items. The default fits in one SQL statement's parameters."""
     iterator = iter(items)
     while batch := list(islice(iterator, size)):
         yield batch
 
 
 def rows_in(connection: Connection, query: Any, column: Any, values: Iterable[Any]) -> list[Any]:
-    """The query's rows whose column holds one of any number of values."""
+    """Return the query's rows whose `column` holds one of `values`, however many those are."""
     return [
         r for part in batches(values) for r in connection.execute(query.where(column.in_(part)))
     ]
 
 
 def is_outage(error: Exception) -> bool:
-    """Whether the same statement may work later, which one with unfit values never does."""
+    """Whether an error may pass, like a lost connection, so that trying again makes sense."""
     unfit = isinstance(error.__cause__, sql.exc.DataError | sql.exc.IntegrityError)
     return isinstance(error, StoreError) and not unfit
 
@@ -57,7 +58,10 @@ def upsert(
     keep: bool = False,
     add: bool = False,
 ) -> None:
-    """Where a row exists it is overwritten, or with `keep` kept, or with `add` added to."""
+    """Insert rows. A row whose primary key exists overwrites the stored row.
+
+    With `keep` the stored row stays as it is. With `add` the new values are added to the stored.
+    """
     if not rows:
         return
     dialect: Any = postgresql if connection.dialect.name == "postgresql" else sqlite
@@ -73,7 +77,11 @@ def upsert(
 
 
 class Database:
-    """It connects on first use, so that one that is down stops nobody from starting."""
+    """The connections to one SQLite file or PostgreSQL database.
+
+    It connects on first use, so an agent can start while its database is down. `path` is None for
+    PostgreSQL, and `name` is the location without any password.
+    """
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         text = os.fspath(location).removeprefix("sqlite:///")
@@ -81,11 +89,11 @@ class Database:
         self.path = None if is_url else Path(text).expanduser().absolute()
         if self.path:
             url = sql.URL.create("sqlite", database=str(self.path))
-            options: dict[str, Any] = {"connect_args": {"timeout": _PATIENCE_SECONDS}}
+            options: dict[str, Any] = {"connect_args": {"timeout": _LOCK_WAIT_SECONDS}}
         elif scheme.partition("+")[0] in ("postgresql", "postgres"):
             try:
                 url = sql.make_url(text).set(drivername="postgresql+psycopg")
-            except (ValueError, sql.exc.ArgumentError):  # Its message can quote the password.
+            except (ValueError, sql.exc.ArgumentError):  # That message can quote the password.
                 raise InputError(
                     "The store's URL is malformed: use postgresql://USER:PASSWORD@HOST:PORT/NAME."
                 ) from None
@@ -103,7 +111,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
-        """For reading, and for changes that one statement makes."""
+        """Open a transaction, for reading or for changes that do not depend on an earlier read."""
         if self._process != os.getpid():
             self._process = os.getpid()
             self._engine.dispose(close=False)
@@ -118,22 +126,24 @@ class Database:
 
     @contextmanager
     def exclusive(self) -> Iterator[Connection]:
-        """For changes that rest on what they read. No other such change runs meanwhile."""
+        """Open a transaction with the write lock, for changes that depend on what it reads."""
         with self.transaction() as connection:
             if not self.path:
-                connection.exec_driver_sql(_BOUNDED_TURN)
+                connection.exec_driver_sql(_LIMIT_LOCK_TIME)
             connection.execute(schema.turn.update().values(id=1))
             yield connection
 
     def forget_deleted(self) -> None:
+        """Empty SQLite's write-ahead log, which would otherwise keep copies of deleted rows."""
         if self.path:
             with self.transaction() as connection:
-                # Writers wait while this does, so it gives a long reader only a moment.
+                # The checkpoint blocks writers while it waits for readers, so keep the wait short.
                 connection.exec_driver_sql("PRAGMA busy_timeout = 2000")
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all()
-                connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _PATIENCE_SECONDS}")
+                connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * _LOCK_WAIT_SECONDS}")
 
     def close(self) -> None:
+        """Close every pooled connection."""
         self._engine.dispose()
 
     def _migrate(self) -> None:
@@ -176,7 +186,7 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _prepare_sqlite(connection: Any, record: Any) -> None:
-    # Changing the mode does not wait for other processes. Whichever of them succeeds, it stays.
+    # This fails at once if another process is setting the mode too. One success is enough.
     with suppress(connection.OperationalError):
         connection.execute("PRAGMA journal_mode = WAL")
     connection.execute("PRAGMA secure_delete = ON")

@@ -1,4 +1,8 @@
-"""What an id may be stored as: itself, masked, or as the conversation that its trace joined."""
+"""Finding the id that a conversation is stored under.
+
+That may be the id that the caller has, a masked form of it, or the id of another conversation that
+this one was joined to.
+"""
 
 from __future__ import annotations
 
@@ -15,12 +19,12 @@ from agentguard.traces.redaction import masked_id
 
 
 def spellings(id: str) -> list[str]:
-    """Which it is depends on its writer's masking."""
+    """Return an id as it is stored without masking, and as it is stored with masking."""
     return [as_id(id), masked_id(id)]
 
 
 def id_forms(connection: Connection, ids: Iterable[str]) -> dict[str, list[str]]:
-    """The likeliest first."""
+    """For each id, return every form that it may be stored under, the likeliest first."""
     found = {id: spellings(id) for id in ids}
     for id, home in present_ids(connection, found).items():
         found[id].append(home)
@@ -28,7 +32,7 @@ def id_forms(connection: Connection, ids: Iterable[str]) -> dict[str, list[str]]
 
 
 def stored_ids(connection: Connection, forms: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Only the forms that name a conversation, and only the ids that have one."""
+    """Keep the forms that name a stored conversation, and the ids that have such a form."""
     column = conversations.c.id
     known = {id for (id,) in rows_in(connection, select(column), column, chain(*forms.values()))}
     return {
@@ -39,4 +43,5 @@ def stored_ids(connection: Connection, forms: dict[str, list[str]]) -> dict[str,
 
 
 def resolved_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
+    """Map each id to the id of its stored conversation, leaving out ids that have none."""
     return {id: own[0] for id, own in stored_ids(connection, id_forms(connection, ids)).items()}

@@ -1,10 +1,12 @@
-"""How a later batch finds a conversation: by a trace, or by either end of its history.
+"""The links table, by which a later batch of steps finds the conversation that they belong to.
 
-A trace is linked as *named* once it names its session. One that was filed before that is linked
-as *guessed* for good, since its id may have been given out as the conversation's.
+A trace id links to a conversation in one of two ways. It is *named* once a span of the trace gives
+a session id. It is *guessed* if the trace was stored before that. A guessed link is never removed,
+because a caller may have been given the trace's id as the conversation's.
 
-A conversation with no id has a *head*, the keys that its last step left. If its first step
-carries on one that has not arrived, it also has a *tail*, the key that it waits for.
+Conversations with no id are joined by their histories (see `traces.continuations`). The *head* of a
+conversation is the set of keys by which the next step will look for it. If its first step continues
+a step that has not arrived yet, it also has a *tail*: the key of that missing step.
 """
 
 from __future__ import annotations
@@ -31,12 +33,12 @@ _LATEST_BEFORE = (
 
 
 def present_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
-    """For those that became part of another conversation, that one's id."""
+    """Map each id whose conversation was joined to another to the id of that other."""
     return _linked(connection, [_GUESSED], ids)[0]
 
 
 def former_ids(connection: Connection, ids: Iterable[str]) -> dict[str, str]:
-    """Every id that these conversations had, with the one that it has now."""
+    """Map every earlier id of these conversations to the id that the conversation has now."""
     query = select(links).where(links.c.key.startswith(_GUESSED))
     rows = rows_in(connection, query, links.c.conversation, ids)
     return {row.key.removeprefix(_GUESSED): row.conversation for row in rows}
@@ -52,12 +54,17 @@ def _linked(connection: Connection, kinds: list[str], ids: Iterable[str]) -> lis
 
 
 class _End(NamedTuple):
+    """The head or the tail of a conversation: its keys, and the time of its step."""
+
     keys: list[str]
     time: float
 
 
 class Links:
-    """Those of one batch, which are written together."""
+    """The links that one batch reads and changes. `meetings` writes the changes.
+
+    `named` and `guessed` map the batch's trace ids to conversation ids.
+    """
 
     def __init__(self, connection: Connection, traces: Iterable[str]) -> None:
         self._connection, self._now = connection, time.time()
@@ -69,33 +76,42 @@ class Links:
         self._tails: dict[str, _End] = {}
 
     def name(self, trace: str, id: str) -> None:
+        """Record that a trace gave the conversation `id` as its session."""
         self.named[trace] = self._new[_NAMED + as_id(trace)] = id
 
     def guess(self, trace: str, id: str) -> None:
+        """Record that a trace with no session was put in the conversation `id`."""
         self.guessed[trace] = self._new[_GUESSED + as_id(trace)] = id
 
     def correct(self, trace: str, id: str) -> None:
+        """Replace an earlier guess at a trace's conversation."""
         self._outdated.append(_GUESSED + as_id(trace))
         self.guess(trace, id)
 
     def close(self, id: str) -> None:
-        """Nothing is joined to it by history any more."""
+        """Stop joining other traces to a conversation by their histories."""
         self._open.move(id, [])
         self._heads[id] = self._tails[id] = _End([], self._now)
 
     def move_head(self, id: str, last: Step, carries_on: bool) -> None:
+        """Set a conversation's head from its last step.
+
+        `carries_on` says that the step has more history than the conversation's first step had.
+        """
         left = History(last.inputs).left(last.outputs, last.provisional, carries_on)
         self._open.move(id, left)
         self._heads[id] = _End(left, last.start or self._now)
 
     def move_tail(self, id: str, first: Step) -> None:
-        # Only the surest key waits, since by the others a stranger would pass for a retry. And
-        # a nested step's call is likely in its own trace, where a stranger's must not stand in.
+        """Set a conversation's tail from its first step."""
+        # Only the surest key is used, since the looser keys can match another user's conversation.
+        # A nested step that follows a tool call gets no tail: that call is likely in its own trace.
         is_midway = first.nested and first.inputs[-1]["role"] != "user"
         sought = [] if is_midway else History(first.inputs).sought[:1]
         self._tails[id] = _End(sought, first.start or self._now)
 
     def carried_on(self, first: Step) -> str | None:
+        """Return the id of the conversation that a trace's first step continues, if any."""
         for key in History(first.inputs).sought:
             if id := self._open.find(key):
                 return id
@@ -112,7 +128,10 @@ class Links:
         return found
 
     def meetings(self) -> Iterator[tuple[str, str]]:
-        """Saves, and gives each conversation whose tail now meets a head, with the head's."""
+        """Write the changes, then yield the (later, earlier) ids of conversations to be joined.
+
+        Two conversations are one when the later one's tail is a key of the earlier one's head.
+        """
         waiting = {id: (at, key) for id, (keys, at) in self._tails.items() for key in keys}
         left = {_TAIL + key for head in self._heads.values() for key in head.keys[:1]}
         since = min((head.time for head in self._heads.values()), default=0)
@@ -125,6 +144,7 @@ class Links:
                 yield later, earlier
 
     def merge(self, later: str, earlier: str) -> None:
+        """Give the links of the conversation `later` to `earlier`, which it continues."""
         self._remove(_TAIL, [later])
         self._remove(_HEAD, [earlier])
         moving = links.update().filter_by(conversation=later)

@@ -1,4 +1,4 @@
-"""A conversation's steps as they are stored: with no message twice, however often it was sent."""
+"""The stored form of a conversation's steps, which holds each message only once."""
 
 from __future__ import annotations
 
@@ -10,7 +10,12 @@ from agentguard.traces.prefixes import Prefix, shared_length
 
 
 def pack(steps: list[Step], messages: list[Json], places: dict[str, int]) -> Json:
-    """A step names its messages by number, and of a history only what the one before lacked."""
+    """Turn steps into JSON in which each message is an index.
+
+    The indexes count through the conversation's `messages`, and then through the list "others". A
+    model call lists only the inputs that the call before it lacked. `places` has, by step id, the
+    index of the message that the step wrote.
+    """
     numbers = {repr(message): number for number, message in enumerate(messages)}
     others: list[Json] = []
 
@@ -35,6 +40,7 @@ def pack(steps: list[Step], messages: list[Json], places: dict[str, int]) -> Jso
 
 
 def unpack(packed: Json | None, messages: list[Json]) -> list[Step]:
+    """Rebuild the steps from what `pack` gave. A conversation imported whole is one step."""
     if packed is None:
         return [Step("", "model", inputs=messages)] if messages else []
     pool, steps = messages + packed["others"], []
@@ -42,7 +48,7 @@ def unpack(packed: Json | None, messages: list[Json]) -> list[Step]:
     for id, kind, trace, start, end, shared, *lists in packed["steps"]:
         system, inputs, outputs = ([pool[number] for number in listed] for listed in lists)
         if kind == "model" and (shared or inputs):
-            # It is only read, and a list for each step would take the square of the length.
+            # Steps share one read-only history, since a list for each takes quadratic memory.
             history = history.branched(shared, inputs)
             inputs = cast(list[Json], history)
         steps.append(Step(id, kind, trace, start, end, system, inputs, outputs))

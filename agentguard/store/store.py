@@ -1,4 +1,4 @@
-"""What users do with a store: put conversations in, take them out, and delete them."""
+"""The `Store` class: putting conversations in, reading them, and deleting them."""
 
 from __future__ import annotations
 
@@ -11,15 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import func, select
 
 from agentguard.errors import InputError
 from agentguard.risk import Decision
-from agentguard.store import ingest, schema, suffixes
+from agentguard.store import deletion, schema, suffixes
+from agentguard.store.conversations import WITH_TRANSCRIPTS, conversation_of
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
 from agentguard.store.importer import Importer, ImportReport
-from agentguard.store.ingest import WHOLE, IngestBatch, conversation_of
+from agentguard.store.ingest import IngestBatch
 from agentguard.store.links import former_ids
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
@@ -27,19 +28,16 @@ from agentguard.traces.formats import Options, read_paths
 from agentguard.traces.formats.labels import truth
 from agentguard.traces.redaction import masked_id
 
-DOUBTS = select(
-    schema.decisions.c.conversation,
-    func.count().filter(schema.decisions.c.escalate).label("escalations"),
-    func.min(schema.decisions.c.confidence).filter(schema.decisions.c.guarded).label("confidence"),
-).group_by(schema.decisions.c.conversation)
-"""For each conversation, its count of escalations and its least confidence."""
-
 DAY = 86_400
 _TIDY_SECONDS = 600
 
 
 class Store:
-    """A SQLite file's path or a PostgreSQL URL. Without one, AGENTGUARD_STORE."""
+    """A database of conversations, the guard's decisions, reviews and analyses.
+
+    `location` is the path of a SQLite file or a postgresql:// URL. It defaults to the environment
+    variable AGENTGUARD_STORE. The tables are created, or upgraded, on first use.
+    """
 
     def __init__(self, location: str | os.PathLike[str] | None = None) -> None:
         location = location or os.environ.get("AGENTGUARD_STORE")
@@ -53,7 +51,7 @@ class Store:
 
     @staticmethod
     def of(given: Store | str | os.PathLike[str] | None) -> Store:
-        """The store itself or, for a location, one that all who name it share."""
+        """Return `given` if it is a store, or else this process's one store at that location."""
         if isinstance(given, Store):
             return given
         new = Store(given)
@@ -65,10 +63,14 @@ class Store:
     def add(
         self, items: Iterable[Conversation | Step], redact: str | Redactor | None = None
     ) -> IngestBatch:
-        """Store all of these or, on an error, none."""
+        """Store conversations or steps: all of them or, on an error, none.
+
+        `redact` says what to mask first, as it does for a `Guard`.
+        """
         return self.add_masked(list(map(Masker(redact).item, items)))
 
     def add_masked(self, masked: list[Conversation | Step]) -> IngestBatch:
+        """Store items that the caller has masked already."""
         self.tidy()
         with self.database.exclusive() as connection:
             return IngestBatch(connection).add(masked)
@@ -81,49 +83,64 @@ class Store:
         progress: Callable[[ImportReport], object] | None = None,
         **options: Any,
     ) -> ImportReport:
-        """Read files and folders. A bad record is reported, and the rest are kept."""
+        """Import trace files and folders. A bad record is reported, and the rest are kept.
+
+        `progress` is called with the report so far after each batch. `options` say how to read the
+        files: see `agentguard.traces.formats.Options`.
+        """
         importer = Importer(self.database, self.add_masked, progress)
         paths = [paths] if isinstance(paths, str | Path) else paths
         items = read_paths(paths, Options(**options), importer.suffixes_for)
         return importer.run(items, Masker(redact))
 
     def resolve(self, ids: Iterable[str]) -> dict[str, str]:
-        """What each is stored as, after masking and joining. Unknown ones are left out."""
+        """Map ids to the ids that they are stored under, leaving out unknown ones.
+
+        The two differ when an id was masked, or when its conversation was joined to another.
+        """
         with self.database.transaction() as connection:
             return resolved_ids(connection, list(ids))
 
     def get(self, id: str) -> Conversation | None:
+        """Return the conversation with this id, or None."""
         return next(self.conversations([id]), None)
 
     def conversations(
         self, ids: Iterable[str] | None = None, *, since: float | None = None
     ) -> Iterator[Conversation]:
-        """Each once and a few at a time. With no ids, the oldest first."""
+        """Yield the conversations with these ids, each once, reading a few at a time.
+
+        With no ids, yield every conversation from the time `since` on, oldest first.
+        """
         given: set[str] = set()
         for part in batches(self.ids(since) if ids is None else ids, 300):
             with self.database.transaction() as connection:
-                homes = part if ids is None else list(resolved_ids(connection, part).values())
-                rows = rows_in(connection, WHOLE, conversations.c.id, set(homes) - given)
-            given.update(homes)
+                stored = part if ids is None else list(resolved_ids(connection, part).values())
+                rows = rows_in(
+                    connection, WITH_TRANSCRIPTS, conversations.c.id, set(stored) - given
+                )
+            given.update(stored)
             found = {row.id: row for row in rows}
-            yield from (conversation_of(found.pop(id)) for id in homes if id in found)
+            yield from (conversation_of(found.pop(id)) for id in stored if id in found)
 
     def ids(self, since: float | None = None) -> Sequence[str]:
+        """Return the ids of the conversations from the time `since` on, oldest first."""
         query = select(conversations.c.id).order_by(conversations.c.time, conversations.c.id)
         with self.database.transaction() as connection:
             return connection.scalars(query.where(conversations.c.time >= (since or 0))).all()
 
     def decisions(self, conversation: str) -> list[Decision]:
+        """Return the guard's decisions in the conversation with this id, oldest first."""
         table = schema.decisions
         query = select(table.c.body, table.c.conversation).order_by(table.c.time)
         with self.database.transaction() as connection:
             homes = resolved_ids(connection, [conversation]).values()
             rows = rows_in(connection, query, table.c.conversation, homes)
-        # Its conversation may have joined another since.
+        # The body has the id from when it was recorded, and conversations can be joined later.
         return [Decision.model_validate(body | {"conversation_id": id}) for body, id in rows]
 
     def writes_each(self) -> float | None:
-        """How many guarded steps the average recorded conversation has."""
+        """Return the mean number of guarded steps in a recorded conversation, if there is any."""
         table = schema.decisions
         query = select(
             func.count().filter(table.c.guarded), func.count(table.c.conversation.distinct())
@@ -140,7 +157,7 @@ class Store:
             upsert(connection, schema.outcomes, rows)
 
     def outcomes(self) -> dict[str, bool]:
-        """For each conversation, the latest that was given under any of its ids."""
+        """Return each conversation's success by its id. Of several outcomes, the latest counts."""
         table = schema.outcomes
         with self.database.transaction() as connection:
             rows = connection.execute(select(table).order_by(table.c.time, table.c.id)).all()
@@ -150,14 +167,16 @@ class Store:
         return {homes[row.id]: row.success for row in rows if row.id in homes}
 
     def suffixed(self, ids: Iterable[str]) -> list[str]:
-        """The conversations that were imported under one of these ids, and got a suffix."""
+        """Return the stored ids of conversations that came with one of `ids` and got a suffix."""
         with self.database.transaction() as connection:
             return sorted(chain(*suffixes.suffixed(connection, ids).values()))
 
     def delete(self, *ids: str, older_than_days: float | None = None, exact: bool = False) -> int:
-        """Delete conversations, with their decisions and reviews. Gives how many there were.
+        """Delete conversations with their decisions and reviews, and return how many there were.
 
-        Unless `exact`, an id that is also stored with a suffix needs those forms named too.
+        Name them by id, by age with `older_than_days`, or both. An import stores a second
+        conversation with the id "7" under an id such as "7~1a2b3c4d". Deleting "7" alone is then an
+        error, since the other may be the same person's: name both, or pass `exact=True`.
         """
         if not all(isinstance(id, str | int) for id in ids):
             raise InputError("delete takes the ids one by one: write delete(*ids).")
@@ -168,49 +187,50 @@ class Store:
                 f"the same person's or another's: {' '.join(map(repr, left[:20]))}. "
                 "Name them too, or give --exact (exact=True) to leave them."
             )
-        count, due = 0, self._expire(older_than_days) if older_than_days is not None else []
+        count = 0
+        due: Sequence[str] = []
+        if older_than_days is not None:
+            cutoff = time.time() - _checked_days(older_than_days) * DAY
+            with self.database.exclusive() as connection:
+                deletion.delete_strays(connection, cutoff)
+                due = deletion.ids_older_than(connection, cutoff)
         for part in batches(ids, 300):
             with self.database.exclusive() as connection:
                 forms = id_forms(connection, part).values()
-                count += ingest.delete(connection, list(chain(*forms)))
+                count += deletion.delete_conversations(connection, list(chain(*forms)))
         for part in batches(due):
             with self.database.exclusive() as connection:
-                count += ingest.delete(connection, part)
+                count += deletion.delete_conversations(connection, part)
         if count:
             self.database.forget_deleted()
         return count
 
-    def _expire(self, days: float) -> Sequence[str]:
-        """Deletes what may belong to no conversation, and gives the conversations that are due."""
-        cutoff = time.time() - _checked_days(days) * DAY
-        links, outcomes, reviews = schema.links, schema.outcomes, schema.reviews
-        is_stray = ~exists().where(conversations.c.id == links.c.conversation)
-        due = select(conversations.c.id).where(conversations.c.time < cutoff)
-        with self.database.exclusive() as connection:
-            connection.execute(links.delete().where(links.c.time < cutoff, is_stray))
-            connection.execute(outcomes.delete().where(outcomes.c.time < cutoff))
-            connection.execute(reviews.delete().where(reviews.c.created < cutoff))
-            return connection.scalars(due).all()
-
     def keep_for(self, days: float | None) -> int:
-        """From now on, whoever writes to this store deletes what is older. None keeps all."""
+        """Keep conversations for this many days, or for ever if None. Return how many went now.
+
+        The limit is saved in the store, so every process that writes to it deletes older ones.
+        """
         self.put_document("retention", {"days": days if days is None else _checked_days(days)})
         return self.delete(older_than_days=days)
 
     def tidy(self) -> None:
+        """Delete what is older than the limit of `keep_for`, at most once in ten minutes."""
         if time.monotonic() >= self._next_tidy:
             self.delete(older_than_days=(self.document("retention") or {}).get("days"))
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def document(self, name: str) -> Any:
+        """Return the JSON value that `put_document` saved under this name, or None."""
         with self.database.transaction() as connection:
             return connection.scalar(select(documents.c.body).filter_by(name=name))
 
     def put_document(self, name: str, body: Any) -> None:
+        """Save a JSON value, such as a calibration, in place of any earlier one of this name."""
         with self.database.transaction() as connection:
             upsert(connection, documents, [{"name": name, "body": body}])
 
     def close(self) -> None:
+        """Close the connections to the database."""
         self.database.close()
 
 
@@ -219,6 +239,7 @@ _shared: dict[str, Store] = {}
 
 @contextmanager
 def temporary_store() -> Iterator[Store]:
+    """Yield an empty SQLite store that is deleted when the block ends."""
     with TemporaryDirectory() as folder, closing(Store(Path(folder, "store.db"))) as store:
         yield store
 

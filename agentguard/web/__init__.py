@@ -1,4 +1,8 @@
-"""The server. Integrations add their routes through the `agentguard.routes` entry point."""
+"""The server: the dashboard, the OTLP receiver and, with a model, the proxy.
+
+`dashboard/` has the pages, and says how to add one. An integration adds routes for agents through
+the `agentguard.routes` entry point.
+"""
 
 from agentguard.web.app import build_app, listen, run
 from agentguard.web.requests import HttpError, error_body, read_json

@@ -1,4 +1,4 @@
-"""Who may do what: agents send and ask, operators read and decide, and other sites do neither."""
+"""Who may do what: agents send traces and call the proxy, and operators use the dashboard."""
 
 from __future__ import annotations
 
@@ -26,6 +26,11 @@ def _bearer(request: Request) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Access:
+    """The checks on a request. `agent` and `operator` are FastAPI dependencies.
+
+    `hosts` are the names, besides localhost, that the dashboard may be reached by.
+    """
+
     agent_token: str
     operator_token: str | None
     hosts: Collection[str]
@@ -39,6 +44,7 @@ class Access:
             )
 
     async def agent(self, request: Request) -> None:
+        """Let a request through only if it has the agents' token."""
         self._check_origin(request)
         if not _same(_bearer(request), self.agent_token):
             raise HttpError(
@@ -46,6 +52,7 @@ class Access:
             )
 
     async def operator(self, request: Request) -> None:
+        """Let a request through only if it has the operator's token, or the sign-in cookie."""
         self._check_host(request)
         self._check_origin(request)
         if _same(_bearer(request), self.operator_token):
@@ -58,6 +65,7 @@ class Access:
             )
 
     async def sign_in(self, request: Request, token: str = "") -> Response:
+        """Exchange the operator's token for a cookie."""
         self._check_host(request)
         if not _same(token, self.operator_token):
             raise HttpError(401, _SIGN_IN)
@@ -68,7 +76,7 @@ class Access:
 
     @property
     def _session(self) -> str:
-        """Not the token itself, since browsers send a cookie to every port of a host."""
+        """The cookie's value. It is not the token, as browsers send it to all ports of a host."""
         key = (self.operator_token or "").encode()
         return hmac.digest(key, b"session", "sha256").hex() if key else ""
 
@@ -77,7 +85,7 @@ class Access:
         return f"agentguard-{request.scope['server'][1]}"
 
     def _check_host(self, request: Request) -> None:
-        """Another site can point its own name at this address, but it cannot be an address."""
+        """Stop DNS rebinding, in which another site points its own name at this server."""
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         try:

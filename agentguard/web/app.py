@@ -1,4 +1,4 @@
-"""The application: a token on everything but the health check."""
+"""The web application: its routes, which token each needs, and running it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentguard.errors import InputError, StoreError
 from agentguard.guard import Guard
-from agentguard.pages import POLICY, render
+from agentguard.pages import CONTENT_POLICY, render
 from agentguard.reviews import AlreadyClosedError
 from agentguard.web import dashboard, receiver
 from agentguard.web.access import Access
@@ -25,7 +25,7 @@ from agentguard.web.requests import HttpError, error_body
 MAX_CONNECTIONS = 2048
 MAX_HEADER_BYTES = 64 << 10
 _HEADERS = [
-    (b"content-security-policy", f"{POLICY}; frame-ancestors 'none'".encode()),
+    (b"content-security-policy", f"{CONTENT_POLICY}; frame-ancestors 'none'".encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
@@ -36,21 +36,26 @@ _STATUSES = {AlreadyClosedError: 409, InputError: 400, RequestValidationError: 4
 def build_app(
     guard: Guard, token: str, operator_token: str | None = None, hosts: Collection[str] = ()
 ) -> FastAPI:
-    """The proxy if the guard has a model, and the receiver and dashboard if it has a store."""
+    """Build the application that serves a guard.
+
+    It has the proxy if the guard has a model, and the OTLP receiver and the dashboard if the guard
+    has a store. Agents send `token`, and the dashboard needs `operator_token`. `hosts` are the
+    names, besides localhost, that the dashboard may be reached by.
+    """
     store, access = guard.recorder.store, Access(token, operator_token, hosts)
     if guard.backend is None and store is None:
         raise InputError("There is nothing to serve: give --store, --model or both.")
     app = FastAPI(openapi_url=None)
-    app.add_middleware(_WithHeaders)
+    app.add_middleware(_SecurityHeaders)
     for kind in (HttpError, *_STATUSES):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _error_response)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
     if guard.recorder.writer:
-        # A server that is told to stop ends by its signal, which waits for no thread.
+        # Uvicorn exits by raising the stop signal again, which would not wait for the writer.
         app.router.add_event_handler("shutdown", lambda: guard.flush(5))
     for plugin in entry_points(group="agentguard.routes") if guard.backend else ():
         app.include_router(plugin.load()(guard), dependencies=[Depends(access.agent)])
@@ -64,7 +69,7 @@ def build_app(
     return app
 
 
-async def _refuse(request: Request, error: Any) -> Response:
+async def _error_response(request: Request, error: Any) -> Response:
     status = getattr(error, "status", None) or next(
         s for k, s in _STATUSES.items() if isinstance(error, k)
     )
@@ -76,8 +81,11 @@ async def _refuse(request: Request, error: Any) -> Response:
     return HTMLResponse(render("error.html", status=status, message=message), status)
 
 
-class _WithHeaders:
-    """Plain ASGI, since Starlette's simpler form would hide a client's hanging up."""
+class _SecurityHeaders:
+    """Adds headers to every response.
+
+    This is plain ASGI, because Starlette's BaseHTTPMiddleware hides that a client has hung up.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -92,7 +100,7 @@ class _WithHeaders:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Taken before a model is loaded, so that a busy port is reported at once."""
+    """Open the port. Call this before loading a model, so that a busy port is reported at once."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server((host, port), family=family, backlog=MAX_CONNECTIONS)
@@ -105,14 +113,15 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run(app: FastAPI, listener: socket.socket) -> None:
+    """Serve the application on a socket from `listen`, until the process is told to stop."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("agentguard").setLevel(logging.INFO)
-    # No access log: an address can carry a key in its query.
+    # There is no access log, because a URL can carry a token in its query.
     config = uvicorn.Config(
         app,
         log_level="warning",
         access_log=False,
-        http="h11",  # The other parser keeps a header of any size, from anyone.
+        http="h11",  # The other parser, httptools, has no limit on a header's size.
         h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         limit_concurrency=MAX_CONNECTIONS,
         timeout_keep_alive=75,

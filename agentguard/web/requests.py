@@ -1,9 +1,11 @@
-"""Reading a request within limits, and refusing one."""
+"""Reading a request's body within limits, and the error for a request that cannot be served."""
 
 import asyncio
 from typing import Any
 
-from fastapi import Request
+from fastapi import Depends, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
@@ -12,27 +14,31 @@ MAX_BODY_SECONDS = 60
 
 
 class HttpError(Exception):
+    """Raise this in a route to answer with an error status and a message for the client."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
 def error_body(status: int, message: str) -> dict[str, Any]:
-    """OpenAI's shape, which clients know how to show."""
+    """Return an error as JSON in OpenAI's shape, which its clients know how to show."""
     kind = "invalid_request_error" if status < 500 else "server_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
 def too_large() -> HttpError:
+    """Return the error for a body over the size limit."""
     return HttpError(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
 
 
 async def read_body(request: Request) -> bytes:
+    """Read a request's body, raising `HttpError` if it is too large or too slow to arrive."""
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise too_large()
     body = bytearray()
     try:
-        # A client that vanishes would otherwise keep its place among those served at once.
+        # Without a deadline, a client that vanished would hold one of the connections for ever.
         async with asyncio.timeout(MAX_BODY_SECONDS):
             async for part in request.stream():
                 body += part
@@ -44,6 +50,7 @@ async def read_body(request: Request) -> bytes:
 
 
 async def read_json(request: Request) -> dict[str, Any]:
+    """Read a request's body as a JSON object, raising `HttpError` if it is anything else."""
     body = await read_body(request)
     try:
         # This parser also refuses nesting past 200 levels.
@@ -53,3 +60,18 @@ async def read_json(request: Request) -> dict[str, Any]:
     if not isinstance(parsed, dict):
         raise HttpError(400, "The body must be a JSON object.")
     return parsed
+
+
+def json_body(model: type[BaseModel]) -> Any:
+    """Mark a route's parameter as the JSON body: `Annotated[Model, json_body(Model)]`.
+
+    FastAPI's own body parameters have no size limit, and are read before the token is checked.
+    """
+
+    async def read(request: Request) -> BaseModel:
+        try:
+            return model.model_validate(await read_json(request))
+        except ValidationError as error:
+            raise RequestValidationError(error.errors()) from None
+
+    return Depends(read)

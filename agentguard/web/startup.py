@@ -20,14 +20,17 @@ def prepare(
     operator_token: str | None = None,
     hosts: Collection[str] = (),
 ) -> FastAPI:
-    """Tokens that are not given are made up, and only those are shown."""
+    """Build the application, and call `show` with each line that says how to reach it.
+
+    A token that is not given is generated and shown. A token that is given is never shown.
+    """
     agents, operators = (given or secrets.token_urlsafe(24) for given in (token, operator_token))
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     store = guard.recorder.store
     if store:
-        store.tidy()  # So that a store that cannot be opened is reported now.
+        store.tidy()  # This opens the store, so that a fault in it is reported now.
     app = build_app(guard, agents, operators, hosts)
     if guard.backend:
         show(f"Guarding {guard.backend.name} at {address}/v1")

@@ -14,8 +14,8 @@ from agentguard.analysis import Monitor, analyze
 from agentguard.analysis.briefs import brief_of
 from agentguard.analysis.goals import embeddings
 from agentguard.analysis.goals.guided import stated_goal
+from agentguard.store.analyses import merge_goal, rename_goal
 from agentguard.traces import Conversation
-from agentguard.web.overview import change_goal
 from testkit import SMOL
 from testkit.chats import calls, result, says, support_chat, support_logs, user
 from testkit.cli import agentguard
@@ -248,8 +248,8 @@ def test_goals_keep_their_ids_and_names_and_a_new_one_is_noticed(store, monkeypa
     refund, delivery, password = (
         goal_of(first, f"{name}-1") for name in ("refund", "delivery", "password")
     )
-    change_goal(store, refund, "Money back", None)
-    change_goal(store, delivery, None, password)
+    rename_goal(store.database, refund, "Money back")
+    merge_goal(store.database, delivery, password)
     second = analysed(store, support_logs(12, ["weather", "refund"], start=100))
     (new,) = [goal for goal in second.goals if goal.is_new]
     assert (new.conversations, second.alerts) == (12, [f"A new goal appeared: {new.name}."])

@@ -14,7 +14,7 @@ from agentguard.store import schema
 from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Step
 from agentguard.traces.continuations import Heads
-from agentguard.web.conversations import detail
+from agentguard.web.dashboard.conversations import details
 from testkit.chats import calls, echo, otlp, result, says, span, talk, texts, user
 from testkit.cli import agentguard
 
@@ -140,7 +140,7 @@ def test_the_id_that_another_process_gave_a_step_finds_its_conversation(lite, mo
     assert texts(lite.get(given)) == ["x 0", "reply 1", "more", "reply 3"]
     exported = agentguard("export", given, "--store", lite.location)
     assert exported.returncode == 0
-    assert json.loads(exported.stdout) == detail(lite, given)["conversation"]
+    assert json.loads(exported.stdout) == details(lite, given)["conversation"]
 
 
 def test_a_review_follows_a_step_that_is_joined_as_it_is_filed(store, monkeypatch):

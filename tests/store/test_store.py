@@ -333,7 +333,7 @@ def test_deleting_leaves_no_trace(store):
 def test_an_analysis_keeps_no_words_of_a_goal_that_is_deleted(store, monkeypatch):
     from agentguard.analysis import analyze
     from agentguard.analysis.goals import embeddings
-    from agentguard.web.overview import change_goal
+    from agentguard.store.analyses import rename_goal
 
     topics = ["volcanoes", "refunds", "parcels"]
 
@@ -350,7 +350,7 @@ def test_an_analysis_keeps_no_words_of_a_goal_that_is_deleted(store, monkeypatch
     monkeypatch.setattr(embeddings, "encoder", lambda name: encode)
     store.add(chat for topic in topics for chat in chats(topic))
     analysis = analyze(store, embedder="made up", outcomes={"jo@example.com": True})
-    change_goal(store, next(g.id for g in analysis.goals if g.name == "Refunds"), "Money", None)
+    rename_goal(store.database, next(g.id for g in analysis.goals if g.name == "Refunds"), "Money")
     Cache(store).put([("a model's name for it", None, b"Volcanoes")])
     store.delete(*(id for id in store.ids() if id != "p0"))
     assert names() == {"Unnamed", "Money", "Parcels"}

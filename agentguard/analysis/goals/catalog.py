@@ -17,6 +17,7 @@ from agentguard.analysis.goals.clusters import MOST_FITTED, Labels, centroids, m
 from agentguard.analysis.goals.embeddings import Embedder, Vectors
 from agentguard.analysis.goals.names import names_for, told_apart
 from agentguard.messages import Json
+from agentguard.store.analyses import UNNAMED
 from agentguard.traces.conversation import digest
 
 Grouper = Callable[[Vectors, Sequence[str]], tuple[Labels, list[str] | None]]
@@ -41,15 +42,16 @@ class Goal:
     is_new: bool = False
 
     @classmethod
-    def from_row(cls, row: Any) -> Goal:
-        centroid = np.frombuffer(base64.b64decode(row.shape["centroid"]), "<f4")
-        floor, active = row.shape["floor"], row.shape["active"]
-        return cls(row.id, row.name, centroid, floor, row.renamed, row.merged_into, active)
+    def from_row(cls, row: Json) -> Goal:
+        fields = {**row, **row["shape"]}
+        del fields["shape"]
+        fields["centroid"] = np.frombuffer(base64.b64decode(fields["centroid"]), "<f4")
+        return cls(**fields)
 
-    @property
-    def shape(self) -> Json:
+    def to_row(self) -> Json:
         centroid = base64.b64encode(self.centroid.astype("<f4").tobytes()).decode()
-        return {"centroid": centroid, "floor": self.floor, "active": self.active}
+        shape = {"centroid": centroid, "floor": self.floor, "active": self.active}
+        return {"id": self.id, "name": self.name, "shape": shape}
 
 
 class Assignment(NamedTuple):
@@ -154,6 +156,16 @@ class Goals:
                 goal.name = goal.name if goal.renamed else fresh.name
             else:
                 self._add(found[label], is_new=bool(strayed[labels == label].mean() > 0.6))
+
+    def name_unnamed(self, assigned: Assignment, requests: Sequence[str]) -> None:
+        """Name the goals that lost their names with their last conversations and have new ones."""
+        groups: dict[int, list[str]] = {}
+        for at in np.argsort(-assigned.fit.round(3), kind="stable"):
+            groups.setdefault(assigned.ids[at], []).append(requests[at])
+        if unnamed := [goal for goal in self.known if goal.name == UNNAMED and goal.id in groups]:
+            names = dict(zip(groups, told_apart(names_for(list(groups.values()))), strict=True))
+            for goal in unnamed:
+                goal.name = names[goal.id]
 
     def second_goals(
         self, briefs: Sequence[Brief], first: Labels, embed: Embedder

@@ -68,6 +68,7 @@ class Discovery:
         options.progress("Finding goals")
         goals.update(vectors, texts, self._grouper(embed, options.seed), options.seed, refit)
         assigned = goals.assign(vectors)
+        goals.name_unnamed(assigned, [brief.request for brief in self.corpus.briefs])
         return Discovered(
             assigned,
             goals.second_goals(self.corpus.briefs, assigned.ids, embed),

@@ -1,0 +1,132 @@
+"""Queries on what an analysis leaves in the store: goals, and a finding for each conversation."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from sqlalchemy import Connection, exists, func, select
+
+from agentguard.errors import InputError
+from agentguard.messages import Json
+from agentguard.store.database import Database, batches, rows_in, upsert
+from agentguard.store.schema import conversations, documents, findings, goals, reviews
+from agentguard.traces.conversation import plain
+
+UNNAMED = "Unnamed"
+"""The name of a goal whose conversations have all been deleted."""
+
+
+def waiting_conversations(database: Database) -> set[str]:
+    """Return the ids of the conversations that are paused for a review."""
+    is_open = reviews.c.delivered.is_(False) & (reviews.c.deadline > time.time())
+    with database.transaction() as connection:
+        return set(connection.scalars(select(reviews.c.conversation).where(is_open)))
+
+
+def goal_rows(database: Database) -> list[Json]:
+    """Return every goal that was ever found, merged ones too, in order of id."""
+    with database.transaction() as connection:
+        return [row._asdict() for row in connection.execute(select(goals).order_by(goals.c.id))]
+
+
+def goal_names(database: Database) -> dict[int, str]:
+    """Return the name of each goal that has not been merged away, by id, in order of name."""
+    query = select(goals.c.id, goals.c.name).filter_by(merged_into=None).order_by(goals.c.name)
+    with database.transaction() as connection:
+        return {row.id: row.name for row in connection.execute(query)}
+
+
+def status_counts(database: Database, since: float = 0) -> dict[int, Counter[str]]:
+    """For each goal's id, count its conversations from the time `since` on, by status."""
+    groups = findings.c.goal, findings.c.status
+    query = select(*groups, func.count().filter(findings.c.time >= since)).group_by(*groups)
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    with database.transaction() as connection:
+        for goal, status, count in connection.execute(query):
+            counts[goal][status] = count
+    return counts
+
+
+def finding_of(database: Database, conversation: str) -> Json | None:
+    """Return what the last analysis found about a conversation, if it has been analysed."""
+    with database.transaction() as connection:
+        row = connection.execute(select(findings).filter_by(conversation=conversation)).first()
+    return {**row.body, "goal": row.goal, "status": row.status} if row else None
+
+
+def rename_goal(database: Database, id: int, name: str) -> None:
+    """Give a goal a name that later analyses will keep."""
+    with database.exclusive() as connection:
+        _check_goals(connection, id)
+        connection.execute(goals.update().filter_by(id=id).values(name=plain(name), renamed=True))
+
+
+def merge_goal(database: Database, id: int, into: int) -> None:
+    """Move a goal's conversations, and those that later analyses give it, to the goal `into`."""
+    if id == into:
+        raise InputError("A goal cannot be merged into itself: choose another goal.")
+    with database.exclusive() as connection:
+        _check_goals(connection, id, into)
+        absorbed = (goals.c.id == id) | (goals.c.merged_into == id)
+        connection.execute(goals.update().where(absorbed).values(merged_into=into))
+        connection.execute(findings.update().filter_by(goal=id).values(goal=into))
+
+
+def _check_goals(connection: Connection, *ids: int) -> None:
+    if not set(ids) <= set(connection.scalars(select(goals.c.id).filter_by(merged_into=None))):
+        raise InputError("That goal does not exist, or has been merged: reload the list.")
+
+
+def save_analysis(
+    database: Database,
+    new_goals: Iterable[Json],
+    new_findings: Iterable[Json],
+    new_documents: Mapping[str, Json],
+) -> None:
+    """Store all the results of one analysis in one transaction.
+
+    A goal has an `id`, a `name` and a `shape`. A finding has its conversation's `id`, a `goal`,
+    a `status` and any other fields. People may have renamed or merged goals, or deleted
+    conversations, while the analysis ran: their changes are kept.
+    """
+    with database.exclusive() as connection:
+        stored = connection.execute(select(goals)).all()
+        renamed = {row.id: row.name for row in stored if row.renamed}
+        merged = {row.id: row.merged_into for row in stored if row.merged_into}
+        rows = [
+            goal
+            | {
+                "name": renamed.get(goal["id"], goal["name"]),
+                "renamed": goal["id"] in renamed,
+                "merged_into": merged.get(goal["id"]),
+            }
+            for goal in new_goals
+        ]
+        upsert(connection, goals, rows)
+        upsert(connection, documents, [{"name": n, "body": b} for n, b in new_documents.items()])
+        for part in batches(new_findings, 5000):
+            _save_findings(connection, {finding.pop("id"): finding for finding in part}, merged)
+        unname_empty_goals(connection)
+
+
+def _save_findings(connection: Connection, by_id: dict[str, Json], merged: dict[int, int]) -> None:
+    rows, query = [], select(conversations.c.id, conversations.c.time)
+    for id, moment in rows_in(connection, query, conversations.c.id, by_id):
+        body = by_id[id]
+        goal, status = body.pop("goal"), body.pop("status")
+        row = {"goal": merged.get(goal, goal), "status": status, "body": body}
+        rows.append({"conversation": id, "time": moment, **row})
+    upsert(connection, findings, rows)
+
+
+def unname_empty_goals(connection: Connection) -> int:
+    """Erase the names of goals that have no conversation left, and return how many there were.
+
+    A generated name is made of users' words, which must go when their conversations are deleted.
+    A name that a person gave is kept.
+    """
+    is_empty = ~exists().where(findings.c.goal == goals.c.id)
+    generated = goals.update().where(is_empty, ~goals.c.renamed, goals.c.name != UNNAMED)
+    return connection.execute(generated.values(name=UNNAMED)).rowcount

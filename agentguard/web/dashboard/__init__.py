@@ -1,0 +1,35 @@
+"""The dashboard: one module for each page, with the JSON API that gives the same data.
+
+To add a page, copy the smallest one, `calibration.py`:
+
+1. Write a module here whose `routes(site)` returns the page's routes. Its queries go in `store/`.
+2. Write its template in `pages/templates/`, extending `base.html`.
+3. Add a line to `PAGES` below. The page then needs the operator's token, and is in the menu.
+"""
+
+from __future__ import annotations
+
+from fastapi import APIRouter
+
+from agentguard.risk.calibration import Calibration
+from agentguard.store import Store
+from agentguard.web.dashboard import calibration, conversations, goals, inbox, overview
+from agentguard.web.dashboard.site import Site
+
+PAGES = [
+    ("Overview", "/", overview.routes),
+    ("Inbox", "/inbox", inbox.routes),
+    ("Conversations", "/conversations", conversations.routes),
+    ("Goals", "/goals", goals.routes),
+    ("Calibration", "/calibration", calibration.routes),
+]
+"""Each page's name in the menu, its path, and the function that makes its routes."""
+
+
+def routes(store: Store, served_calibration: Calibration | None) -> APIRouter:
+    """Return the routes of every page. `served_calibration` is that of the server's own guard."""
+    site = Site(store, served_calibration, menu={name: path for name, path, _ in PAGES})
+    router = APIRouter()
+    for _, _, page_routes in PAGES:
+        router.include_router(page_routes(site))
+    return router

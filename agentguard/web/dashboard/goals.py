@@ -1,0 +1,91 @@
+"""The Goals page: what users wanted, renaming and merging goals, and starting an analysis."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, StrictInt, StringConstraints
+
+from agentguard.messages import Json
+from agentguard.store import Store, analyses, conversations
+from agentguard.store.database import Database
+from agentguard.web.analysis_job import AnalysisJob
+from agentguard.web.dashboard.site import Site
+from agentguard.web.requests import json_body
+
+GoalName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
+
+
+class GoalChange(BaseModel):
+    """A goal's new name, or the id of the goal to merge it into."""
+
+    name: GoalName | None = None
+    merge_into: StrictInt | None = None
+
+
+def routes(site: Site) -> APIRouter:
+    """Return the routes of the Goals page."""
+    router, job = APIRouter(), AnalysisJob(site.store)
+
+    @router.get("/api/goals")
+    def data() -> Json:
+        return {**_goal_table(site.store), "job": job.state}
+
+    @router.get("/goals")
+    def page() -> Response:
+        return site.page("goals.html", **data())
+
+    @router.post("/api/goals/{id}")
+    def change_goal(id: int, change: Annotated[GoalChange, json_body(GoalChange)]) -> Json:
+        if change.name is not None:
+            analyses.rename_goal(site.store.database, id, change.name)
+        if change.merge_into is not None:
+            analyses.merge_goal(site.store.database, id, change.merge_into)
+        return {}
+
+    @router.post("/api/analysis")
+    def start_analysis() -> Json:
+        return job.start()
+
+    return router
+
+
+def goal_rates(database: Database, since: float = 0) -> list[Json]:
+    """Return each goal's counts and completion from the time `since` on, most unfinished first."""
+    counts, listed = analyses.status_counts(database, since), []
+    for id, name in analyses.goal_names(database).items():
+        if not (count := counts.get(id)) or not count.total():
+            continue
+        # If the analysis could not judge endings, only hand-offs are known, so there is no rate.
+        finished = 0 if count["unknown"] else count["finished"]
+        settled = 0 if count["unknown"] else finished + count["unfinished"] + count["handed off"]
+        goal: Json = {
+            "id": id,
+            "name": name,
+            "conversations": count.total(),
+            "finished": finished,
+            "unfinished": count["unfinished"],
+            "handed_off": count["handed off"],
+            "settled": settled,
+            "completion": finished / settled if settled else None,
+        }
+        listed.append(goal)
+    return sorted(listed, key=lambda goal: (-goal["unfinished"], -goal["conversations"]))
+
+
+def _goal_table(store: Store) -> Json:
+    """Join today's counts to what only the last analysis measured, such as places on the map."""
+    analysis = store.document("analysis") or {"goals": [], "created": None, "notes": []}
+    measured = {goal["id"]: goal for goal in analysis["goals"]}
+    for row in analyses.goal_rows(store.database):
+        if (absorbed := measured.get(row["id"])) and (target := measured.get(row["merged_into"])):
+            target["escalations"] += absorbed["escalations"]
+            target["confidence"] = None  # The mean over both goals needs another analysis.
+    example_ids = [id for goal in measured.values() for id in goal["example_ids"]]
+    openings = conversations.openings(store.database, example_ids)
+    listed = goal_rates(store.database)
+    for goal in listed:
+        own = measured.get(goal["id"], {})
+        goal |= {name: own.get(name) for name in ("x", "y", "confidence", "escalations", "is_new")}
+        examples = (id for id in own.get("example_ids", ()) if id in openings)
+        goal["examples"] = [{"id": id, "opening": openings[id]} for id in examples]
+    return {"analysed": analysis["created"], "notes": analysis["notes"], "goals": listed}

@@ -1,0 +1,84 @@
+"""The Overview page: totals over a period, and the goals that fail most."""
+
+import math
+import time
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Response
+
+from agentguard.messages import Json
+from agentguard.store import totals
+from agentguard.store.database import Database
+from agentguard.web.dashboard.goals import goal_rates
+from agentguard.web.dashboard.site import Site
+
+Days = Annotated[float | None, Query(ge=0, le=3660)]
+
+_HOUR = 3600
+_SHORTEST_HOURS = 12
+_MOST_BARS = 28
+_SHOWN_GOALS = 8
+
+
+def routes(site: Site) -> APIRouter:
+    """Return the routes of the Overview page."""
+    router = APIRouter()
+
+    @router.get("/api/overview")
+    def data(days: Days = None) -> Json:
+        return _overview(site.store.database, days)
+
+    @router.get("/")
+    def page(days: Days = None) -> Response:
+        return site.page("overview.html", **data(days))
+
+    return router
+
+
+def _overview(database: Database, days: float | None) -> Json:
+    """Add up the last `days`, or all time for 0. None means the last week, unless that is empty."""
+    now, (first, last) = time.time(), totals.first_and_last_time(database)
+    if days is None:
+        days = 7 if last is None or now - last < 7 * 24 * _HOUR else 0
+    end = math.floor((now if days else last or now) / _HOUR) + 1
+    span = math.ceil(days * 24) if days else end - math.floor((first or now) / _HOUR)
+    start = end - max(span, _SHORTEST_HOURS)
+    width = math.ceil((end - start) / _MOST_BARS)
+    bars = range(start, end, width)
+    hours = totals.hourly_totals(database, start)
+    counts = totals.count_conversations(database, ((b * _HOUR, (b + width) * _HOUR) for b in bars))
+    goals = goal_rates(database, since=start * _HOUR)
+    finished, settled = (sum(goal[name] for goal in goals) for name in ("finished", "settled"))
+    return {
+        "days": days,
+        "is_empty": last is None,
+        "conversations": sum(counts),
+        **_rates(hours),
+        "completion": finished / settled if settled else None,
+        "series": [
+            {
+                "time": bar * _HOUR,
+                "conversations": count,
+                **_rates([row for row in hours if bar <= row["hour"] < bar + width]),
+            }
+            for bar, count in zip(bars, counts, strict=True)
+        ],
+        "goals": goals[:_SHOWN_GOALS],
+    }
+
+
+def _rates(hours: list[Json]) -> Json:
+    def total(name: str) -> Any:
+        return sum(row[name] for row in hours)
+
+    def ratio(part: str, whole: str) -> float | None:
+        return total(part) / total(whole) if total(whole) else None
+
+    return {
+        **{name: total(name) for name in ("decisions", "guarded", "escalations", "tokens")},
+        "escalation_rate": ratio("escalations", "decisions"),
+        "confidence": ratio("confidence", "measured"),
+        "tokens_each": ratio("tokens", "decisions"),
+        "samples_each": ratio("samples", "decisions"),
+        "seconds_each": ratio("seconds", "decisions"),
+    }
