@@ -77,6 +77,10 @@ class ParseCache:
         return parsed
 
 
+PARSE_CACHE = ParseCache()
+"""The cache that the rules and the risk model's evidence share."""
+
+
 def _size(key: tuple[str | None, ...]) -> int:
     return _ENTRY_OVERHEAD + sum(len(part or "") for part in key)
 

@@ -15,15 +15,13 @@ from agentguard.risk.rules.names import (
     unknown_arguments,
     unknown_tools,
 )
-from agentguard.risk.rules.records import ParseCache, ParsedCall, Records
+from agentguard.risk.rules.records import PARSE_CACHE, ParsedCall, Records
 from agentguard.risk.rules.rule import Effect, Rule
 from agentguard.risk.rules.values import plain
 from agentguard.risk.signals import Case, Signal
 
 if TYPE_CHECKING:
     from cel_expr_python.cel import Activation
-
-_PARSED = ParseCache()
 
 
 class RuleSet:
@@ -136,7 +134,7 @@ def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activat
     history: list[ParsedCall] = []
     if not names.isdisjoint(("record", "known", *CALL_LISTS)):
         same_action = map(PastCall, case.action.tool_calls[:position])
-        history = _PARSED.parse([*case.history, *same_action])
+        history = PARSE_CACHE.parse([*case.history, *same_action])
     arguments = _defaults(case.tools, call.name) | plain(call.arguments)
     variables: Json = {
         "tool": plain(call.name),
