@@ -14,10 +14,10 @@ from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
 
 from agentguard import Store
 from agentguard.analysis import Monitor, analyze
-from agentguard.analysis.by_model import judge_question
 from agentguard.analysis.completion.end_tag import EndTagModel
-from agentguard.analysis.model_client import Asker
-from agentguard.models import load_model
+from agentguard.analysis.completion.judge import judge_question
+from agentguard.analysis.model_client import ModelClient
+from agentguard.analysis.options import Options
 from agentguard.models.questions import says_yes
 from agentguard.store.cache import Cache
 
@@ -47,7 +47,7 @@ def lora():
         return model.probability
 
     def judge():
-        ask = Asker(load_model(SMALL), Cache(None), lambda text: None)
+        ask = ModelClient(Options(model=SMALL, completion="judge"), Cache(None)).ask
         return lambda messages: float(says_yes(ask("Judging", [judge_question(messages)], 3)[0]))
 
     methods = {

@@ -1,4 +1,14 @@
-"""What users wanted, how often they got it, and what changed: all without labels."""
+"""Analysing logged conversations, with no labels: what users wanted, and whether they got it.
+
+`pipeline.py` runs the stages in this order:
+
+  corpus.py, briefs.py   read each conversation once
+  goals/                 what each user wanted
+  completion/            whether each conversation reached its end
+  failures/              which conversations probably failed
+  summary/               rates, comparisons and notes, as the types in results.py
+  repository.py          keeps the results in the store
+"""
 
 from agentguard.errors import needs_extra
 

@@ -1,14 +1,13 @@
-"""The little that the analysis keeps of each conversation, so that many fit in memory."""
+"""A brief is the little that the analysis keeps of a conversation, so that many fit in memory."""
 
 from __future__ import annotations
 
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from agentguard.analysis.completion.endings import dialogue
 from agentguard.messages import Json, text_of
 from agentguard.messages.history import reads_as_failure
 from agentguard.traces import Conversation
@@ -42,37 +41,51 @@ _GIVING_UP = re.compile(
 
 @dataclass(slots=True)
 class Brief:
+    """The facts about one conversation that the analysis uses."""
+
     id: str
     time: float | None
     version: str | None
     request: str
-    """The beginning of what the user said."""
+    """The beginning of what the user wrote, as `request_of` gives it."""
     opening: str
-    """The same, as it is shown."""
+    """The user's first messages with their numbers intact, to show as an example."""
     turns: list[str]
     """The user's longest messages, in which a second goal may lie."""
     fingerprint: int
-    """Equal for copies of one conversation."""
+    """A hash of the messages, which is equal for copies of one conversation."""
     size: int
+    """The number of messages."""
     errors: int
+    """The number of tool results that report a failure."""
     repeats: int
+    """The number of tool calls that are the same as an earlier one."""
     tools: Counter[str]
     handed_off: bool
     gave_up: bool
     """The agent's last words say, in English, that it could not do something."""
 
 
+def dialogue(messages: Iterable[Json]) -> list[Json]:
+    """Return the messages without the system's and the developer's instructions."""
+    return [message for message in messages if message["role"] not in ("system", "developer")]
+
+
 def request_of(messages: Sequence[Json]) -> str:
-    """Numbers are levelled: one request with many order numbers is one request."""
+    """Return the beginning of what the user wrote, which is what a goal is found from.
+
+    Every number becomes 1, so that "refund order 17" and "refund order 52" are one request.
+    """
     said = (text_of(m)[:_REQUEST_LENGTH] for m in messages if m["role"] == "user")
-    return _levelled(" ".join(said)[:_REQUEST_LENGTH])
+    return _normalised(" ".join(said)[:_REQUEST_LENGTH])
 
 
-def _levelled(text: str) -> str:
+def _normalised(text: str) -> str:
     return plain(_NUMBER.sub("1", " ".join(text.split())))
 
 
 def brief_of(conversation: Conversation) -> Brief:
+    """Reduce a conversation to its brief."""
     messages = dialogue(conversation.messages)
     calls = [
         (c["function"]["name"], c["function"]["arguments"]) for m in messages for c in calls_of(m)
@@ -87,7 +100,7 @@ def brief_of(conversation: Conversation) -> Brief:
         conversation.version,
         request_of(messages),
         plain(" · ".join(" ".join(turn.split()) for turn in turns[:4]))[:_TURN_LENGTH],
-        list(map(_levelled, sorted(turns, key=len)[-_MOST_TURNS:])) if len(turns) > 1 else [],
+        list(map(_normalised, sorted(turns, key=len)[-_MOST_TURNS:])) if len(turns) > 1 else [],
         zlib.crc32("".join(map(text_of, messages)).encode(errors="replace")),
         len(messages),
         sum(bool(m.get("is_error") or reads_as_failure(text_of(m))) for m in results),

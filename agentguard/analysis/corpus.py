@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from agentguard._internal.parallel import spread
 from agentguard.analysis.briefs import Brief, brief_of
-from agentguard.analysis.completion.endings import MOST_TRAINED, Material
+from agentguard.analysis.completion.features import EndFeatures
+from agentguard.analysis.completion.learned import MOST_TRAINED
 from agentguard.analysis.options import Options
 from agentguard.errors import InputError
 from agentguard.store import Store
@@ -17,29 +18,32 @@ from agentguard.traces.conversation import digest
 
 
 class Corpus(NamedTuple):
+    """The conversations under analysis. `ids`, `briefs` and `features` have the same order."""
+
     ids: list[str]
     briefs: list[Brief]
-    material: Material
-    trained: set[str]
-    """The ids of those that endings may be learned from."""
+    features: EndFeatures
+    trainable: set[str]
+    """The ids of a random sample, from which the "learned" method may learn endings."""
 
 
 def read_corpus(store: Store, ids: Sequence[str], options: Options) -> Corpus:
-    trained = set(sorted(ids, key=lambda id: digest([options.seed, id]))[:MOST_TRAINED])
+    """Read the conversations with these ids, a batch at a time."""
+    trainable = set(sorted(ids, key=lambda id: digest([options.seed, id]))[:MOST_TRAINED])
     parts = batches(store.conversations(ids), 300)
-    jobs = ((part, trained & {c.id for c in part}, options.seed) for part in parts)
-    briefs, materials = [], []
-    for some, material in spread(lambda: _read, jobs, options.ray):
-        briefs += some
-        materials.append(material)
+    jobs = ((part, trainable & {c.id for c in part}, options.seed) for part in parts)
+    briefs, features = [], []
+    for new_briefs, new_features in spread(lambda: _read, jobs, options.ray):
+        briefs += new_briefs
+        features.append(new_features)
         options.progress(f"Reading {len(briefs):,} of {len(ids):,}")
     if not any(brief.request for brief in briefs):
         raise InputError("There is no conversation with a user's message: import or record some.")
-    return Corpus([brief.id for brief in briefs], briefs, Material.joined(materials), trained)
+    return Corpus([brief.id for brief in briefs], briefs, EndFeatures.joined(features), trainable)
 
 
-def _read(job: tuple[list[Conversation], set[str], int]) -> tuple[list[Brief], Material]:
-    conversations, trained, seed = job
+def _read(job: tuple[list[Conversation], set[str], int]) -> tuple[list[Brief], EndFeatures]:
+    conversations, trainable, seed = job
     briefs = list(map(brief_of, conversations))
-    seeds = {brief.id: brief.fingerprint + seed for brief in briefs if brief.id in trained}
-    return briefs, Material.of(conversations, seeds)
+    seeds = {brief.id: brief.fingerprint + seed for brief in briefs if brief.id in trainable}
+    return briefs, EndFeatures.of(conversations, seeds)

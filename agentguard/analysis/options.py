@@ -1,57 +1,70 @@
-"""What an analysis is asked to do."""
+"""The settings of an analysis."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable
 from typing import Any, Literal
 
-from agentguard.analysis.goals.embeddings import Progress
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, NonNegativeInt, ValidationError
+
 from agentguard.errors import InputError
 from agentguard.traces.formats.labels import read_outcomes
 
-_GOAL_METHODS = ("local", "guided", "named")
-_COMPLETION_METHODS = ("learned", "lora", "prompted", "judge")
+Progress = Callable[[str], object]
+"""A function that is called with a line of text, such as "Reading 300 of 900"."""
 
 
-@dataclass
-class Options:
-    _: KW_ONLY
+def _ignore(text: str) -> None:
+    pass
+
+
+class Options(BaseModel):
+    """The keywords of `analyze`. A value that cannot be used raises `InputError`."""
+
+    model_config = ConfigDict(extra="forbid")
+
     model: Any = None
+    """A language model or its name, for the methods that need one."""
     base_url: str | None = None
     goals: Literal["local", "guided", "named"] | None = None
-    """"guided" if there is a model and nothing else is asked of it, and otherwise "local"."""
+    """By default "guided" if there is a model that nothing else uses, and otherwise "local"."""
     completion: Literal["learned", "lora", "prompted", "judge"] = "learned"
-    trees: int = 0
-    """For how many conversations of each goal the model's response tree is measured."""
+    trees: NonNegativeInt = 0
+    """Measure the model's response tree for this many conversations of each goal."""
     context: str | None = None
+    """A description of the application, which helps the model to summarise requests."""
     embedder: str | None = None
+    """The embedding model's Hugging Face name or folder. By default it suits the language."""
     refit: bool = False
-    stability: int = 0
-    """With how many other seeds the goals are found again."""
+    """Find all goals afresh. Otherwise a store's goals stay, and only new ones are added."""
+    stability: NonNegativeInt = 0
+    """Find the goals again with this many other seeds, and report how well they agree."""
     compare: str | None = None
-    outcomes: Mapping[str, bool] | str | os.PathLike[str] | None = None
-    """Each conversation's success by its id, or a file of them."""
-    idle_minutes: float = 30
+    """A date to compare before and after, or two agent versions as "OLD,NEW"."""
+    outcomes: dict[Any, Any] = {}
+    """Whether each conversation succeeded, by its id. The path of a file of them is read."""
+    idle_minutes: NonNegativeFloat = 30
+    """A conversation that was active more recently than this counts as ongoing."""
     seed: int = 0
     ray: str | None = None
-    progress: Progress = field(default=lambda text: None)
-    announce: Progress = field(default=lambda text: None)
-    """Is told the number of model calls before any is made."""
+    """The address of a Ray cluster to spread the work over."""
+    progress: Progress = _ignore
+    announce: Progress = _ignore
+    """Is called with a sentence that gives the number of model calls, before any is made."""
 
-    def __post_init__(self) -> None:
+    def __init__(self, outcomes: Any = None, **given: Any) -> None:
+        if isinstance(outcomes, str | os.PathLike):
+            outcomes = read_outcomes(os.fspath(outcomes))
+        try:
+            super().__init__(outcomes=outcomes or {}, **given)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise InputError(f"The option {fault['loc'][0]} is wrong: {fault['msg']}.") from None
         has_other_use = self.completion != "learned" or self.trees
         self.goals = self.goals or ("guided" if self.model and not has_other_use else "local")
-        for value, allowed in ((self.goals, _GOAL_METHODS), (self.completion, _COMPLETION_METHODS)):
-            if value not in allowed:
-                raise InputError(f"Unknown method {value!r}: use {', '.join(allowed)}.")
-        if self.model is None and (has_other_use or self.goals != "local"):
+        needs_model = has_other_use or self.goals != "local"
+        if needs_model and self.model is None:
             raise InputError("That method needs a language model: give --model.")
-        if self.model is not None and not has_other_use and self.goals == "local":
+        if not needs_model and self.model is not None:
             raise InputError("These methods use no language model: leave --model out.")
-        self.given_outcomes = (
-            read_outcomes(os.fspath(self.outcomes))
-            if isinstance(self.outcomes, str | os.PathLike)
-            else dict(self.outcomes or {})
-        )

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from agentguard.analysis import by_model, repository, statistics
-from agentguard.analysis.completion.methods import Finishing
+from agentguard.analysis import repository
+from agentguard.analysis.completion.methods import find_endings
 from agentguard.analysis.corpus import read_corpus
-from agentguard.analysis.findings import findings_of
-from agentguard.analysis.goals.discovery import Discovery
-from agentguard.analysis.model_client import Asker
-from agentguard.analysis.notes import notes_on
+from agentguard.analysis.failures.trees import measure_trees
+from agentguard.analysis.goals.discovery import GoalFinder
+from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
 from agentguard.analysis.results import Analysis
+from agentguard.analysis.summary import comparison, statistics
+from agentguard.analysis.summary.findings import findings_of
+from agentguard.analysis.summary.notes import Note, notes_on
 from agentguard.errors import InputError
-from agentguard.models import load_model
 from agentguard.store import Store, temporary_store
-from agentguard.store.analyses import waiting_conversations
 from agentguard.store.cache import Cache
 from agentguard.store.totals import guard_totals
 
@@ -29,7 +28,11 @@ from agentguard.store.totals import guard_totals
 def analyze(
     source: Store | str | os.PathLike[str] | Iterable[str | Path], **options: Any
 ) -> Analysis:
-    """Analyse files, or a store, which then keeps the results. It takes `Options`' fields."""
+    """Find users' goals in logged conversations, and how often each goal is finished.
+
+    `source` is a store, which then keeps the results, or the paths of anything that
+    `Store.import_files` reads. `options` are the fields of `Options`, such as `compare="v1,v2"`.
+    """
     chosen = Options(**options)
     if isinstance(source, Store):
         return analyze_store(source, chosen)
@@ -43,35 +46,35 @@ def analyze(
 def analyze_store(
     store: Store, options: Options, only: Iterable[str] | None = None, is_kept: bool = True
 ) -> Analysis:
-    """`only` names some of its conversations. A store that is not kept gets no results."""
-    cache, known = Cache(store if is_kept else None), store.ids()
-    ids = sorted(known if only is None else only)
+    """Analyse a store's conversations, or those whose ids are in `only`.
 
-    @functools.cache
-    def asker() -> Asker:
-        return Asker(load_model(options.model, options.base_url), cache, options.progress)
+    The results are saved if they cover the whole store. Pass `is_kept=False` for a temporary store:
+    nothing is then saved, and the cache in the user's cache folder is used.
+    """
+    stored_ids = store.ids()
+    ids = sorted(stored_ids if only is None else only)
+    cache = Cache(store if is_kept else None)
+    client = ModelClient(options, cache)
+    store.set_outcomes(options.outcomes)
 
-    store.set_outcomes(options.given_outcomes)
-    waiting = waiting_conversations(store.database)
     corpus = read_corpus(store, ids, options)
-    sides = statistics.sides(corpus.briefs, options.compare) if options.compare else None
-    discovery = Discovery(corpus, options, cache, asker)
-    finishing = Finishing(corpus, options, store, asker, waiting)
-    if calls := discovery.calls() + finishing.calls():
-        options.announce(f"This takes up to about {calls:,} calls to {asker().model.name}.")
+    sides = comparison.sides(corpus.briefs, options.compare) if options.compare else None
+    finder = GoalFinder(corpus, options, cache, client)
+    if calls := finder.most_calls() + (len(corpus.ids) if options.completion == "judge" else 0):
+        options.announce(f"This takes up to about {calls:,} calls to {client.model.name}.")
 
-    goals = repository.load_goals(store)
-    found = discovery.update(goals, store.document("analysis") or {})
-    completion, endings = finishing.judge()
-    trees = by_model.trees_of(store, corpus.ids, found.assigned.ids, options, asker)
+    catalog = repository.load_goals(store)
+    found = finder.update(catalog, store.document("analysis") or {})
+    completion, endings = find_endings(store, corpus, options, client)
+    trees = measure_trees(store, corpus.ids, found.assigned.ids, options, client)
 
     totals = guard_totals(store.database)
     findings = findings_of(corpus.briefs, found, endings, totals, store.outcomes(), trees)
-    summaries = statistics.summarise(goals.known, findings, corpus.briefs)
-    comparison = statistics.compare(findings, summaries, *sides) if sides else None
-    problems = [completion.problem] if completion.problem else []
-    homes = dict.fromkeys(options.given_outcomes) | store.resolve(options.given_outcomes)
-    notes = list(notes_on(findings, corpus.briefs, summaries, homes, trees))
+    summaries = statistics.summarise(catalog.known, findings, corpus.briefs)
+    compared = comparison.compare(findings, summaries, *sides) if sides else None
+    outcome_ids = dict.fromkeys(options.outcomes) | store.resolve(options.outcomes)
+    notes = [Note(completion.problem)] if completion.problem else []
+    notes += notes_on(findings, corpus.briefs, summaries, outcome_ids, trees)
     analysis = Analysis(
         created=time.time(),
         embedder=found.embedder,
@@ -80,19 +83,19 @@ def analyze_store(
         completion=statistics.completion_of(findings),
         completion_f1=completion.f1,
         stability=found.stability,
-        notes=problems + [note.wording.format(note.quotation) for note in notes],
-        alerts=statistics.alerts_of(summaries, comparison),
-        comparison=comparison,
+        notes=[note.wording.format(note.quotation) for note in notes],
+        alerts=comparison.alerts_of(summaries, compared),
+        comparison=compared,
         goals=summaries,
         conversations=findings,
     )
-    if is_kept and set(ids).issuperset(known):
+    if is_kept and set(ids).issuperset(stored_ids):
         options.progress("Saving")
-        unquoted = problems + [note.wording.format("") for note in notes]
+        unquoted = [note.wording.format("") for note in notes]
         kept = analysis.model_copy(update={"notes": unquoted})
-        repository.save(store, kept, goals, completion.model, found.fitted_on)
+        repository.save(store, kept, catalog, completion.model, found.fitted_on)
     elif is_kept:
         analysis.notes.append(
-            "These are only some of the store's conversations, so it keeps no results."
+            "These are only some of the store's conversations, so the results are not saved."
         )
     return analysis

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from agentguard.analysis.completion.endings import Endings
-from agentguard.analysis.goals.catalog import Goal, Goals
+from agentguard.analysis.completion.learned import EndingModel
+from agentguard.analysis.goals.catalog import Goal, GoalCatalog
 from agentguard.analysis.results import Analysis
 from agentguard.store import Store, analyses
 
 
-def load_goals(store: Store) -> Goals:
+def load_goals(store: Store) -> GoalCatalog:
     """Return the goals that earlier analyses of the store found."""
-    return Goals([Goal.from_row(row) for row in analyses.goal_rows(store.database)])
+    return GoalCatalog([Goal.from_row(row) for row in analyses.goal_rows(store.database)])
 
 
 def save(
-    store: Store, analysis: Analysis, goals: Goals, endings: Endings | None, fitted_on: int
+    store: Store,
+    analysis: Analysis,
+    goals: GoalCatalog,
+    endings: EndingModel | None,
+    fitted_on: int,
 ) -> None:
     """Save an analysis, with the goals and the model of endings that later ones start from.
 

@@ -1,4 +1,4 @@
-"""What an analysis found, and its forms: a summary for the terminal, JSON and CSV."""
+"""What an analysis found, and its forms: text for the terminal, CSV and HTML."""
 
 from __future__ import annotations
 
@@ -16,31 +16,37 @@ _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class Finding(Record):
+    """What the analysis found about one conversation."""
+
     id: str
     goal: int
     second_goal: int | None = None
     fit: float
+    """The cosine between the request and its goal."""
     poor_fit: bool
     status: Status
     complete: bool | None
-    """Whether it reached an end, which a hand-off is too. None where that cannot be told yet."""
+    """Whether it reached an end, as a hand-off also does. None if that cannot be told yet."""
     p_complete: float | None
     failure_risk: float
+    """A rank from 0 to 1 or, if enough outcomes were given, the probability that it failed."""
     signs: list[str]
+    """Its signs of failure, such as "tool errors"."""
     success: bool | None = None
     """The real outcome, if one was given."""
     escalations: int = 0
     confidence: float | None = None
-    """Of its least sure guarded step."""
+    """The guard's lowest confidence in a guarded step."""
     tree: dict[str, float | None] | None = None
     work_left: str | None = None
 
 
 class Rate(Record):
+    """A share of `n` conversations, with its 95% interval (Wilson's) from `low` to `high`."""
+
     value: float
     low: float
     high: float
-    """Wilson's 95% interval."""
     n: int
 
     def __str__(self) -> str:
@@ -48,6 +54,8 @@ class Rate(Record):
 
 
 class GoalSummary(Record):
+    """The counts and rates of one goal, with some typical requests."""
+
     id: int
     name: str
     is_new: bool
@@ -57,7 +65,7 @@ class GoalSummary(Record):
     poor_fits: int
     likely_failures: int
     completion: Rate | None
-    """The finished, among those that finished, were handed off or did not finish."""
+    """The share that finished, of those that finished, did not finish or were handed off."""
     success: Rate | None
     escalations: int
     confidence: float | None
@@ -67,10 +75,12 @@ class GoalSummary(Record):
     example_ids: list[str]
     x: float
     y: float
-    """Its place on a map where like goals lie close."""
+    """`x` and `y` are the goal's place, from 0 to 1, on a map where similar goals are close."""
 
 
 class Difference(Record):
+    """How one goal's completion rate and number of conversations changed between two sides."""
+
     goal: int | None
     """None for all conversations together."""
     name: str
@@ -78,18 +88,22 @@ class Difference(Record):
     after: Rate | None
     counts: tuple[int, int]
     change: tuple[float, float, float] | None
-    """In completion, with Newcombe's 95% interval."""
+    """The change in the completion rate, and the two ends of its 95% interval (Newcombe's)."""
     dropped: bool
     appeared: bool
 
 
 class Comparison(Record):
+    """The differences between two periods or versions, which `before` and `after` name."""
+
     before: str
     after: str
     differences: list[Difference]
 
 
 class Analysis(Record):
+    """The result of `analyze`. Print it for a table of the goals."""
+
     version: Literal[1] = 1
     created: float
     embedder: str
@@ -97,14 +111,14 @@ class Analysis(Record):
     completion_method: str
     completion: Rate | None
     completion_f1: float | None
-    """Of the default model, against hard cut-off copies that it had not seen."""
+    """How well the "learned" method tells whole conversations from cut-off copies."""
     stability: float | None = None
     """The mean adjusted Rand index between these goals and those of other seeds."""
     notes: list[str]
     alerts: list[str]
     comparison: Comparison | None = None
     goals: list[GoalSummary]
-    """Those with the most conversations that are unfinished, or known to have failed, first."""
+    """Ordered by how many conversations are unfinished or known to have failed, most first."""
     conversations: list[Finding]
 
     def __str__(self) -> str:
@@ -144,7 +158,7 @@ class Analysis(Record):
         return aligned(rows)
 
     def to_csv(self) -> str:
-        """A row for each conversation."""
+        """Return CSV text with a row for each conversation."""
         names, text = {goal.id: goal.name for goal in self.goals}, io.StringIO()
         columns = [name for name in Finding.model_fields if name != "tree"]
         writer = csv.writer(text)
@@ -157,12 +171,12 @@ class Analysis(Record):
         return text.getvalue()
 
     def to_html(self) -> str:
-        """One page that loads nothing."""
+        """Return a report as one HTML page that needs no other file."""
         from agentguard.pages import render
 
         return render("report.html", analysis=self)
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
+    """Quote text that begins like a formula, which a spreadsheet would otherwise run."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA) else cell

@@ -2,7 +2,6 @@
 
 import os
 from contextlib import ExitStack
-from dataclasses import fields
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,7 @@ _ALERT_STATUS = 3
 
 def analyze(
     files: Annotated[
-        list[Path] | None, Argument(help="Whatever import reads. Without any, the whole store.")
+        list[Path] | None, Argument(help="Files as for import. Without any, the whole store.")
     ] = None,
     store: options.Store = None,
     model: Annotated[
@@ -33,14 +32,16 @@ def analyze(
         int, Option(min=0, help="Measure this many response trees for each goal.")
     ] = 0,
     context: Annotated[str | None, Option(help="What the application is, for the model.")] = None,
-    embedder: Annotated[str | None, Option(help="A Hugging Face name or a folder.")] = None,
+    embedder: Annotated[str | None, Option(help="The embedding model's name or folder.")] = None,
     refit: Annotated[
         bool, Option("--refit", help="Find all goals afresh, keeping their ids.")
     ] = False,
     stability: Annotated[int, Option(min=0, help="Find the goals with this many more seeds.")] = 0,
     outcomes: Annotated[Path | None, Option(help="A file of conversation ids and success.")] = None,
     compare: Annotated[str | None, Option(help="A date to split at, or versions OLD,NEW.")] = None,
-    idle_minutes: Annotated[float, Option(min=0, help="Until then it may still be going on.")] = 30,
+    idle_minutes: Annotated[
+        float, Option(min=0, help="Count a conversation as ongoing until it is this idle.")
+    ] = 30,
     fail_on_alert: Annotated[
         bool, Option("--fail-on-alert", help="Exit with 3 on a drop in completion or a new goal.")
     ] = False,
@@ -54,12 +55,11 @@ def analyze(
     encoding: traces.Encoding = None,
     shared_ids: traces.SharedIds = False,
     yes: Annotated[bool, Option("--yes", help="Accept the model calls without asking.")] = False,
-    html: Annotated[Path | None, Option(help="Write a report that needs nothing else.")] = None,
-    csv: Annotated[Path | None, Option(help="Write a row for each conversation.")] = None,
+    html: Annotated[Path | None, Option(help="Write a report as one HTML file.")] = None,
+    csv: Annotated[Path | None, Option(help="Write a CSV row for each conversation.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Find users' goals, and how often each is finished."""
-    given = dict(locals())
     from agentguard.analysis.options import Options
     from agentguard.analysis.pipeline import analyze_store
     from agentguard.reviews.webhook import send
@@ -69,8 +69,23 @@ def analyze(
         options.accept(cost, yes, "Nothing was asked of the model: the default methods need none.")
 
     hook, bad_records = agentguard.Webhook(webhook) if webhook else None, 0
-    names = {field.name for field in fields(Options)}
-    settings = Options(**{name: given[name] for name in names & given.keys()}, announce=announce)
+    settings = Options(
+        model=model,
+        base_url=base_url,
+        goals=goals,
+        completion=completion,
+        trees=trees,
+        context=context,
+        embedder=embedder,
+        refit=refit,
+        stability=stability,
+        compare=compare,
+        outcomes=outcomes,
+        idle_minutes=idle_minutes,
+        seed=seed,
+        ray=ray,
+        announce=announce,
+    )
     for report_path in filter(None, (html, csv)):
         report_path.parent.mkdir(parents=True, exist_ok=True)
     ids = None

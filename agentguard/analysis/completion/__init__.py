@@ -1,1 +1,1 @@
-"""Judging whether each conversation reached its end."""
+"""Judging whether each conversation reached its end. `methods.py` chooses among the methods."""

@@ -1,84 +1,74 @@
-"""Whether each conversation reached its end, by the chosen method."""
+"""Giving each conversation a status, by the method of judging completion that the options name."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from agentguard.analysis import by_model
 from agentguard.analysis.briefs import Brief
-from agentguard.analysis.completion import endings
-from agentguard.analysis.completion.endings import Completion
+from agentguard.analysis.completion import learned
+from agentguard.analysis.completion.judge import score_by_judge
+from agentguard.analysis.completion.learned import CompletionScores
 from agentguard.analysis.corpus import Corpus
-from agentguard.analysis.model_client import Asker
+from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
 from agentguard.analysis.results import Status
 from agentguard.store import Store
+from agentguard.store.analyses import waiting_conversations
 
 
 class Ending(NamedTuple):
+    """How one conversation ended."""
+
     status: Status
-    chance: float | None
-    """That it is complete. None where that cannot be told yet."""
+    p_complete: float | None
+    """The probability that it is complete, or None if that cannot be told yet."""
     work_left: str | None
+    """How an end-tag model expects an unfinished conversation to go on."""
 
 
-@dataclass
-class Finishing:
-    corpus: Corpus
-    options: Options
-    store: Store
-    asker: Callable[[], Asker]
-    waiting: set[str]
-    """The ids of those that wait for a review."""
+def find_endings(
+    store: Store, corpus: Corpus, options: Options, client: ModelClient
+) -> tuple[CompletionScores, list[Ending]]:
+    """Return the method's scores, and the ending of each conversation of the corpus."""
+    options.progress("Judging completion")
+    waiting = waiting_conversations(store.database)
+    idle_since = time.time() - 60 * options.idle_minutes
+    recent = np.array([(brief.time or 0) > idle_since for brief in corpus.briefs])
+    # Copies of one conversation share a fold, so none is scored by a model that saw another.
+    folds = np.array([(b.fingerprint >> options.seed % 8) % learned.FOLDS for b in corpus.briefs])
+    if options.completion == "learned":
+        trained = np.array([id in corpus.trainable and id not in waiting for id in corpus.ids])
+        if (trained & ~recent).sum() >= 2 * learned.FEWEST_TRAINED:
+            trained &= ~recent
+        scores = learned.score_by_logs(corpus.features, corpus.ids, folds, trained)
+    elif options.completion == "judge":
+        scores = CompletionScores(score_by_judge(store.conversations(corpus.ids), client))
+    else:
+        from agentguard.analysis.completion.end_tag import score_by_end_tag  # It needs torch.
 
-    def calls(self) -> int:
-        return len(self.corpus.ids) * (self.options.completion == "judge")
+        scores = score_by_end_tag(store.conversations(corpus.ids), (folds % 2).tolist(), options)
+    endings = []
+    for at, brief in enumerate(corpus.briefs):
+        chance = None if scores.probabilities is None else float(scores.probabilities[at])
+        status, chance = _status(brief, chance, brief.id in waiting, recent[at])
+        endings.append(Ending(status, chance, scores.work_left.get(at)))
+    return scores, endings
 
-    def judge(self) -> tuple[Completion, list[Ending]]:
-        self.options.progress("Judging completion")
-        completion, work_left = self._completion()
-        chances = completion.probabilities
-        return completion, [
-            self._ending(brief, None if chances is None else float(chances[at]), work_left.get(at))
-            for at, brief in enumerate(self.corpus.briefs)
-        ]
 
-    def _completion(self) -> tuple[Completion, dict[int, str]]:
-        options, corpus = self.options, self.corpus
-        conversations = self.store.conversations(corpus.ids)
-        folds = np.array(
-            [(brief.fingerprint >> options.seed % 8) % endings.FOLDS for brief in corpus.briefs]
-        )
-        if options.completion == "judge":
-            return Completion(by_model.judged(conversations, self.asker())), {}
-        if options.completion != "learned":
-            halves = (folds % 2).tolist() if options.completion == "lora" else None
-            chances, left = by_model.by_end_tag(
-                conversations, halves, str(options.model), options.seed, options.progress
-            )
-            return Completion(chances), left
-        trained = np.array([id in corpus.trained and id not in self.waiting for id in corpus.ids])
-        settled = trained & ~np.array(list(map(self._is_recent, corpus.briefs)))
-        trained = settled if settled.sum() >= 2 * endings.FEWEST else trained
-        return endings.learn(corpus.material, corpus.ids, folds, trained), {}
-
-    def _ending(self, brief: Brief, chance: float | None, work_left: str | None) -> Ending:
-        looks_over = (chance or 0) >= 0.5
-        if brief.id in self.waiting:
-            return Ending("waiting", None, work_left)
-        # Even if it looks over: counting only those would flatter the latest version.
-        if self._is_recent(brief):
-            return Ending("ongoing", chance if looks_over else None, work_left)
-        if brief.handed_off:
-            return Ending("handed off", chance, work_left)
-        if chance is None:
-            return Ending("unknown", None, work_left)
-        return Ending("finished" if looks_over else "unfinished", chance, work_left)
-
-    def _is_recent(self, brief: Brief) -> bool:
-        return time.time() - (brief.time or 0) < 60 * self.options.idle_minutes
+def _status(
+    brief: Brief, chance: float | None, is_waiting: bool, is_recent: bool
+) -> tuple[Status, float | None]:
+    looks_over = (chance or 0) >= 0.5
+    if is_waiting:
+        return "waiting", None
+    # This holds even if it looks over: counting only such recent ones would flatter the rate.
+    if is_recent:
+        return "ongoing", chance if looks_over else None
+    if brief.handed_off:
+        return "handed off", chance
+    if chance is None:
+        return "unknown", None
+    return "finished" if looks_over else "unfinished", chance

@@ -1,1 +1,1 @@
-"""Judging which conversations failed."""
+"""Signs that a conversation failed, even though it may have reached its end."""

@@ -1,4 +1,4 @@
-"""Which conversations probably failed, however politely they ended."""
+"""Ranking conversations by how likely they are to have failed."""
 
 from __future__ import annotations
 
@@ -29,21 +29,25 @@ _SIGNS = (
 def failure_risks(
     briefs: Sequence[Brief],
     goals: Labels,
-    doubts: Any,
+    escalations: Any,
     unfinished: Any,
     outcomes: Mapping[str, bool],
 ) -> tuple[Any, list[list[str]]]:
-    """Each one's signs, and its rank from 0 to 1 or, given enough outcomes, its probability."""
+    """Return each conversation's risk of having failed, and the signs of failure that it shows.
+
+    The risk is a rank from 0 to 1. If `outcomes` has enough successes and failures to fit a model,
+    the risk is a probability.
+    """
     _, labels = np.unique(goals, return_inverse=True)
     hasher = FeatureHasher(128, alternate_sign=False, dtype=np.float32)
     tools = np.sqrt(
         hasher.transform({ascii(k): n for k, n in b.tools.items()} for b in briefs).toarray()
     )
-    # A small goal's usual way is drawn towards everyone's.
+    # A goal's usual tools are shrunk towards those of all goals, which matters for small ones.
     usual = (members(labels) @ tools + 3 * tools.mean(0)) / (np.bincount(labels) + 3)[:, None]
     counts = np.array([(brief.errors, brief.repeats) for brief in briefs]).T
     oddness = np.abs(tools - usual[labels]).sum(1).round(4)
-    values = np.array([[brief.size for brief in briefs], oddness, *counts, doubts, unfinished])
+    values = np.array([[brief.size for brief in briefs], oddness, *counts, escalations, unfinished])
     ranks = rankdata(values, axis=1).T / (len(briefs) + 1)
     flagged = np.c_[ranks[:, :2] > _UNUSUAL, values[2:].T > 0]
     signs = [[sign for sign, is_on in zip(_SIGNS, row, strict=True) if is_on] for row in flagged]

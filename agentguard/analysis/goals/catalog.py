@@ -15,13 +15,13 @@ from sklearn.feature_extraction.text import HashingVectorizer, TfidfTransformer
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.goals.clusters import MOST_FITTED, Labels, centroids, members
 from agentguard.analysis.goals.embeddings import Embedder, Vectors
-from agentguard.analysis.goals.names import names_for, told_apart
+from agentguard.analysis.goals.names import names_for, numbered_if_repeated
 from agentguard.messages import Json
 from agentguard.store.analyses import UNNAMED
 from agentguard.traces.conversation import digest
 
 Grouper = Callable[[Vectors, Sequence[str]], tuple[Labels, list[str] | None]]
-"""Gives each text's group, counted from 0, and perhaps the groups' names."""
+"""Takes vectors and their texts. Returns each text's group, from 0, and any names for groups."""
 
 LEAST_NEW_GOAL = 5
 _LEAST_FIT = 0.3
@@ -30,52 +30,64 @@ _TURNS_AT_ONCE = 20_000
 
 @dataclass
 class Goal:
+    """One thing that users want, represented by the mean embedding of its requests."""
+
     id: int
     name: str
     centroid: Vectors
     floor: float
-    """A request less like the centroid than this is a poor fit."""
+    """A request whose cosine with the centroid is below this is a poor fit."""
     renamed: bool = False
+    """A person gave the name, so no analysis changes it."""
     merged_into: int | None = None
     active: bool = True
-    """A goal that a refit no longer finds keeps its id and name, in case it returns."""
+    """False once a refit no longer finds the goal. Its id and name are kept in case it returns."""
     is_new: bool = False
 
     @classmethod
     def from_row(cls, row: Json) -> Goal:
+        """Read a row of the store's table of goals."""
         fields = {**row, **row["shape"]}
         del fields["shape"]
         fields["centroid"] = np.frombuffer(base64.b64decode(fields["centroid"]), "<f4")
         return cls(**fields)
 
     def to_row(self) -> Json:
+        """Return what an analysis writes to the store's table of goals."""
         centroid = base64.b64encode(self.centroid.astype("<f4").tobytes()).decode()
         shape = {"centroid": centroid, "floor": self.floor, "active": self.active}
         return {"id": self.id, "name": self.name, "shape": shape}
 
 
 class Assignment(NamedTuple):
+    """For each request: its goal's id, its cosine with that goal, and whether it fits poorly."""
+
     ids: Labels
     fit: Vectors
     poor: Any
 
 
-def _floor(fits: Vectors) -> float:
+def _least_fit(fits: Vectors) -> float:
+    """Return a goal's `floor`, from how well its own requests fit it."""
     middle = float(np.median(fits))
     spread = 1.48 * float(np.median(np.abs(fits - middle)))
-    # A small group flatters its own members, since each is a large part of the centroid.
+    # The last term allows for small groups, whose members fit well as they make up the centroid.
     return max(_LEAST_FIT, middle - max(3 * spread, 0.2) - 0.4 / len(fits))
 
 
 @dataclass
-class Goals:
+class GoalCatalog:
+    """Every goal that has been found in a store. A goal keeps its id from run to run."""
+
     known: list[Goal] = field(default_factory=list)
 
     @property
     def active(self) -> list[Goal]:
+        """The goals that requests can be assigned to."""
         return [goal for goal in self.known if goal.active]
 
     def assign(self, vectors: Vectors) -> Assignment:
+        """Assign each request to the nearest goal, or to the goal that that one was merged into."""
         goals = self.active
         likeness = vectors @ np.array([goal.centroid for goal in goals]).T
         nearest, fit = likeness.argmax(1), likeness.max(1)
@@ -87,11 +99,11 @@ class Goals:
     def update(
         self, vectors: Vectors, texts: Sequence[str], group: Grouper, seed: int, refit: bool
     ) -> None:
-        """With `refit` every goal is found afresh. Otherwise only new ones are added."""
+        """Add goals for requests that fit no known one or, with `refit`, find all goals afresh."""
         places = {text: at for at, text in enumerate(texts)}
         had_goals = bool(self.active)
         self._regroup(vectors, texts, places, group, seed, refit)
-        # Grouping sees each text once, so a stray that many send word for word has no group yet.
+        # Grouping sees each distinct text once, so it misses one that many send word for word.
         poor, counts = self.assign(vectors).poor, Counter(texts)
         for text in sorted(counts, key=lambda text: (-counts[text], text)):
             at = places[text]
@@ -115,8 +127,8 @@ class Goals:
         poor = self.assign(vectors).poor if self.active else np.ones(len(texts), bool)
         if not refit and poor.sum() < LEAST_NEW_GOAL:
             return
-        strays = [] if refit else [at for at in order if poor[at]][: MOST_FITTED // 2]
-        sample = np.array(list(dict.fromkeys(strays + order))[:MOST_FITTED])
+        misfits = [] if refit else [at for at in order if poor[at]][: MOST_FITTED // 2]
+        sample = np.array(list(dict.fromkeys(misfits + order))[:MOST_FITTED])
         chosen = [texts[at] for at in sample]
         labels, names = group(vectors[sample], chosen)
         found = _goals_of(vectors[sample], chosen, labels, names)
@@ -126,8 +138,12 @@ class Goals:
         label_of = dict(zip(chosen, labels, strict=True))
         every = np.array([label_of.get(text, -1) for text in texts])
         for label, goal in enumerate(found):
-            strayed = poor[every == label]
-            if strayed.sum() >= LEAST_NEW_GOAL and strayed.mean() > 0.6 and goal.floor > _LEAST_FIT:
+            is_misfit = poor[every == label]
+            if (
+                is_misfit.sum() >= LEAST_NEW_GOAL
+                and is_misfit.mean() > 0.6
+                and goal.floor > _LEAST_FIT
+            ):
                 self._add(goal, is_new=True)
 
     def _add(self, goal: Goal, is_new: bool) -> None:
@@ -135,27 +151,27 @@ class Goals:
         self.known.append(goal)
 
     def _replace(self, found: list[Goal], vectors: Vectors, labels: Labels) -> None:
-        """A found goal inherits from the old one that most of its requests would have gone to."""
-        old, heirs = list(self.known), {}
-        strayed = self.assign(vectors).poor if self.active else np.zeros(len(labels), bool)
+        """Make the found goals the active ones. Each takes the id of the old one it matches."""
+        old, matches = list(self.known), {}
+        is_misfit = self.assign(vectors).poor if self.active else np.zeros(len(labels), bool)
         if old:
             likeness = vectors @ np.array([goal.centroid for goal in old]).T
             fits = likeness.max(1) >= np.array([goal.floor for goal in old])[likeness.argmax(1)]
             shared = np.zeros((len(found), len(old)))
             np.add.at(shared, (labels[fits], likeness.argmax(1)[fits]), 1)
             pairs = zip(*linear_sum_assignment(shared, maximize=True), strict=True)
-            heirs = {
+            matches = {
                 new: old[at] for new, at in pairs if shared[new, at] > (labels == new).sum() / 3
             }
         for goal in old:
             goal.active = False
         for label in np.argsort(-np.bincount(labels), kind="stable"):
-            if label in heirs:
-                goal, fresh = heirs[label], found[label]
+            if label in matches:
+                goal, fresh = matches[label], found[label]
                 goal.centroid, goal.floor, goal.active = fresh.centroid, fresh.floor, True
                 goal.name = goal.name if goal.renamed else fresh.name
             else:
-                self._add(found[label], is_new=bool(strayed[labels == label].mean() > 0.6))
+                self._add(found[label], is_new=bool(is_misfit[labels == label].mean() > 0.6))
 
     def name_unnamed(self, assigned: Assignment, requests: Sequence[str]) -> None:
         """Name the goals that lost their names with their last conversations and have new ones."""
@@ -163,14 +179,20 @@ class Goals:
         for at in np.argsort(-assigned.fit.round(3), kind="stable"):
             groups.setdefault(assigned.ids[at], []).append(requests[at])
         if unnamed := [goal for goal in self.known if goal.name == UNNAMED and goal.id in groups]:
-            names = dict(zip(groups, told_apart(names_for(list(groups.values()))), strict=True))
+            names = dict(
+                zip(groups, numbered_if_repeated(names_for(list(groups.values()))), strict=True)
+            )
             for goal in unnamed:
                 goal.name = names[goal.id]
 
     def second_goals(
         self, briefs: Sequence[Brief], first: Labels, embed: Embedder
     ) -> dict[int, int]:
-        """By each conversation's index. Words pick out the few turns that are worth embedding."""
+        """Find the conversations in which a later turn has another goal than `first` gives.
+
+        The result has that goal's id by the conversation's index. Embedding every turn would be
+        slow, so shared words first pick out the likely ones.
+        """
         ids, labels = np.unique(first, return_inverse=True)
         owners = np.array([at for at, brief in enumerate(briefs) for _ in brief.turns], np.intp)
         if len(ids) < 2 or not len(owners):
@@ -209,6 +231,6 @@ def _goals_of(
     groups = [order[labels[order] == label] for label in range(len(centres))]
     names = names or names_for([[texts[at] for at in group] for group in groups])
     return [
-        Goal(0, name, centre, _floor(fits[group]))
-        for name, centre, group in zip(told_apart(names), centres, groups, strict=True)
+        Goal(0, name, centre, _least_fit(fits[group]))
+        for name, centre, group in zip(numbered_if_repeated(names), centres, groups, strict=True)
     ]

@@ -1,8 +1,9 @@
-"""Grouping requests, and finding how many groups there are.
+"""The "local" method: grouping requests, and finding how many groups there are.
 
 Each vector is averaged with its neighbours several times, which pulls a goal's many wordings
-together. Ward's tree is then cut where the groups are clearest both before and after that.
-A template's neighbours are all its own copies, so groups of those are joined afterwards.
+together. The tree from Ward's clustering is then cut where the groups are clearest, both before and
+after that smoothing. Requests from one template have only each other as neighbours, so groups of
+such requests are joined in a last step.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
 from agentguard.analysis.goals.embeddings import Vectors
-from agentguard.analysis.goals.templates import Wording
+from agentguard.analysis.goals.templates import TemplateWords
 
 Labels = NDArray[np.intp]
 
@@ -29,7 +30,7 @@ _NEIGHBOURS = 10
 _ROUNDS = 14
 _SPELLING_WEIGHT = 0.5
 _SHARPNESS = 6
-"""After smoothing every silhouette is near 1, so a power is needed to tell them apart."""
+"""After smoothing, every cut's silhouette is near 1. This power spreads them out."""
 _FEW = 16
 _MANY = 100
 _ALIKE = 0.5
@@ -38,36 +39,38 @@ _REWORDED = 0.15
 
 
 def members(labels: Labels) -> Any:
+    """Return a sparse matrix with a row for each group, which has a 1 for each of its members."""
     return sparse.csr_array((np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))))
 
 
 def centroids(vectors: Vectors, labels: Labels) -> Vectors:
+    """Return the mean of each group's vectors, scaled to length 1."""
     return np.asarray(normalize(members(labels) @ vectors))
 
 
 def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
-    """The texts must be distinct. Labels count from 0."""
+    """Return a group for each text, counted from 0. The texts must be distinct."""
     if len(texts) < _FEW:
         return _within(vectors, _ALIKE)
-    wording = Wording(texts)
-    if len(texts) >= _MANY:  # With fewer, a value's own effect cannot be told from chance.
+    wording = TemplateWords(texts)
+    if len(texts) >= _MANY:  # Fewer texts are too few to estimate a slot value's effect.
         vectors = wording.without_slots(vectors)
     centred = _centred(vectors)
     smoothed = _smoothed(centred, texts)
     tree = linkage(np.sqrt(2 * _distances(smoothed)), "ward")
     sizes = np.unique(np.geomspace(2, min(MOST_GOALS, max(5, len(texts) / 6)), 60).astype(int))
     cuts = [fcluster(tree, size, "maxclust").astype(np.intp) - 1 for size in sizes]
-    power = _SHARPNESS if len(texts) >= _MANY else 1  # On few texts it splits goals by wording.
+    power = _SHARPNESS if len(texts) >= _MANY else 1  # On few texts, it would over-split.
     labels = max(
         cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut) ** power
     )
-    # Centring hides the case where everyone wants the same.
+    # Centring makes groups look far apart even if everyone wants the same, so merge near copies.
     labels = _within(centroids(vectors, labels), _SAME)[labels]
     return _joined(centroids(vectors, labels), members(labels), wording)[labels]
 
 
-def _joined(centres: Vectors, groups: Any, wording: Wording) -> Labels:
-    """Templates are one goal when they are more alike than these templates are in general."""
+def _joined(centres: Vectors, groups: Any, wording: TemplateWords) -> Labels:
+    """Label the groups so that those from templates that reword each other share a label."""
     goals = np.arange(len(centres))
     if len(chosen := np.flatnonzero(wording.templated(groups))):
         apart = squareform(wording.contrasting(groups[chosen]), checks=False)
@@ -84,7 +87,7 @@ def _distances(vectors: Vectors) -> Any:
 
 
 def _within(vectors: Vectors, similarity: float, apart: Any = False) -> Labels:
-    """`apart` marks the pairs that must not share a group."""
+    """Group vectors whose mean cosine is at least `similarity`, except pairs marked in `apart`."""
     if len(vectors) == 1:
         return np.zeros(1, np.intp)
     tree = linkage(_distances(vectors) + apart * len(vectors) ** 2, "average")
@@ -92,6 +95,7 @@ def _within(vectors: Vectors, similarity: float, apart: Any = False) -> Labels:
 
 
 def _smoothed(vectors: Vectors, texts: Sequence[str]) -> Vectors:
+    """Average each vector with its nearest neighbours, several times over."""
     size = len(texts)
     count = int(min(_NEIGHBOURS, max(3, size**0.5 / 1.5)))
     likeness = vectors @ vectors.T
@@ -115,7 +119,7 @@ def _smoothed(vectors: Vectors, texts: Sequence[str]) -> Vectors:
 
 
 def _silhouette(vectors: Vectors, labels: Labels) -> float:
-    """By cosine. Sums over each group make it linear in the texts, where the usual is quadratic."""
+    """Return the mean silhouette by cosine, in linear time (scikit-learn's takes quadratic)."""
     sizes, rows = np.bincount(labels), np.arange(len(labels))
     totals = vectors @ (members(labels) @ vectors).T
     inside = (sizes[labels] - totals[rows, labels]) / np.maximum(sizes[labels] - 1, 1)

@@ -1,4 +1,4 @@
-"""Texts as unit vectors, each computed once."""
+"""Embedding texts as unit vectors, with a cache."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from sklearn.preprocessing import normalize
 from tokenizers import Tokenizer
 
 from agentguard._internal.parallel import cores, spread
+from agentguard.analysis.options import Progress
 from agentguard.errors import ModelError, needs_extra
 from agentguard.store.cache import Cache
 from agentguard.store.database import batches
 from agentguard.traces.conversation import digest
 
 Vectors = NDArray[np.float32]
-Progress = Callable[[str], object]
 
 ENGLISH = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -34,7 +34,7 @@ _ONNX = "onnx/model_quantized.onnx"
 
 
 def embedder_for(texts: Sequence[str]) -> str:
-    """English, unless more than a fifth of the sentences seem to be in another language."""
+    """Name the English embedder, or the multilingual one if over a fifth of texts are foreign."""
     sentences = [re.findall(r"[^\W\d]+", text.lower()) for text in texts]
     long = [words for words in sentences if len(words) > 3 or not "".join(words).isascii()]
     return (
@@ -45,7 +45,7 @@ def embedder_for(texts: Sequence[str]) -> str:
 def _is_english(words: list[str]) -> bool:
     if sum(word in ENGLISH_STOP_WORDS for word in words) >= 0.17 * len(words):
         return True
-    # A terse command lacks the commonest words. Short ones are shared by too many languages.
+    # A terse command has no stop words, so look its words up. Short words fit many languages.
     telling = [word for word in words if len(word) > 3]
     return sum(word in _english_vocabulary() for word in telling) > 0.6 * len(telling)
 
@@ -65,6 +65,7 @@ def _file(name: str, path: str) -> str:
 
 @cache
 def encoder(name: str) -> Callable[[list[str]], Vectors]:
+    """Load an embedding model, once for each process, as a function from texts to vectors."""
     with _loading(name):
         is_onnx = name.startswith(("Xenova/", "onnx-community/")) or Path(name, _ONNX).exists()
         return _onnx_encoder(name) if is_onnx else _torch_encoder(name)
@@ -94,7 +95,7 @@ def _onnx_encoder(name: str) -> Callable[[list[str]], Vectors]:
     names = [given.name for given in session.get_inputs()]
 
     def one(text: str) -> Any:
-        # Alone, since 8-bit arithmetic scales by the whole batch, and would tie a text to others.
+        # Texts are not batched, as 8-bit scaling would make each vector depend on the others.
         ids = np.array([tokenizer.encode(text).ids], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
         return session.run(None, {name: inputs[name] for name in names})[0][0].mean(0)
@@ -122,13 +123,18 @@ def _torch_encoder(name: str) -> Callable[[list[str]], Vectors]:
 
 @dataclass
 class Embedder:
+    """Call it to embed texts with the model `name`, here or on the Ray cluster at `ray`."""
+
     name: str
     cache: Cache | None = None
     ray: str | None = None
     progress: Progress = field(default=lambda text: None)
 
     def __call__(self, texts: Sequence[str], owners: Mapping[str, str] | None = None) -> Vectors:
-        """`owners` has the conversation that each text came from."""
+        """Return a unit vector for each text.
+
+        `owners` maps a text to the id of its conversation, with which its cached vector is deleted.
+        """
         keys = {text: digest([self.name, MOST_TOKENS, text]) for text in texts}
         known = self.cache.get(keys.values()) if self.cache else {}
         new = sorted((text for text in keys if keys[text] not in known), key=lambda t: (len(t), t))

@@ -1,4 +1,4 @@
-"""Goals by a language model's guidance: over-cluster, label each cluster, and merge the alike."""
+"""The "guided" and "named" methods: a language model names clusters and merges those alike."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 
 from agentguard.analysis.goals.clusters import MOST_GOALS, Labels, cluster
 from agentguard.analysis.goals.embeddings import Embedder, Vectors
-from agentguard.analysis.model_client import Asker
+from agentguard.analysis.model_client import ModelClient
 from agentguard.models.questions import says_yes
 
 _EXAMPLES = 10
@@ -24,6 +24,7 @@ _ECHO = re.compile(
 
 
 def summary_question(request: str, context: str | None) -> str:
+    """Return the question that asks a model to state the goal of one request."""
     setting = f"About the application: {context}\n\n" if context else ""
     return (
         f"{setting}State the goal of the user below in at most ten words, with no names or "
@@ -32,24 +33,29 @@ def summary_question(request: str, context: str | None) -> str:
 
 
 def first_clusters(count: int) -> int:
-    """More than there can well be: the model only ever merges."""
+    """Return how many clusters to start from. It errs high, since the model only merges."""
     return min(count, MOST_GOALS, math.ceil(1.5 * math.sqrt(count)))
 
 
 def stated_goal(answer: str) -> str:
-    """Models often repeat the question's last words, which would make all summaries look alike."""
+    """Return the goal in a model's answer, without a lead-in such as "The user's goal is".
+
+    Such a lead-in would make all the summaries look alike to the embedder.
+    """
     echo = _ECHO.match(answer)
     rest = answer[echo.end() :] if echo else answer
     return next(iter(rest.splitlines()), "").strip("*\"'.: ")
 
 
 @dataclass
-class Guided:
-    ask: Asker
+class GuidedGrouper:
+    """A `Grouper` that asks a model to name clusters, and whether to merge the closest pairs."""
+
+    client: ModelClient
     embed: Embedder
     seed: int
     by_k_means: bool
-    """False starts from the default's clusters, so that the model only names and merges."""
+    """True starts from many k-means clusters, and False from those of the "local" method."""
 
     def __call__(self, vectors: Vectors, texts: Sequence[str]) -> tuple[Labels, list[str]]:
         if self.by_k_means:
@@ -64,7 +70,7 @@ class Guided:
         while pairs := self._closest(names, groups, declined):
             questions = [self._merge_question(groups[a], groups[b], texts) for a, b in pairs]
             answers = dict(
-                zip(pairs, map(says_yes, self.ask("Merging", questions, 3)), strict=True)
+                zip(pairs, map(says_yes, self.client.ask("Merging", questions, 3)), strict=True)
             )
             for (a, b), merge in answers.items():
                 if merge:
@@ -84,7 +90,7 @@ class Guided:
     def _closest(
         self, names: list[str], groups: list[list[int]], declined: set[frozenset[int]]
     ) -> list[tuple[int, int]]:
-        """Pairs with no cluster in common, the most alike first, so that they can be asked at once.
+        """Return pairs of clusters to ask about, the closest first, with no cluster in two pairs.
 
         A cluster is done when the model has declined to merge it with its nearest.
         """
@@ -115,7 +121,7 @@ class Guided:
             "Answer with the name alone."
             for group in groups
         ]
-        answers = zip(self.ask("Naming", questions, 12), groups, strict=True)
+        answers = zip(self.client.ask("Naming", questions, 12), groups, strict=True)
         return [(stated_goal(answer) or texts[group[0]])[:80] for answer, group in answers]
 
     def _merge_question(self, one: list[int], other: list[int], texts: Sequence[str]) -> str:

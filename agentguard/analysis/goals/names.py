@@ -1,4 +1,4 @@
-"""A goal's name, from the phrases that its requests have and the others lack."""
+"""Naming a goal by the phrases that its requests have and other goals' requests lack."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from itertools import pairwise
 
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
-_TELLING = "bill call find fire interest move not top up"
+# These are stop words to scikit-learn, but they say what a user wants.
+_MEANINGFUL = "bill call find fire interest move not top up"
 _CHATTER = (
     "hi hello hey thanks thank yes ok okay need want like help just can't don't i'm i'd i've it's "
     "hasn't didn't doesn't isn't haven't won't did does know tell trying secret great good bye"
 )
-_FILLER = (ENGLISH_STOP_WORDS - set(_TELLING.split())) | set(_CHATTER.split())
+_FILLER = (ENGLISH_STOP_WORDS - set(_MEANINGFUL.split())) | set(_CHATTER.split())
 _LONGEST = 48
 _EXAMPLES = 60
 
@@ -25,7 +26,7 @@ def _phrases(text: str) -> set[str]:
     for clause in re.split(r"[.,;:!?()\[\]\d]", text.lower().replace("\u2019", "'")):
         words = re.findall(r"[^\W_]+(?:['-][^\W_]+)*", clause)
         ends = [at for at, word in enumerate(words) if word not in _FILLER and len(word) > 1]
-        # A phrase that stops just before another telling word is only half of one.
+        # A phrase must not stop just before another meaningful word, as in "lost credit".
         lasts = [at for at, following in pairwise([*ends, -1]) if following != at + 1]
         found |= {words[at] for at in ends}
         found |= {" ".join(words[a : b + 1]) for a in ends for b in lasts if a < b < a + 5}
@@ -33,7 +34,7 @@ def _phrases(text: str) -> set[str]:
 
 
 def names_for(groups: Sequence[Sequence[str]]) -> list[str]:
-    """Each group lists its requests, the most typical first."""
+    """Return a name for each group of requests. A group lists its most typical requests first."""
     shares = []
     for texts in groups:
         counts = Counter(phrase for text in texts[:_EXAMPLES] for phrase in _phrases(text))
@@ -55,7 +56,8 @@ def names_for(groups: Sequence[Sequence[str]]) -> list[str]:
     return names
 
 
-def told_apart(names: Sequence[str]) -> list[str]:
+def numbered_if_repeated(names: Sequence[str]) -> list[str]:
+    """Make names distinct: a second "Refund" becomes "Refund (2)"."""
     earlier = [names[:at].count(name) for at, name in enumerate(names)]
     return [f"{name} ({n + 1})" if n else name for name, n in zip(names, earlier, strict=True)]
 

@@ -1,4 +1,4 @@
-"""What the words of requests show of the templates, such as suggested prompts, behind them."""
+"""Recognising requests that come from templates, such as an application's suggested prompts."""
 
 from __future__ import annotations
 
@@ -26,11 +26,12 @@ _VERBS = 0.2
 _FRESH = 0.3
 
 
-class Wording:
-    """Words that never meet and keep the same company stand in for each other.
+class TemplateWords:
+    """Finds the words that replace each other in a set of requests.
 
-    Either they fill a slot, as places and names do, or they are the goal, as "create" and "delete"
-    are. `groups` is always a matrix with a row of members for each group.
+    Such words never occur together, but occur among the same other words. Either they fill a slot
+    and do not change the goal ("Paris", "Tokyo"), or they are the goal ("create", "delete"). In
+    every method, `groups` is a matrix from `clusters.members`.
     """
 
     def __init__(self, texts: Sequence[str]) -> None:
@@ -54,7 +55,7 @@ class Wording:
         self._contrasts = swaps & _share_a_place(common, said)
 
     def without_slots(self, vectors: Vectors) -> Vectors:
-        """Each request as if it had the average place or name, which can outweigh its goal."""
+        """Take the effect of slot values out of the vectors, as a city can outweigh a goal."""
         vectors = vectors.copy()
         for at, filled in self._slots.items():
             own = self._has[:, [at]].indices
@@ -62,23 +63,23 @@ class Wording:
         return np.asarray(normalize(vectors))
 
     def templated(self, groups: Any) -> Any:
-        """People's own words keep bringing runs of three that the group has not had."""
+        """Mark the groups from templates: few of their runs of three words occur only once."""
         runs = HashingVectorizer(
             ngram_range=(3, 3), token_pattern=r"\w+", binary=True, norm=None, alternate_sign=False
         )
         counts = groups @ runs.transform(self._texts)
         repeating = _FRESH * counts.sum(1) - (counts == 1).sum(1)
-        # A small group has had no chance to repeat itself, so all count if the whole does.
+        # A small group has little chance to repeat itself, so all count if the whole set repeats.
         return (repeating > 0) | (repeating.sum() > 0)
 
     def contrasting(self, groups: Any) -> Any:
-        """For each pair, whether one mostly has a word where the other has its alternative."""
+        """Mark the pairs of groups that differ by a word such as "create" against "delete"."""
         usual = (groups @ self._has).toarray() > groups.sum(1)[:, None] / 2
         return usual @ self._contrasts @ usual.T
 
 
 def _share_a_place(common: list[str], said: list[list[str]]) -> Any:
-    """For each pair of words, whether they are ever found between the same two."""
+    """Mark the pairs of words that are ever found between the same two neighbours."""
     places: defaultdict[str, dict[str, int]] = defaultdict(dict)
     for words in said:
         for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
@@ -88,13 +89,16 @@ def _share_a_place(common: list[str], said: list[list[str]]) -> Any:
 
 
 def _is_slot(values: set[str], requests: list[list[str]]) -> bool:
-    """Verbs are not, nor are words whose sentence hardly varies, as in "Change my ..."."""
+    """Whether words that replace each other fill a slot.
+
+    Verbs do not. Nor do words that nearly always come in one sentence, such as "Change my ...".
+    """
     beside: Counter[str] = Counter()
     verbs = 0
     for words in requests:
         at = next(at for at, word in enumerate(words) if word in values)
         verbs += at == 0 or not _BEFORE_NOUNS.isdisjoint(words[at + 1 : at + 2])
-        # What comes later may be the answers that every user gives.
+        # Later words are left out, as they may be answers that every user gives.
         beside.update(set(words[: at + 3]) - values - _ARTICLES)
     usual = max(beside.values(), default=0)
     return verbs < _VERBS * len(requests) and usual < _ONE_SENTENCE * len(requests)

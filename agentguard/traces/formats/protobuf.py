@@ -44,9 +44,7 @@ def is_heavier(body: bytes, descriptor: Any, limit: int) -> bool:
                 outer.append((end, layout))
                 end, (weight, layout) = at + size, layout[tag]
             else:
-                weight = (
-                    _OTHER_MESSAGE  # Real requests have few empty messages.
-                )
+                weight = _OTHER_MESSAGE  # Real requests have few empty messages.
         elif kind in _FIXED_SIZES:
             at += _FIXED_SIZES[kind]
         else:

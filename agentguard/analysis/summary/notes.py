@@ -1,4 +1,4 @@
-"""What a reader must know before trusting the figures."""
+"""Notes on what a reader must know before trusting the figures."""
 
 from __future__ import annotations
 
@@ -14,21 +14,24 @@ _FEWEST_GIVEN_UP = 5
 
 
 class Note(NamedTuple):
+    """A sentence for the reader of an analysis."""
+
     wording: str
     quotation: str = ""
-    """Goes in the wording's braces. It can be a person's words or id, so it is never stored."""
+    """Text for the `{}` in the wording. It can hold a user's words or id, so it is never stored."""
 
 
 def notes_on(
     findings: Sequence[Finding],
     briefs: Sequence[Brief],
     goals: Sequence[GoalSummary],
-    outcome_homes: Mapping[str, str | None],
+    outcome_ids: Mapping[str, str | None],
     trees: Mapping[int, Json | None],
 ) -> Iterator[Note]:
+    """Yield the notes that apply. `outcome_ids` maps given outcomes' ids to stored ids, or None."""
     if recent := sum(finding.status == "ongoing" for finding in findings):
         yield Note(f"{recent:,} may still be going on, and are in no rate: see --idle-minutes.")
-    # A way of giving up that recurs is learned as an ending, and would hide behind a high rate.
+    # If the agent often gives up in the same words, those are learned as a way to finish.
     given_up = Counter(
         finding.goal
         for finding, brief in zip(findings, briefs, strict=True)
@@ -42,8 +45,8 @@ def notes_on(
             f", {given_up[worst.id]:,} of them in {worst.name!r}",
         )
     ids = {brief.id for brief in briefs}
-    if strangers := [id for id, home in outcome_homes.items() if home not in ids]:
-        example = f", such as {strangers[0]!r}"
-        yield Note(f"{len(strangers):,} outcomes name no conversation{{}}.", example)
+    if unmatched := [id for id, stored in outcome_ids.items() if stored not in ids]:
+        example = f", such as {unmatched[0]!r}"
+        yield Note(f"{len(unmatched):,} outcomes name no conversation{{}}.", example)
     if missing := sum(tree is None for tree in trees.values()):
         yield Note(f"{missing:,} conversations had no answer, or were too long for a tree.")

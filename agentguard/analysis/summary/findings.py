@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.completion.methods import Ending
 from agentguard.analysis.failures.risk import failure_risks
-from agentguard.analysis.goals.discovery import Discovered
+from agentguard.analysis.goals.discovery import FoundGoals
 from agentguard.analysis.results import Finding
 from agentguard.messages import Json
 from agentguard.store.totals import GuardTotals
@@ -15,12 +15,13 @@ from agentguard.store.totals import GuardTotals
 
 def findings_of(
     briefs: Sequence[Brief],
-    goals: Discovered,
+    goals: FoundGoals,
     endings: Sequence[Ending],
     guard_totals: Mapping[str, GuardTotals],
     outcomes: Mapping[str, bool],
     trees: Mapping[int, Json | None],
 ) -> list[Finding]:
+    """Join what each stage found into one finding for each conversation, in the same order."""
     assigned = goals.assigned
     totals = [guard_totals.get(brief.id, GuardTotals()) for brief in briefs]
     escalations = [total.escalations for total in totals]
@@ -30,12 +31,12 @@ def findings_of(
         Finding(
             id=brief.id,
             goal=assigned.ids[at],
-            second_goal=goals.seconds.get(at),
+            second_goal=goals.second_goals.get(at),
             fit=round(float(assigned.fit[at]), 3),
             poor_fit=bool(assigned.poor[at]) or not brief.request,
             status=ending.status,
-            complete=None if ending.chance is None else not unfinished[at],
-            p_complete=None if ending.chance is None else round(ending.chance, 4),
+            complete=None if ending.p_complete is None else not unfinished[at],
+            p_complete=None if ending.p_complete is None else round(ending.p_complete, 4),
             failure_risk=round(float(risks[at]), 4),
             signs=signs[at],
             success=outcomes.get(brief.id),
