@@ -82,24 +82,22 @@ class RuleSet:
 
     def signals(self, case: Case) -> list[Signal]:
         """Return one signal for each rule that each call breaks, whether or not it is a write."""
-        return [
-            Signal(name=rule.signal_name, message=message, call=position)
-            for position in range(len(case.action.tool_calls))
-            for rule, message in self._broken(case, position)
-        ]
+        positions = range(len(case.action.tool_calls))
+        return [signal for position in positions for signal in self._broken(case, position)]
 
-    def _broken(self, case: Case, position: int) -> Iterator[tuple[Rule, str]]:
+    def _broken(self, case: Case, position: int) -> Iterator[Signal]:
         tool = case.action.tool_calls[position].name
         rules = [compiled for compiled in self._compiled.values() if compiled.rule.covers(tool)]
         scope = None
         for compiled in rules:
-            rule = compiled.rule
+            name, message = compiled.rule.signal_name, compiled.rule.message
             try:
                 scope = scope or _scope(case, position, rules)
                 if not compiled.expression.holds(scope):
-                    yield rule, rule.message
+                    yield Signal(name=name, message=message, call=position)
             except Exception as error:  # Whatever went wrong, the rule has not been met.
-                yield rule, f"{rule.message} (This could not be checked: {error!s:.300}.)"
+                message += f" (This could not be checked: {error!s:.300}.)"
+                yield Signal(name=name, message=message, call=position, kind=UNCHECKED)
 
 
 class _CompiledRule:
