@@ -117,6 +117,7 @@ def test_a_verdict_becomes_a_signal():
         ("No: too late.", 1),
         ("No", 1),
         (answer(verdict(1)), 1),
+        (answer(verdict(0.0, call="1", kind="null")) + "\n\nThe user confirmed it.", 0),
         (f"Yes, the user asked. But it is unpaid.\n```json\n{answer(verdict(0.8))}\n```", 0.8),
         (f"No rule forbids it.\n{answer(verdict(0.1))}", 0.1),
         (f"A draft: {answer(verdict(0.1))}\nOn reflection: {answer(verdict(0.7))}", 0.7),
