@@ -12,6 +12,7 @@ from agentguard.models.openai import OpenAIModel
 from agentguard.models.vllm import VllmModel
 from agentguard.risk import Basis
 from agentguard.selection import Reader
+from agentguard.wire import ChatRequest
 
 _QUESTION = "Name one colour, in one word."
 _TOOL = {
@@ -135,7 +136,7 @@ def _prefill(model: Model) -> Check:
     ]
     prompt = Prompt.checked(messages, None)
     flags = {"continue_final_message": True, "add_generation_prompt": False}
-    continuing = model.given(model.api, model.api.body_of(prompt) | flags)
+    continuing = model.given(model.codec, model.codec.write_request(ChatRequest(messages)) | flags)
     text = _draw(continuing, prompt, temperature=0, max_tokens=16)[0].text
     return Check(works=text.removeprefix(_BEGUN).strip().lower().startswith("five"))
 

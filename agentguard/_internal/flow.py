@@ -8,11 +8,16 @@ from __future__ import annotations
 
 import contextvars
 import inspect
+import os
+import queue
+import threading
 import time
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import aclosing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from agentguard.errors import BudgetError
@@ -20,6 +25,8 @@ from agentguard.errors import BudgetError
 T = TypeVar("T")
 
 MAX_CONCURRENT = 16
+"""The most flows of one `Gather` that run at a time."""
+_MAX_THREADS = 1024
 
 
 @dataclass(slots=True)
@@ -32,10 +39,17 @@ class Call:
 
 @dataclass(slots=True)
 class Gather:
-    """Run flows side by side, and receive each one's result or exception, in order."""
+    """Run flows side by side, and receive each one's result or exception, in order.
+
+    A flow that is still running at the deadline, on the monotonic clock, gets a BudgetError. A
+    deadline can be a function, which is asked again whenever a flow ends.
+    """
 
     flows: Sequence[Flow[Any]]
-    deadline: float | None = None
+    deadline: float | Callable[[], float | None] | None = None
+
+    def seconds_left(self) -> float | None:
+        return seconds_left(self.deadline() if callable(self.deadline) else self.deadline)
 
 
 @dataclass(slots=True)
@@ -96,7 +110,7 @@ class _Stepper(Generic[T]):
 
 
 def relabelled(flow: Flow[T], convert: Callable[[Any], Any]) -> Flow[T]:
-    """The flow, with everything that it emits converted."""
+    """Run the flow, and pass everything that it emits through `convert`."""
     for effect in (steps := _Stepper(flow)):
         with steps:
             steps.reply = yield Emit(convert(effect.value)) if isinstance(effect, Emit) else effect
@@ -104,10 +118,12 @@ def relabelled(flow: Flow[T], convert: Callable[[Any], Any]) -> Flow[T]:
 
 
 def seconds_left(deadline: float | None) -> float | None:
+    """Return the time until a deadline on the monotonic clock, or None if there is none."""
     return None if deadline is None else max(0.0, deadline - time.monotonic())
 
 
 def stream(flow: Flow[T]) -> Generator[Any, None, T]:
+    """Run a flow in this thread, and yield what it emits."""
     for effect in (steps := _Stepper(flow)):
         with steps:
             if isinstance(effect, Emit):
@@ -118,6 +134,7 @@ def stream(flow: Flow[T]) -> Generator[Any, None, T]:
 
 
 async def astream(flow: Flow[Any]) -> AsyncGenerator[Any, None]:
+    """Run a flow on the event loop, and yield what it emits."""
     import asyncio  # Slow to import, and already loaded wherever this runs.
 
     for effect in (steps := _Stepper(flow)):
@@ -129,10 +146,13 @@ async def astream(flow: Flow[Any]) -> AsyncGenerator[Any, None]:
             elif effect.awaitable:
                 steps.reply = await effect.awaitable()
             else:
-                steps.reply = await asyncio.to_thread(effect.blocking)
+                steps.reply = await asyncio.get_running_loop().run_in_executor(
+                    _threads(os.getpid()), contextvars.copy_context().run, effect.blocking
+                )
 
 
 def run(flow: Flow[T]) -> T:
+    """Run a flow in this thread, and return its result."""
     results: list[T] = []
     for _ in stream(_keeping_result(flow, results)):
         pass
@@ -140,6 +160,7 @@ def run(flow: Flow[T]) -> T:
 
 
 async def arun(flow: Flow[T]) -> T:
+    """Run a flow on the event loop, and return its result."""
     results: list[T] = []
     async with aclosing(astream(_keeping_result(flow, results))) as emitted:
         async for _ in emitted:
@@ -155,34 +176,60 @@ def _too_late() -> BudgetError:
     return BudgetError("The model did not answer within the step's budget: raise Budget.seconds.")
 
 
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """Return this process's threads for blocking calls. asyncio's own are six on two cores."""
+    return ThreadPoolExecutor(_MAX_THREADS, "agentguard")
+
+
 def _gather(effect: Gather) -> list[Any]:
-    if len(effect.flows) == 1 and effect.deadline is None:
+    if len(effect.flows) == 1 and effect.seconds_left() is None:
         try:
             return [run(effect.flows[0])]
         except Exception as error:
             return [error]
-    pool = ThreadPoolExecutor(MAX_CONCURRENT, "agentguard")
+    waiting = deque((i, flow, contextvars.copy_context()) for i, flow in enumerate(effect.flows))
+    ended = queue.SimpleQueue[tuple[int, Any]]()
+
+    def work() -> None:
+        with suppress(IndexError):
+            while True:
+                index, flow, context = waiting.popleft()
+                try:
+                    ended.put((index, context.run(run, flow)))
+                except BaseException as error:
+                    ended.put((index, error))
+
+    # Daemons, so that a request which hangs does not keep the process from exiting.
+    for _ in effect.flows[:MAX_CONCURRENT]:
+        threading.Thread(target=work, name="agentguard", daemon=True).start()
+    results: list[Any] = [_too_late() for _ in effect.flows]
     try:
-        futures = [pool.submit(contextvars.copy_context().run, run, f) for f in effect.flows]
-        done, _ = wait(futures, seconds_left(effect.deadline))
+        with suppress(queue.Empty):
+            for _ in effect.flows:
+                index, results[index] = ended.get(timeout=effect.seconds_left())
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    return [(f.exception() or f.result()) if f in done else _too_late() for f in futures]
+        waiting.clear()
+    return results
 
 
 async def _agather(effect: Gather) -> list[Any]:
     import asyncio
 
     slots = asyncio.Semaphore(MAX_CONCURRENT)
+    results: list[Any] = [_too_late() for _ in effect.flows]
 
-    async def bounded(flow: Flow[Any]) -> Any:
-        timer = asyncio.timeout(seconds_left(effect.deadline))
-        try:
-            async with timer, slots:
-                return await arun(flow)
-        except Exception as error:
-            return _too_late() if timer.expired() else error
+    async def work(index: int, flow: Flow[Any]) -> None:
+        async with slots:
+            try:
+                results[index] = await arun(flow)
+            except Exception as error:
+                results[index] = error
+        if not timer.expired() and (left := effect.seconds_left()) is not None:
+            timer.reschedule(asyncio.get_running_loop().time() + left)
 
-    if len(effect.flows) == 1:
-        return [await bounded(effect.flows[0])]
-    return await asyncio.gather(*map(bounded, effect.flows))
+    with suppress(TimeoutError):
+        async with asyncio.timeout(effect.seconds_left()) as timer, asyncio.TaskGroup() as group:
+            for index, flow in enumerate(effect.flows):
+                group.create_task(work(index, flow))
+    return results

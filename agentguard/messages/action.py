@@ -5,10 +5,11 @@ import math
 import random
 import re
 import string
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 MAX_NESTING = 64
 
@@ -19,7 +20,20 @@ class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class ToolCall(Record):
+class _FromProvider(Record):
+    """A value that can carry a provider's own fields. They are no part of its meaning."""
+
+    provider_fields: dict[str, Any] = Field(
+        default_factory=dict, exclude_if=lambda fields: not fields, repr=False
+    )
+    """What the provider wants back in the next request, such as its reasoning or a signature."""
+
+    def __eq__(self, other: object) -> bool:
+        ignored: dict[str, Any] = {"provider_fields": None}
+        return type(other) is type(self) and vars(self) | ignored == vars(other) | ignored
+
+
+class ToolCall(_FromProvider):
     name: str
     arguments: dict[str, Any] = {}
     id: str | None = None
@@ -54,7 +68,7 @@ class ToolCall(Record):
         return f"{self.name}({self.unparsed or ', '.join(pairs)})"
 
 
-class Action(Record):
+class Action(_FromProvider):
     text: str = ""
     """The reply, the words beside the tool calls, or the span that an extractor picked."""
     tool_calls: list[ToolCall] = []
@@ -66,22 +80,80 @@ class Action(Record):
         """The text that belongs in the agent's history."""
         return self.text if self.source is None else self.source
 
+    @classmethod
+    def from_message(cls, message: Mapping[str, Any]) -> Self:
+        """Return the action in an OpenAI-format assistant message, with its unknown fields."""
+        content = message.get("content")
+        fields = _unknown_fields(message, "role", "content", "refusal", "tool_calls")
+        # Mistral and Databricks put reasoning in blocks beside the text.
+        if isinstance(content, list) and (blocks := [b for b in content if not _is_text(b)]):
+            fields["content"] = blocks
+        return cls(
+            text=message.get("refusal") or visible_text(content),
+            tool_calls=list(map(_read_call, message.get("tool_calls") or ())),
+            provider_fields=fields,
+        )
+
     def to_message(self) -> dict[str, Any]:
-        """The action as an OpenAI-format assistant message."""
-        message: dict[str, Any] = {"role": "assistant", "content": self.content}
+        """Return the action as an OpenAI-format assistant message, for the agent's history."""
+        message: dict[str, Any] = {
+            "role": "assistant",
+            **self.provider_fields,
+            "content": self.content,
+        }
+        if blocks := self.provider_fields.get("content"):
+            text = [{"type": "text", "text": self.content}] if self.content else []
+            message["content"] = [*blocks, *text]
         if self.tool_calls:
-            message["tool_calls"] = [
-                {
-                    "id": call.id or new_call_id(),
-                    "type": "function",
-                    "function": {"name": call.name, "arguments": call.arguments_json},
-                }
-                for call in self.tool_calls
-            ]
+            message["tool_calls"] = list(map(_written_call, self.tool_calls))
         return message
+
+    def without_provider_fields(self) -> Self:
+        """Return a copy that holds only what the action means."""
+        calls = [call.model_copy(update={"provider_fields": {}}) for call in self.tool_calls]
+        return self.model_copy(update={"provider_fields": {}, "tool_calls": calls})
 
     def __str__(self) -> str:
         return "; ".join(map(str, self.tool_calls)) or self.text
+
+
+def visible_text(content: Any) -> str:
+    """Return the words in an assistant message's content, which is a string or a list of blocks."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else ""
+    return "".join(b if isinstance(b, str) else b.get("text") or "" for b in content if _is_text(b))
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or (
+        isinstance(block, dict) and block.get("type", "text") == "text"
+    )
+
+
+def _unknown_fields(fields: Mapping[str, Any], *known: str) -> dict[str, Any]:
+    return {k: v for k, v in fields.items() if k not in known and v is not None and v != []}
+
+
+def _read_call(written: Mapping[str, Any]) -> ToolCall:
+    """A custom tool takes free text, which becomes the argument `input`."""
+    fields = _unknown_fields(written, "id", "index", "type", "function", "custom")
+    arguments: object
+    if custom := written.get("custom"):
+        name, arguments = custom.get("name"), {"input": custom.get("input")}
+        fields["type"] = "custom"
+    else:
+        function = written.get("function") or {}
+        name, arguments = function.get("name"), function.get("arguments") or ""
+    call = ToolCall.from_json(name or "unknown", arguments, written.get("id"))
+    call.provider_fields = fields
+    return call
+
+
+def _written_call(call: ToolCall) -> dict[str, Any]:
+    written = {"id": call.id or new_call_id(), "type": "function", **call.provider_fields}
+    if written["type"] == "custom":
+        return written | {"custom": {"name": call.name, "input": call.arguments.get("input")}}
+    return written | {"function": {"name": call.name, "arguments": call.arguments_json}}
 
 
 def new_call_id() -> str:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentguard.messages.action import ToolCall
+from agentguard.messages.action import Action, ToolCall
 from agentguard.messages.content import Message, text_of
 
 _OPENING = 200
@@ -38,16 +38,7 @@ def reads_as_failure(result: str) -> bool:
 
 def calls_in(message: Message) -> list[ToolCall]:
     """Return the tool calls of one assistant message. A custom tool's text becomes `input`."""
-    calls = []
-    for call in message.get("tool_calls") or ():
-        arguments: object
-        if custom := call.get("custom"):
-            name, arguments = custom.get("name"), {"input": custom.get("input")}
-        else:
-            function = call.get("function") or {}
-            name, arguments = function.get("name"), function.get("arguments") or ""
-        calls.append(ToolCall.from_json(name or "unknown", arguments, call.get("id")))
-    return calls
+    return Action.from_message({"tool_calls": message.get("tool_calls")}).tool_calls
 
 
 def past_calls(messages: Sequence[Message]) -> list[PastCall]:

@@ -8,6 +8,7 @@ from agentguard.models.protocol import Model
 
 
 def load_model(spec: Any, base_url: str | None = None) -> Model:
+    """Return the back end for a name such as "openai:gpt-4o", a folder, or a model object."""
     if isinstance(spec, Model):
         return spec
     if not isinstance(spec, str | os.PathLike):
@@ -24,12 +25,17 @@ def load_model(spec: Any, base_url: str | None = None) -> Model:
         from agentguard.models.openai import OpenAIModel
 
         return OpenAIModel(name, base_url=base_url, api="chat" if kind == "openai" else "responses")
+    if kind == "anthropic" and name:
+        with needs_extra("anthropic", "An anthropic: model"):
+            from agentguard.models.anthropic import AnthropicModel
+        return AnthropicModel(name, base_url=base_url)
     if kind == "vllm" and name:
         from agentguard.models.vllm import VllmModel
 
         return VllmModel(name, base_url=base_url)
     raise InputError(
-        f"Unknown model {path!r}: use hf:NAME, openai:NAME, vllm:NAME or an existing folder."
+        f"Unknown model {path!r}: use hf:NAME, openai:NAME, anthropic:NAME, vllm:NAME "
+        "or an existing folder."
     )
 
 

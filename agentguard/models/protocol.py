@@ -12,7 +12,8 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from agentguard._internal.flow import Flow
 from agentguard.errors import InputError
-from agentguard.messages import Action, Message, Toolbox
+from agentguard.messages import Action, Json, Message, Toolbox
+from agentguard.wire import TokenCounts
 
 DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
@@ -49,6 +50,8 @@ class Sample:
     """The part of its text that has already reached the caller."""
     native: Any = None
     """The provider's reply, for handing on untouched."""
+    refused: bool = False
+    """The model refused to answer, or a content filter stopped it. Such a sample has no calls."""
 
     @classmethod
     def of(cls, tokens: Sequence[Token], finished: bool = True) -> Sample:
@@ -135,6 +138,12 @@ class Meter:
         self.started = time.monotonic()
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
+        self.cached_tokens = self.reasoning_tokens = 0
+        self.agent_tokens = 0
+        """The tokens of the one request that the agent would have sent without a guard."""
+        self.provider_usage: Json = {}
+        """The providers' own `usage` objects added up, with fields such as OpenRouter's `cost`."""
+        self.first_sample_seconds: float | None = None
         self.failures = 0
         """How many wanted samples failed, timed out, or came as a cache's copy."""
         self.abandoned = False
@@ -148,6 +157,15 @@ class Meter:
             self.requests += requests
             self.prompt_tokens += prompt_tokens
             self.completion_tokens += completion_tokens
+
+    def add_reply(self, counts: TokenCounts, usage: Json, *, is_agents: bool) -> None:
+        """Count what a provider billed for one reply. `usage` is the provider's own object."""
+        self.add(0, counts.prompt, counts.completion)
+        with self._lock:
+            self.cached_tokens += counts.cached
+            self.reasoning_tokens += counts.reasoning
+            self.agent_tokens += (counts.prompt + counts.completion) * is_agents
+            _add_up(self.provider_usage, usage)
 
     @property
     def tokens(self) -> int:
@@ -225,6 +243,19 @@ class Scorer(Protocol):
         self, prompt: Prompt, actions: Sequence[Action], meter: Meter
     ) -> list[Sample] | Flow[list[Sample]]:
         """Write each action in this model's own format, with its tokens' log-probabilities."""
+
+
+def _add_up(total: Json, part: Json) -> None:
+    for key, value in part.items():
+        if isinstance(value, dict):
+            total[key] = total.get(key) or {}
+            _add_up(total[key], value)
+        elif (
+            isinstance(value, int | float | list) and not isinstance(value, bool) and total.get(key)
+        ):
+            total[key] = total[key] + value
+        elif not total.get(key):
+            total[key] = value
 
 
 def stable_hash(*parts: object) -> int:

@@ -56,6 +56,7 @@ PARAMETER_IN_ERROR = {
     "top_k": r"\btop.?k\b",
     "top_p": r"\btop.?p\b",
     "temperature": r"temperature",
+    "cache_control": r"cache.?control",
     "seed": r"\bseed\b",
     "stream_options": r"stream.?options|include_usage",
     "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported.{0,80}max_completion_tokens",
@@ -69,7 +70,7 @@ BAD_SAMPLE_IN_ERROR = (
 )
 """Marks of a 400 that is about the prompt or what the model wrote, and not about a parameter."""
 
-TEMPERED_LOGPROBS_MARKS = ("matched_stop",)
+TEMPERED_LOGPROBS_MARKS = {"matched_stop"}
 """Fields of a choice that give away SGLang, whose log-probabilities follow the temperature."""
 
 ToolEffect = Literal["none", "read", "write"]

@@ -23,7 +23,6 @@ from agentguard._internal.flow import Call, Flow
 from agentguard.messages.action import new_call_id
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote import (
-    TOP_LOGPROBS,
     RejectedParams,
     Reply,
     Warming,
@@ -34,6 +33,7 @@ from agentguard.models.remote import (
 )
 from agentguard.models.remote.relay import Relay
 from agentguard.models.remote.temperature import is_too_cold
+from agentguard.wire.codec import TOP_LOGPROBS
 from agentguard_langgraph.convert import to_action, to_chunk
 from agentguard_langgraph.model_settings import (
     can_set,

@@ -80,7 +80,9 @@ class Exchange:
         else:
             reply = yield call
         try:
-            taken = api.samples_of(api.assemble(events)[0] if self.streams else reply)[0]
+            taken = model.sample_of(
+                api.read_reply(api.assemble(events)[0] if self.streams else reply)[0]
+            )
             prompt = self._prompt()
             self._for_this_request(prompt)[0].observe(prompt, model, taken)
         except Exception as error:

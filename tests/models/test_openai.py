@@ -10,7 +10,8 @@ from starlette.responses import JSONResponse, Response
 from agentguard import Action, Budget, BudgetError, Guard, InputError, ModelError, ToolCall
 from agentguard._internal.flow import MAX_CONCURRENT, run
 from agentguard.models import Prompt, quirks
-from agentguard.models.openai import OpenAIModel, chat
+from agentguard.models.openai import OpenAIModel
+from agentguard.wire import chat
 from testkit.provider import Say, refunds
 from testkit.shop import ASK, TOOLS
 
@@ -205,7 +206,7 @@ def test_history_is_translated_for_responses(provider):
 def test_parallel_calls_that_share_a_stream_index_stay_apart():
     parts = [{"index": 0, "id": id, "function": {"name": "f", "arguments": "{}"}} for id in "ab"]
     reply, _ = chat.assemble([{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts])
-    assert [call.id for call in chat.samples_of(reply)[0].action.tool_calls] == ["a", "b"]
+    assert [call.id for call in chat.read_reply(reply)[0].action.tool_calls] == ["a", "b"]
 
 
 def test_known_quirks_are_found_by_host_or_port():

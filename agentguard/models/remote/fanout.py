@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +13,9 @@ from agentguard.models.protocol import Request, Sample
 
 logger = logging.getLogger("agentguard")
 
+LEAST_PATIENCE = 10.0
+"""The seconds that a later sample may always take, however quick the first one was."""
+_PATIENCE_FACTOR = 3
 _UNIQUE_ID_LENGTH = 20
 """Shorter response ids repeat by chance: Ollama's hold three digits."""
 
@@ -28,18 +33,34 @@ def draw_concurrently(
     """Run `send(i)` for each request i, which asks for `sizes[i]` samples. Return the samples.
 
     A sample that fails, times out or is a cache's copy is counted in `meter.failures`. If every
-    request fails, the first one's own error is raised.
+    request fails, the first one's own error is raised. Once the step has one sample, the others
+    get a deadline in proportion to the time that it took, so that a hung vote cannot hold the step.
     """
     meter = request.meter
     count = meter.affordable(len(sizes), meter.tokens / max(meter.requests, 1))
+    started = time.monotonic()
+
+    def timed(index: int) -> Flow[Reply]:
+        reply = yield from send(index)
+        if meter.first_sample_seconds is None:
+            meter.first_sample_seconds = time.monotonic() - started
+        return reply
+
+    def deadline() -> float | None:
+        if meter.first_sample_seconds is None:
+            return meter.deadline
+        # A small server may write the samples one after another.
+        patience = meter.first_sample_seconds * (_PATIENCE_FACTOR + sum(sizes))
+        return min(started + max(patience, LEAST_PATIENCE), meter.deadline or math.inf)
+
     results: list[Reply | BaseException]
     if request.stream and count == 1:
         try:
-            results = [(yield from send(0))]  # In line, so that what it emits reaches the caller.
+            results = [(yield from timed(0))]  # In line, so that what it emits reaches the caller.
         except Exception as error:
             results = [error]
     else:
-        results = yield Gather([send(index) for index in range(count)], meter.deadline)
+        results = yield Gather([timed(index) for index in range(count)], deadline)
     samples = []
     for size, reply in zip(sizes, results, strict=False):
         if isinstance(reply, BaseException) or not reply.samples:

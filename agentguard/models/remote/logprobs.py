@@ -1,15 +1,14 @@
-"""Reading log-probabilities in OpenAI's shape, and refusing those that are no evidence."""
+"""Reading log-probabilities in OpenAI's shape, and discarding those that are no evidence."""
 
 from __future__ import annotations
 
 import codecs
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentguard.messages import Action
 from agentguard.models.protocol import PLACEHOLDER_LOGPROB, Sample, Token
-
-TOP_LOGPROBS = 5
 
 _ROUNDING = 1e-3
 
@@ -22,8 +21,16 @@ def sample_from(
     thought: bool,
     native: Any,
 ) -> Sample:
-    """`thought` says that the model reasoned, whether or not the tokens show it."""
-    action.text = action.text.encode(errors="replace").decode()  # JSON can carry half a character.
+    """Return a provider's answer as a sample. `entries` are its log-probabilities.
+
+    `thought` says that the model reasoned, whether or not the tokens show it.
+    """
+    # JSON can carry half a character, which could be neither stored nor sent on.
+    action.text = action.text.encode(errors="replace").decode()
+    if fields := action.provider_fields:
+        action.provider_fields = json.loads(
+            json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+        )
     tokens = _tokens(entries or ())
     text = "".join([token.text for token in tokens]) if tokens else action.text
     return Sample(text, tokens, finished, action, hidden_thoughts=thought, native=native)

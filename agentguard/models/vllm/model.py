@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from agentguard._internal.flow import Call, Flow
 from agentguard.messages import Action
-from agentguard.models.openai.connection import Client, Connection
+from agentguard.models.openai import Client, connect
 from agentguard.models.protocol import (
     DEFAULT_MAX_TOKENS,
     PLACEHOLDER_LOGPROB,
@@ -49,9 +49,7 @@ class VllmModel:
         self.name = name
         self._engine: Engine
         if client or base_url:
-            connection = (
-                Connection(client) if client else Connection.to(base_url, api_key, "VLLM_API_KEY")
-            )
+            connection = connect(client, base_url, api_key, "VLLM_API_KEY")
             self._engine = Server(name, connection)
             self.serving = str(connection.client.base_url)
         else:

@@ -14,8 +14,8 @@ from agentguard.errors import InputError, ModelError
 from agentguard.messages import Message
 from agentguard.messages.markup import certain_words
 from agentguard.models.chat_format import ChatFormat
-from agentguard.models.openai.connection import Connection
 from agentguard.models.protocol import Meter, Piece, Token
+from agentguard.models.remote.connection import Connection
 from agentguard.models.remote.relay import Relay
 from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_of
 

@@ -7,8 +7,9 @@ from starlette.responses import JSONResponse
 
 from agentguard._internal.flow import run
 from agentguard.models import Prompt, Request
-from agentguard.models.openai import APIS, OpenAIModel
+from agentguard.models.openai import OpenAIModel
 from agentguard.models.remote import optional_params
+from agentguard.wire import CODECS
 from agentguard_langgraph.backend import LangChainModel
 from testkit.provider import refunds
 from testkit.shop import ASK, TOOLS
@@ -22,7 +23,7 @@ def model_with(request, provider):
     def build(**own):
         if request.param == "wrap":
             model = OpenAIModel("m", base_url=provider.url)
-            return model.given(APIS["chat"], {"messages": ASK, "tools": TOOLS, **own})
+            return model.given(CODECS["chat"], {"messages": ASK, "tools": TOOLS, **own})
         chat = ChatOpenAI(model="m", base_url=provider.url, api_key="k", max_retries=0)
         if request.param == "binding":
             return LangChainModel(chat).given([HumanMessage("Go.")], TOOLS, {"extra_body": own})

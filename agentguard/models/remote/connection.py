@@ -1,0 +1,152 @@
+"""Sending JSON through a provider's SDK, which does the authentication and the retries."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+
+from agentguard._internal.flow import Call, seconds_left
+from agentguard.errors import InputError, ModelError
+from agentguard.messages import Json
+from agentguard.models.remote.relay import NOT_JSON
+
+_PATIENCE = 600
+_DONE = b"[DONE]"
+
+
+@dataclass
+class Receipt:
+    """What an HTTP response said beside its JSON."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    _tail: bytes = b""
+
+    @property
+    def stream_ended(self) -> bool:
+        """Whether the stream closed with `[DONE]`, which the SDK does not pass on."""
+        return self._tail.rstrip().endswith(_DONE)
+
+    def watch(self, stream: Any) -> Any:
+        """Fill this receipt in while the SDK reads its stream. Return the stream."""
+        response = stream.response
+        self.headers, read, aread = response.headers, response.iter_bytes, response.aiter_bytes
+
+        def noted(data: bytes) -> bytes:
+            self._tail = (self._tail + data)[-32:]
+            return data
+
+        def iter_bytes(*args: Any) -> Iterator[bytes]:
+            yield from map(noted, read(*args))
+
+        async def aiter_bytes(*args: Any) -> AsyncIterator[bytes]:
+            async for data in aread(*args):
+                yield noted(data)
+
+        response.iter_bytes, response.aiter_bytes = iter_bytes, aiter_bytes
+        return stream
+
+
+class Connection:
+    """A sync or async client of the `openai` or `anthropic` package, which is `sdk`.
+
+    `make_async` builds an async twin of a client that the guard made itself.
+    """
+
+    def __init__(
+        self, sdk: ModuleType, client: Any, make_async: Callable[[], Any] | None = None
+    ) -> None:
+        self.client = client
+        self._stream_types = sdk.Stream[object], sdk.AsyncStream[object]
+        self._make_async = make_async
+        # An async client's connections belong to the event loop that opened them.
+        self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
+        self._home: asyncio.AbstractEventLoop | None = None
+
+    @classmethod
+    def to(cls, sdk: ModuleType, base_url: str | None, api_key: str | None) -> Connection:
+        """Return a connection with new clients of its own."""
+        if base_url and urlsplit(base_url).scheme not in ("http", "https"):
+            raise InputError("base_url must begin with http:// or https://.")
+        options = {"base_url": base_url, "api_key": api_key}
+        return cls(sdk, sdk.Client(**options), lambda: sdk.AsyncClient(**options))
+
+    def call(
+        self,
+        path: str,
+        body: Json,
+        deadline: float | None = None,
+        options: Json | None = None,
+        *,
+        once: bool = False,
+        receipt: Receipt | None = None,
+    ) -> Call:
+        """Return a POST that gives the parsed reply, or a stream of events if the body asks.
+
+        `options` are the SDK's request options. `once` turns off the retries of a client that the
+        guard made, while a user's client keeps its own.
+        """
+        options, streams, notes = (
+            dict(options or {}),
+            bool(body.get("stream")),
+            receipt or Receipt(),
+        )
+        if deadline is not None:
+            options["timeout"] = seconds_left(deadline)
+        # Nothing else would hold a stream's retries to the deadline.
+        if (deadline is not None and streams) or (once and self._make_async):
+            options["max_retries"] = 0
+
+        def post(client: Any) -> Any:
+            return client.post(
+                path,
+                body=body,
+                cast_to=object if streams else httpx2.Response,
+                options=options,
+                stream=streams,
+                stream_cls=self._stream_types[_is_async(client)],
+            )
+
+        def read(answer: Any) -> Any:
+            if streams:
+                return notes.watch(answer)
+            notes.headers = answer.headers
+            try:
+                return answer.json()
+            except (json.JSONDecodeError, UnicodeDecodeError) as error:
+                raise ModelError(NOT_JSON) from error
+
+        def blocking() -> Any:
+            if not _is_async(self.client):
+                return read(post(self.client))
+            if self._home is None:
+                raise InputError("This model has an async client: use adecide, or a sync client.")
+            # Observe mode's thread borrows the loop on which the client lives.
+            return asyncio.run_coroutine_threadsafe(awaitable(), self._home).result(_PATIENCE)
+
+        async def awaitable() -> Any:
+            return read(await post(self._async_client()))
+
+        return Call(blocking, awaitable if self._make_async or _is_async(self.client) else None)
+
+    def _async_client(self) -> Any:
+        loop = self._home = asyncio.get_running_loop()
+        if self._make_async is None:
+            return self.client
+        if loop not in self._by_loop:
+            self._by_loop = {
+                old: client for old, client in self._by_loop.items() if not old.is_closed()
+            }
+            self._by_loop[loop] = self._make_async()
+        return self._by_loop[loop]
+
+
+def _is_async(client: Any) -> bool:
+    return inspect.iscoroutinefunction(client.post)
