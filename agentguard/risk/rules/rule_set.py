@@ -23,6 +23,9 @@ from agentguard.risk.signals import Case, Signal
 if TYPE_CHECKING:
     from cel_expr_python.cel import Activation
 
+UNCHECKED = "unchecked"
+"""The `Signal.kind` of a rule that is broken because it could not be evaluated."""
+
 
 class RuleSet:
     """Compiled rules, which several threads may use at once.
