@@ -20,13 +20,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
-from agentguard.messages import text_of
+from agentguard.pages.transcript import turns_of
 from agentguard.pages.tree_layout import tree_layout
-from agentguard.traces.dialects import decoded, one_line
 
-_STYLE, _SCRIPT = (
-    files(__name__).joinpath(name).read_text("utf-8") for name in ("style.css", "script.js")
-)
+_STATIC = files(__name__) / "static"
+_STYLE = (_STATIC / "style.css").read_text("utf-8")
+_SCRIPT = "\n".join((_STATIC / name).read_text("utf-8") for name in ("site.js", "inbox.js"))
 # These characters hide or reorder text, so a reviewer could read another value than would run.
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e"
@@ -60,11 +59,9 @@ _environment.globals.update(
     policy=CONTENT_POLICY,
     now=time.time,
     tree_layout=tree_layout,
+    turns_of=turns_of,
 )
 _environment.filters.update(
-    text=text_of,
-    one_line=one_line,
-    decoded=decoded,
     duration=_duration,
     json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
     percent=lambda share, digits=0: "\u2013" if share is None else f"{share:.{digits}%}",
@@ -77,6 +74,6 @@ _environment.filters.update(
 
 def render(template: str, **data: Any) -> str:
     """Render a file of `templates/`, spelling out any invisible characters in the result."""
-    page = _environment.get_template(template).render(template=template, **data)
+    page = _environment.get_template(template).render(**data)
     # They become JSON escapes, so that the arguments in an edit box still mean the same.
     return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], page)

@@ -4,16 +4,30 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
-from fastapi.responses import RedirectResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 
 from agentguard.errors import InputError
-from agentguard.web.requests import HttpError
+from agentguard.pages import render
+from agentguard.web.requests import HttpError, read_body
 
-_SIGN_IN = "Open the link that agentguard serve printed, or send the operator's token."
+_MAX_FORM_BYTES = 16 << 10
+_SIGN_IN = "Sign in with the operator's token, or open the link that agentguard serve printed."
+_WRONG_TOKEN = "That is not the operator's token. A generated one changes at each restart."
+
+
+def sign_in_page(next: str, is_wrong_token: bool = False) -> Response:
+    """Return the form that asks for the operator's token, and then leads to the path `next`."""
+    message = _WRONG_TOKEN if is_wrong_token else _SIGN_IN
+    page = render(
+        "error.html", status=401, message=message, next=next, is_wrong_token=is_wrong_token
+    )
+    return HTMLResponse(page, 401)
 
 
 def _same(given: str, token: str | None) -> bool:
@@ -64,14 +78,30 @@ class Access:
                 403, "A change made with the cookie must come from the dashboard's pages."
             )
 
-    async def sign_in(self, request: Request, token: str = "") -> Response:
-        """Exchange the operator's token for a cookie."""
+    async def sign_in(self, request: Request) -> Response:
+        """Exchange the operator's token for a cookie, and go on to the page named by `next`.
+
+        The token is in the sign-in form, or in the query of the link that the server prints.
+        """
         self._check_host(request)
-        if not _same(token, self.operator_token):
-            raise HttpError(401, _SIGN_IN)
-        response = RedirectResponse("/", 303)
+        self._check_origin(request)
+        form = (await read_body(request, _MAX_FORM_BYTES)).decode(errors="replace")
+        given = dict(parse_qsl(form if request.method == "POST" else request.url.query))
+        # Only a path on this server is followed: a browser reads "//host" and "/\\host" as a site.
+        path = given.get("next", "")
+        path = path if re.match(r"/(?![/\\])[!-~]*\Z", path) else "/"
+        if not _same(given.get("token", ""), self.operator_token):
+            return sign_in_page(path, is_wrong_token="token" in given)
+        response = RedirectResponse(path, 303)
         is_secure = request.url.scheme == "https"
         response.set_cookie(self._cookie(request), self._session, httponly=True, secure=is_secure)
+        return response
+
+    async def sign_out(self, request: Request) -> Response:
+        """Remove this browser's cookie."""
+        self._check_origin(request)
+        response = RedirectResponse("/login", 303)
+        response.delete_cookie(self._cookie(request))
         return response
 
     @property
@@ -103,4 +133,4 @@ class Access:
             origin is not None
             and origin.partition("://")[2].lower() != request.headers.get("host", "").lower()
         ):
-            raise HttpError(403, "Requests from other sites are refused.")
+            raise HttpError(403, "Requests from other sites are not allowed.")

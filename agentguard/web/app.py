@@ -7,6 +7,7 @@ import socket
 from collections.abc import Collection
 from importlib.metadata import entry_points
 from typing import Any
+from urllib.parse import quote
 
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
@@ -19,7 +20,7 @@ from agentguard.guard import Guard
 from agentguard.pages import CONTENT_POLICY, render
 from agentguard.reviews import AlreadyClosedError
 from agentguard.web import dashboard, receiver
-from agentguard.web.access import Access
+from agentguard.web.access import Access, sign_in_page
 from agentguard.web.requests import HttpError, error_body
 
 MAX_CONNECTIONS = 2048
@@ -61,7 +62,8 @@ def build_app(
         app.include_router(plugin.load()(guard), dependencies=[Depends(access.agent)])
     if store:
         in_use = guard.watch.calibration if guard.watch else None
-        app.add_api_route("/login", access.sign_in)
+        app.add_api_route("/login", access.sign_in, methods=["GET", "POST"])
+        app.add_api_route("/logout", access.sign_out, methods=["POST"])
         app.include_router(
             receiver.routes(store, guard.recorder.masker), dependencies=[Depends(access.agent)]
         )
@@ -78,6 +80,8 @@ async def _error_response(request: Request, error: Any) -> Response:
         message = f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}."
     if request.scope["path"].startswith(("/api/", "/v1/")):
         return JSONResponse(error_body(status, message), status)
+    if status == 401:
+        return sign_in_page(f"{quote(request.scope['path'])}?{request.url.query}".removesuffix("?"))
     return HTMLResponse(render("error.html", status=status, message=message), status)
 
 

@@ -27,23 +27,25 @@ def error_body(status: int, message: str) -> dict[str, Any]:
     return {"error": {"message": message, "type": kind, "param": None, "code": None}}
 
 
-def too_large() -> HttpError:
-    """Return the error for a body over the size limit."""
-    return HttpError(413, f"The body is over {MAX_BODY_BYTES >> 20} MiB: send less.")
+def too_large(limit: int | None = None) -> HttpError:
+    """Return the error for a body over `limit` bytes, which defaults to MAX_BODY_BYTES."""
+    mebibytes = (limit or MAX_BODY_BYTES) / 2**20
+    return HttpError(413, f"The body is over {mebibytes:.3g} MiB: send less.")
 
 
-async def read_body(request: Request) -> bytes:
+async def read_body(request: Request, limit: int | None = None) -> bytes:
     """Read a request's body, raising `HttpError` if it is too large or too slow to arrive."""
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large()
+    limit = limit or MAX_BODY_BYTES
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large(limit)
     body = bytearray()
     try:
         # Without a deadline, a client that vanished would hold one of the connections for ever.
         async with asyncio.timeout(MAX_BODY_SECONDS):
             async for part in request.stream():
                 body += part
-                if len(body) > MAX_BODY_BYTES:
-                    raise too_large()
+                if len(body) > limit:
+                    raise too_large(limit)
     except (TimeoutError, ClientDisconnect):
         raise HttpError(408, f"The body took over {MAX_BODY_SECONDS} seconds to arrive.") from None
     return bytes(body)

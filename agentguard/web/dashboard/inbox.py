@@ -2,11 +2,16 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Response
+from fastapi import APIRouter, Depends, Query, Response
 
+from agentguard.errors import InputError
 from agentguard.messages import Json
+from agentguard.reviews import Item, ReviewQueue
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import read_json
+
+Shown = Annotated[list[str], Query(default_factory=list, max_length=100)]
+"""The ids of the cards that a browser is showing, so that it learns how each of them closed."""
 
 _SHOWN_ITEMS = 30
 
@@ -21,8 +26,11 @@ def routes(site: Site) -> APIRouter:
         return {**queue.counts(), "items": items}
 
     @router.get("/inbox")
-    def page(audits: bool = False) -> Response:
-        return site.page("inbox.html", items=data(audits)["items"], is_audit=audits)
+    def page(shown: Shown, audits: bool = False) -> Response:
+        items = data(audits)["items"]
+        others = {id: _find(queue, id) for id in set(shown) - {item.id for item in items}}
+        closed = {id: item for id, item in others.items() if not (item and _is_open(item, audits))}
+        return site.page("inbox.html", items=items, closed=closed, is_audit=audits)
 
     @router.post("/api/reviews/{id}")
     def decide(id: str, body: Annotated[Json, Depends(read_json)]) -> Json:
@@ -35,3 +43,14 @@ def routes(site: Site) -> APIRouter:
         return item.model_dump(mode="json")
 
     return router
+
+
+def _find(queue: ReviewQueue, id: str) -> Item | None:
+    try:
+        return queue.get(id)
+    except InputError:  # Its conversation has been deleted.
+        return None
+
+
+def _is_open(item: Item, is_audit: bool) -> bool:
+    return item.correct is None if is_audit else item.status == "pending"
