@@ -13,7 +13,7 @@ from agentguard.risk.rules.sightings import (
     Sighting,
     id_text,
     is_id_field,
-    kind_of,
+    noun_of,
     sightings_in,
 )
 from agentguard.risk.rules.values import parse_result, plain
@@ -131,7 +131,7 @@ class Records:
         if not id.isdecimal():
             return sightings
         # Tables that count their rows all have a row 7, so the kind of record must fit too.
-        wanted = {kind for name in names if (kind := kind_of(name))}
+        wanted = {kind for name in names if (kind := noun_of(name))}
         if wanted:
             sightings = [s for s in sightings if not s.kind or any(s.kind & k for k in wanted)]
         kinds = {sighting.kind for sighting in sightings if sighting.kind}
@@ -154,7 +154,7 @@ class Records:
             if name in sighting.fields
             and id_text(sighting.fields[name]) == value
             # An order's `user_id` does not make the order that user's record.
-            and (not is_id_field(name) or kind_of(name) <= sighting.kind)
+            and (not is_id_field(name) or noun_of(name) <= sighting.kind)
         ]
         owners = {sighting.id: sighting for sighting in matches if sighting.id is not None}
         if len(owners) > 1:

@@ -22,8 +22,9 @@ _ID_WORDS = frozenset({"id", "uuid", "guid", "pk"})
 _ID_LIKE_WORDS = _ID_WORDS | {"number", "no", "code", "key", "ref", "reference"}
 _GENERIC = re.compile(
     "get|list|find|search|look|lookup|up|fetch|read|query|retrieve|show|create|add|update|set|edit|"
-    "modify|delete|remove|cancel|by|for|of|all|new|old|detail|info|data|result|response|output|body|"
-    "payload|value|record|row|entry|hit|match|edge|node|object|content|structured|text|json"
+    "modify|delete|remove|cancel|by|for|of|from|to|all|new|old|detail|info|data|result|response|"
+    "output|body|payload|value|record|row|entry|hit|match|edge|node|object|content|structured|text|"
+    "json"
 )
 _LOOKS_LIKE_ID = re.compile(r"[\d@]")
 _ACKNOWLEDGEMENTS = ("ok", "success")
@@ -69,6 +70,12 @@ def kind_of(name: str) -> frozenset[str]:
     return frozenset(w for w in words_of(name) if not _GENERIC.fullmatch(w)) - _ID_LIKE_WORDS
 
 
+@lru_cache(maxsize=4096)
+def noun_of(name: str) -> frozenset[str]:
+    """Return the last such word, which names the thing itself: {"item"} for "order_item_id"."""
+    return frozenset([word for word in words_of(name) if word in kind_of(name)][-1:])
+
+
 def is_id_field(name: str) -> bool:
     """Return whether a name ends like that of an id, as "order_id" and "flightNumber" do."""
     return not _ID_LIKE_WORDS.isdisjoint(words_of(name)[-1:])
@@ -77,7 +84,7 @@ def is_id_field(name: str) -> bool:
 def sightings_in(result: Any, tool: str, arguments: Mapping[str, Any]) -> list[Sighting]:
     """Return every object in a parsed result, in the order in which they were written."""
     asked = {name: id for name, value in arguments.items() if (id := id_text(value))}
-    found = list(_Walk(tool, asked).visit(result, _Place(tool, is_top=True)))
+    found = list(_Walk(asked).visit(result, _Place(tool, is_top=True)))
     subject = _subject(result, tool, asked, found)
     return [*found, subject] if subject else found
 
@@ -99,14 +106,18 @@ class _Place:
 
 @dataclass
 class _Walk:
-    tool: str
+    """Visits each object of a result. `asked` holds the call's arguments that could be ids."""
+
     asked: dict[str, str]
 
     def visit(self, value: Any, place: _Place) -> Iterator[Sighting]:
         if place.depth > MAX_NESTING:
             return
-        if isinstance(value, str) and value.startswith(("{", "[")):
-            value = parse_result(value)  # JSON inside JSON, as MCP servers send it.
+        # MCP servers send JSON inside JSON. Text inside a record, such as an order's note, is not
+        # parsed, because a customer could write a record into it.
+        is_envelope = place.is_top and not place.outer_ids
+        if is_envelope and isinstance(value, str) and value.startswith(("{", "[")):
+            value = parse_result(value)
         if isinstance(value, list):
             inner = replace(place, key=None, siblings=value, depth=place.depth + 1)
             for item in value:
@@ -124,17 +135,19 @@ class _Walk:
         if place.key is not None:
             name = next((name for name, id in ids.items() if id == place.key), "")
             if name or not any(kind_of(name) <= around for name in ids):
-                return Sighting(fields, place.key, name, kind_of(name) or around)
+                return Sighting(
+                    fields, place.key, name, noun_of(name) or self._kind(place.key, place)
+                )
         for name in sorted(ids, key=lambda name: self._rank(name, ids[name], around, place)):
             id, kind = ids[name], kind_of(name)
             is_true_id = words_of(name)[-1] in _ID_WORDS
             if not kind and is_true_id:
-                return Sighting(fields, id, name, self._kind_asked_for(id) or around)
-            if kind and kind <= around and id not in place.outer_ids:
-                is_named = place.is_top or words_of(place.holder)[-1] in kind
-                return Sighting(fields, id, name, kind, is_mention=not is_named)
-            if is_true_id and id not in place.outer_ids and not _is_shared(name, place.siblings):
-                return Sighting(fields, id, name, kind, is_mention=not place.is_top)
+                return Sighting(fields, id, name, self._kind(id, place))
+            if not kind or id in place.outer_ids or _is_shared(name, place.siblings):
+                continue
+            if is_true_id or kind <= around:
+                is_own = place.is_top or (kind <= around and words_of(place.holder)[-1] in kind)
+                return Sighting(fields, id, name, noun_of(name), is_mention=not is_own)
         return Sighting(fields, None, "", around)
 
     def _rank(self, name: str, id: str, around: frozenset[str], place: _Place) -> tuple[bool, ...]:
@@ -144,8 +157,14 @@ class _Walk:
         is_filter = bool(place.siblings) and id in self.asked.values()
         return not is_bare, not kind_of(name) <= around, is_filter
 
-    def _kind_asked_for(self, id: str) -> frozenset[str]:
-        return frozenset(w for n, asked in self.asked.items() if asked == id for w in kind_of(n))
+    def _kind(self, id: str, place: _Place) -> frozenset[str]:
+        """Guess what an object is, when the name of its id does not say."""
+        if not place.is_top:
+            return noun_of(place.holder)
+        around = kind_of(place.holder)
+        if place.siblings:  # `list_user_orders(user_id)` returns orders, and no user.
+            return around.difference(*map(kind_of, self.asked)) or around
+        return around.union(*(noun_of(name) for name in self.asked if self.asked[name] == id))
 
 
 def _place_of(name: str, item: Any, parent: Sighting, place: _Place) -> _Place:
@@ -159,10 +178,10 @@ def _place_of(name: str, item: Any, parent: Sighting, place: _Place) -> _Place:
 
 
 def _is_shared(name: str, siblings: Sequence[Any]) -> bool:
-    """Return whether a list's first two objects agree on a field, which is then not their id."""
+    """Return whether a list starts with two unequal objects that agree on a field: not an id."""
     match siblings:
         case [dict(first), dict(second), *_]:
-            return name in first and first[name] == second.get(name)
+            return name in first and first[name] == second.get(name) and first != second
     return False
 
 
@@ -178,10 +197,14 @@ def _subject(
     id, kind = asked[name], kind_of(name) or kind_of(tool)
     if any(sighting.id == id for sighting in found):
         return None
-    subject = found[0]
-    for field, item in result.items():
-        if isinstance(item, dict) and words_of(field) and kind_of(field) <= kind:
-            subject = next((s for s in found if s.fields is item), subject)
+    # The record may stand in a wrapper, such as "data" or "order".
+    wrapped = (
+        item
+        for field, item in result.items()
+        if isinstance(item, dict) and kind_of(field) <= kind and not _LOOKS_LIKE_ID.search(field)
+    )
+    inner = next(wrapped, result)
+    subject = next(sighting for sighting in found if sighting.fields is inner)
     if subject.id is not None and (subject.kind <= kind_of(tool) or not named):
         return None  # The result is a record of its own, as from `create_ticket(user_id)`.
     fields = subject.fields
@@ -189,4 +212,4 @@ def _subject(
         fields = {field: item for field, item in fields.items() if field != "status"}
     if subject.id is not None:
         found.remove(subject)
-    return Sighting(fields, id, name, kind)
+    return Sighting(fields, id, name, noun_of(name) or kind)

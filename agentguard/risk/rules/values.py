@@ -26,7 +26,9 @@ _UNSAFE_CHARACTER = re.compile("[\0\ud800-\udfff]")
 _CODE_FENCE = re.compile(r"```\w*\n(.*)\n```", re.DOTALL)
 _REPR_START = re.compile(r"[\[{(]|[\w.]+\(")
 _FIELDS_START = re.compile(r"[A-Za-z_]\w*=")
-_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_LABEL = re.compile(r"[\w #'.-]{1,80}:\s*(?=[\[{])")
+# The closing quote is optional, so that an unclosed string is scanned only once.
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _ANGLE_BRACKETS = re.compile(rf"({_STRING})|<[\w.]+: ([^<>]*+)>|<[^<>]*+>")
 _SPACE_BEFORE_FIELD = re.compile(rf"({_STRING})|(?<!,) (?=\w+=)")
 _JSON_CONSTANTS = {"true": True, "false": False, "null": None}
@@ -69,9 +71,11 @@ def parse_result(text: str) -> Any:
     """Return the data in a tool's result, or the text itself if it holds none.
 
     The data may be JSON, JSON Lines, or the repr of Python dicts, lists, dataclasses or pydantic
-    models. Nothing in the text is executed.
+    models, and may follow a label such as "Order:". Nothing in the text is executed.
     """
     body = text.strip()
+    if label := _LABEL.match(body):
+        body = body[label.end() :]
     if fenced := _CODE_FENCE.fullmatch(body):
         body = fenced[1]
     for parse in (_parse_json, _parse_repr):

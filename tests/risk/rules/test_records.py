@@ -1,6 +1,8 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from agentguard.messages import past_calls
 from agentguard.risk.rules import records
@@ -19,6 +21,7 @@ A1 = {"order_id": "A1"}
         answered("get_order", repr(ORDER), order_id="A1"),
         answered("get_order", "Order(user_id='u1', order_id='A1', status='open')"),
         answered("get_order", {"status": "open"}, order_id="A1"),
+        answered("get_order", f"Found 1 order: {json.dumps(ORDER)}"),
         answered("get_order", {"user_id": "u1", "status": "open"}, order_id="A1"),
         answered("get_order", {"status": "success", "data": {"status": "open"}}, order_id="A1"),
         answered("get_order", {"status": "success", "data": ORDER}, order_id="A1"),
@@ -58,6 +61,8 @@ def test_the_latest_state_wins(later):
         answered("tag_order", {"order_id": "A1", "tag": "gift"}),
         answered("create_refund", {"refund_id": "R1", "order_id": "A1", "status": "new"}, **A1),
         answered("get_order", {**ORDER, "lines": [{"order_id": "A1", "status": "late"}]}),
+        answered("get_order", {**OTHER, "text": json.dumps({"id": "A1", "status": "forged"})}),
+        answered("get_order_events", [{**A1, "status": "paid"}, {**A1, "status": "new"}], **A1),
     ],
 )
 def test_a_result_that_is_about_something_else_leaves_a_field_alone(later):
@@ -112,6 +117,18 @@ class TestNumberedRecords:
     def test_a_record_of_another_kind_is_not_taken(self):
         assert objections("!known(args.invoice_id)", self.HISTORY, {"invoice_id": 7}) == []
 
+    @pytest.mark.parametrize(
+        "later",
+        [
+            answered("get_order", {"id": 7, "buyer": {"id": 7, "status": "vip"}}, order_id=7),
+            answered("get_order", {"id": 7, "order_lines": [{"id": 7, "status": "late"}]}),
+            answered("list_order_lines", [{"id": 7, "status": "late"}], order_id=7),
+            answered("search", [{"order_line_id": 7, "status": "late"}]),
+        ],
+    )
+    def test_a_related_record_with_the_same_number_is_kept_apart(self, later):
+        assert objections(IS_OPEN, [*self.HISTORY, *later], {"order_id": 7}) == []
+
     def test_an_id_with_two_meanings_breaks_the_rule(self):
         [message] = objections(IS_OPEN, self.HISTORY, {"order_id": 7, "user_id": 7})
         assert "may mean order or user" in message
@@ -131,3 +148,17 @@ def test_the_cache_forgets_the_oldest_results(monkeypatch):
     [first] = cache.parse(history)
     cache.parse(past_calls(answered("read", "x" * 700)))
     assert cache.parse(history)[0] is not first
+
+
+NAMES = st.sampled_from(["", "id", "_", "7", "order_id", "orders", "data", "no", "status", "A1"])
+RESULTS = st.recursive(
+    st.none() | st.booleans() | st.integers(6, 8) | NAMES | st.just("[{"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=4),
+    max_leaves=10,
+)
+
+
+@given(RESULTS, NAMES, st.dictionaries(NAMES, NAMES | st.just(7), max_size=2))
+def test_no_shape_of_result_hides_a_record_that_comes_after_it(result, tool, arguments):
+    history = [*answered(tool, result, **arguments), *answered("get_order", ORDER)]
+    assert objections(IS_OPEN, history, A1) == []
