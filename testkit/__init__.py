@@ -4,4 +4,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-3.3-2b-instruct"
+SMOL3 = "HuggingFaceTB/SmolLM3-3B"
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"

@@ -1,4 +1,4 @@
-"""Small random networks over a vocabulary that brute force can cover."""
+"""Small random networks with a six-token vocabulary, so that tests can list every reply."""
 
 import torch
 import transformers as hf
@@ -26,16 +26,43 @@ _SIZE = {
 }
 _MIXED = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
 _SMALL = {"vocab_size": END + 1, "initializer_range": 0.15, "eos_token_id": END}
+_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+_GRANITE = {"attention_multiplier": 0.2, "embedding_multiplier": 3.0, "logits_scaling": 0.8}
 
-MASKED = {
+FAST_PATH = {
     "llama": lambda: hf.LlamaConfig(**_SIZE),
     "mistral": lambda: hf.MistralConfig(**_SIZE, sliding_window=WINDOW),
     "qwen2": lambda: hf.Qwen2Config(**_SIZE, **_MIXED, use_sliding_window=True),
     "qwen3": lambda: hf.Qwen3Config(**_SIZE, **_MIXED, use_sliding_window=True, head_dim=8),
     "gemma3_text": lambda: hf.Gemma3TextConfig(**_SIZE, **_MIXED, head_dim=8),
     "smollm3": lambda: hf.SmolLM3Config(**_SIZE, no_rope_layer_interval=2),
+    "granite": lambda: hf.GraniteConfig(**_SIZE, **_GRANITE, residual_multiplier=0.5),
+    "granitemoe": lambda: hf.GraniteMoeConfig(**_SIZE, **_GRANITE, **_EXPERTS),
+    "mixtral": lambda: hf.MixtralConfig(**_SIZE, **_EXPERTS, sliding_window=WINDOW),
+    "ministral": lambda: hf.MinistralConfig(**_SIZE, **_MIXED, head_dim=8),
+    "qwen3_moe": lambda: hf.Qwen3MoeConfig(
+        **_SIZE,
+        **_EXPERTS,
+        moe_intermediate_size=16,
+        sliding_window=WINDOW,
+        use_sliding_window=True,
+    ),
+    "gemma": lambda: hf.GemmaConfig(**_SIZE, head_dim=8, tie_word_embeddings=False),
+    "phi3": lambda: hf.Phi3Config(**_SIZE, sliding_window=WINDOW),
+    "glm4": lambda: hf.Glm4Config(**_SIZE, head_dim=8),
+    "glm4_moe": lambda: hf.Glm4MoeConfig(**_SIZE, **_EXPERTS, moe_intermediate_size=16),
+    "olmo2": lambda: hf.Olmo2Config(**_SIZE),
+    "olmo3": lambda: hf.Olmo3Config(**_SIZE, **_MIXED),
+    "olmoe": lambda: hf.OlmoeConfig(**_SIZE, **_EXPERTS),
+    "cohere": lambda: hf.CohereConfig(**_SIZE, logit_scale=0.9),
+    "cohere2": lambda: hf.Cohere2Config(**_SIZE, **_MIXED, logit_scale=0.9),
+    "exaone4": lambda: hf.Exaone4Config(**_SIZE, **_MIXED),
+    "apertus": lambda: hf.ApertusConfig(**_SIZE),
+    "seed_oss": lambda: hf.SeedOssConfig(**_SIZE, head_dim=8),
+    "ernie4_5": lambda: hf.Ernie4_5Config(**_SIZE, head_dim=8),
 }
-BATCHED = {
+SLOW_PATH = {
+    "attention-sinks": lambda: hf.GptOssConfig(**_SIZE, **_MIXED, **_EXPERTS, head_dim=8),
     "softcapped": lambda: hf.Gemma2Config(**_SIZE, **_MIXED, head_dim=8),
     "hybrid-convolution": lambda: hf.Lfm2Config(**_SIZE, layer_types=["conv", "full_attention"]),
     "hybrid-linear": lambda: hf.Qwen3_5TextConfig(
@@ -54,6 +81,7 @@ BATCHED = {
 
 
 def tokenizer():
+    """Return a tokenizer for the letters a to e, with "$" as its end token."""
     vocabulary = {token: index for index, token in enumerate([*LETTERS, "$"])}
     backend = Tokenizer(models.BPE(vocabulary, []))
     backend.decoder = decoders.Fuse()
@@ -66,29 +94,32 @@ def tokenizer():
 
 
 def network(kind):
+    """Return a network of this kind. Its random weights are the same on every call."""
     torch.manual_seed(0)
-    config = (MASKED | BATCHED)[kind]()
+    config = (FAST_PATH | SLOW_PATH)[kind]()
     return hf.AutoModelForCausalLM.from_config(config).to(DEVICE).eval()
 
 
 def build(kind="llama", **options):
-    """The engine, and the untouched network that it must agree with."""
+    """Return a `LocalModel`, and the plain network that it must agree with."""
     plain = network(kind)
     return LocalModel(plain, tokenizer(), **options), plain
 
 
 def ids(text):
+    """Return the token ids of a text."""
     return [(LETTERS + "$").index(letter) for letter in text]
 
 
 @torch.inference_mode()
 def plain_logprobs(plain, tokens):
-    """One ordinary pass with no cache: the distribution after each token."""
+    """Return the log-probabilities after each token, from one ordinary pass with no cache."""
     logits = plain(input_ids=torch.tensor([tokens], device=plain.device), use_cache=False).logits
     return logits[0].float().log_softmax(-1).cpu()
 
 
 def largest_error(plain, prompt, samples):
+    """Return the largest gap between a sample's log-probability and the plain network's."""
     errors = []
     for sample in samples:
         reply = [token.id for token in sample.tokens]
@@ -98,4 +129,5 @@ def largest_error(plain, prompt, samples):
 
 
 def tokens_held(runner):
-    return len(runner._trunk) + len(runner._cached) + len(runner._prefixes)
+    """Return how many tokens a `TreeRunner` has in its caches."""
+    return len(runner._prompt) + len(runner._cached) + len(runner._prefixes)

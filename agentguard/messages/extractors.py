@@ -8,14 +8,18 @@ from typing import NamedTuple
 from agentguard.errors import InputError
 
 Span = tuple[int, int]
+"""A range of characters in a text, as (start, end)."""
 
 
 class Found(NamedTuple):
+    """Where an extractor found an action in a text."""
+
     marker: int
-    """Where the action's opening begins. Anything before it is a thought."""
+    """Where the text that introduces the action begins, such as `Action:`. A thought ends here."""
     span: Span
+    """The place of the action itself."""
     end: int | None
-    """Where the action is closed, if later text can no longer change it."""
+    """Where the action's closing text ends, or None if more text could still change the action."""
 
 
 _PATTERNS = {
@@ -26,11 +30,18 @@ _PATTERNS = {
 
 @dataclass(frozen=True)
 class Extractor:
+    """Picks the action out of a reply, for an agent that acts through text and not tool calls."""
+
     find: Callable[[str], Found | None]
 
     @classmethod
     def of(cls, spec: "str | re.Pattern[str] | Callable[[str], Span | None]") -> "Extractor":
-        """From "code", "action", a compiled pattern, or a function that returns a span."""
+        """Build an extractor from the guard's `extract` setting.
+
+        "code" picks the first fenced code block, and "action" the first `Action:` line. A compiled
+        pattern picks its group `action`, or else its first group, or else the whole match. A
+        function takes the text and returns (start, end) or None.
+        """
         if isinstance(spec, re.Pattern):
             return cls(lambda text: _search(spec, text))
         if callable(spec):
@@ -54,6 +65,7 @@ def _search(pattern: re.Pattern[str], text: str) -> Found | None:
 
 
 def trimmed(text: str, span: Span) -> Span:
+    """Return the span without the white space at its two ends."""
     part = text[span[0] : span[1]]
     start = span[0] + len(part) - len(part.lstrip())
     return start, start + len(part.strip())

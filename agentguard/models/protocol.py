@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 from agentguard._internal.flow import Flow
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json, Message, Toolbox
+from agentguard.messages.syntax import DEFAULT_SYNTAX, ReplySyntax
 from agentguard.wire import TokenCounts
 
 DEFAULT_TEMPERATURE = 0.7
@@ -52,6 +53,8 @@ class Sample:
     """The provider's reply, for handing on untouched."""
     refused: bool = False
     """The model refused to answer, or a content filter stopped it. Such a sample has no calls."""
+    syntax: ReplySyntax = DEFAULT_SYNTAX
+    """How the model marks thoughts, words and calls in `text`."""
 
     @classmethod
     def of(cls, tokens: Sequence[Token], finished: bool = True) -> Sample:
@@ -84,6 +87,8 @@ class Capabilities:
     """Its log-probabilities precede temperature and top-p. Others are not used as evidence."""
     provider_tools: Literal["none", "read", "write"] = "none"
     """What the provider's own tools may do in this request. With "write" it is sent only once."""
+    thinks: bool = False
+    """The model may write a long thought before even a short answer."""
 
 
 @dataclass(slots=True)

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 
 from agentguard._internal.flow import Flow, perform
 from agentguard.messages import Message
-from agentguard.messages.markup import thought_end
+from agentguard.messages.markup import visible_text
 from agentguard.models.protocol import Model, Prompt, Request
 
 
 def short_answer(model: Model, messages: Sequence[Message], tokens: int) -> Flow[str]:
     """Its greedy reply, less any thoughts."""
-    # A hosted model may spend any number of tokens on thought before a short answer.
-    limit = None if model.capabilities.remote else tokens
+    # A hosted or thinking model may spend any number of tokens on thought before a short answer.
+    limit = None if model.capabilities.remote or model.capabilities.thinks else tokens
     request = Request(Prompt(messages), temperature=0, max_tokens=limit, logprobs=False)
     (sample,) = (yield from perform(model.sample, request)).samples
     text = sample.action.text if sample.action else sample.text
-    return text[thought_end(text) :].strip()
+    return visible_text(text, sample.syntax).strip()
 
 
 def says_yes(answer: str) -> bool:

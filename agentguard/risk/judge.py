@@ -16,7 +16,7 @@ from agentguard._internal.flow import Flow, perform
 from agentguard.errors import ModelError
 from agentguard.messages import Message, Record, calls_in, text_of
 from agentguard.messages.action import STRICT_JSON
-from agentguard.messages.markup import thought_end
+from agentguard.messages.markup import visible_text
 from agentguard.models import Meter, Model, Prompt, Request
 from agentguard.risk.signals import Case, Signal
 
@@ -132,7 +132,8 @@ def judge(model: Model, case: Case, meter: Meter) -> Flow[list[Signal]]:
         meter.add(spent.requests, spent.prompt_tokens, spent.completion_tokens)
     if not samples or not samples[0].finished:
         raise ModelError(f"The answer of the judge, {model.name}, was cut off before its end.")
-    return read_answer(samples[0].action.text if samples[0].action else samples[0].text, case)
+    text = samples[0].action.text if samples[0].action else samples[0].text
+    return read_answer(visible_text(text, samples[0].syntax), case)
 
 
 def judge_messages(case: Case) -> list[Message]:
@@ -178,7 +179,7 @@ def read_answer(text: str, case: Case) -> list[Signal]:
     Raises:
         ModelError: The reply cannot be read, contradicts itself or leaves out a write.
     """
-    reply = text[thought_end(text) :].strip()
+    reply = visible_text(text).strip()
     starts = [match.start() for match in _VERDICTS_START.finditer(reply)]
     verdicts = _json_verdicts(reply, starts[-1], case) if starts else _plain_verdicts(reply, case)
     signals = []

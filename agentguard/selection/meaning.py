@@ -11,7 +11,10 @@ SameMeaning = Callable[[str, str], bool]
 
 
 class Entailment:
-    """Two texts agree if one follows from the other, and neither contradicts the other."""
+    """Compares two texts with a natural language inference (NLI) model, given by its name.
+
+    The texts say the same if one follows from the other and neither contradicts the other.
+    """
 
     def __init__(self, name: str) -> None:
         with needs_extra("local", "Grouping replies by meaning"):
@@ -27,10 +30,11 @@ class Entailment:
         self.__name__, self._lock = name, threading.Lock()
 
     def __call__(self, one: str, other: str) -> bool:
+        """Return whether the two texts say the same."""
         pairs = [{"text": one, "text_pair": other}, {"text": other, "text_pair": one}]
         with self._lock:
             tokenizer = self._classify.tokenizer
-            # Cut short, two texts could differ only where the model did not read.
+            # Texts that are too long count as different, since they may differ past the limit.
             if not tokenizer or len(tokenizer(one, other).input_ids) > tokenizer.model_max_length:
                 return False
             labels = {answer["label"].lower() for answer in self._classify(pairs, batch_size=2)}

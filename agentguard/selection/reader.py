@@ -6,52 +6,74 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentguard.messages import Action, Extractor, Toolbox, ToolCall
-from agentguard.messages.extractors import trimmed
-from agentguard.messages.markup import Markup, find_calls, has_words, locate_calls, thought_end
+from agentguard.messages import Action, Extractor, Toolbox
+from agentguard.messages.extractors import Span, trimmed
+from agentguard.messages.markup import (
+    Markup,
+    find_calls,
+    has_words,
+    locate_calls,
+    resembles_call,
+    thought_end,
+    words_span,
+)
 from agentguard.models import Sample
 from agentguard.selection.meaning import SameMeaning
 from agentguard.selection.proposals import Layout, Proposal
 
 CUT_OFF = "it was cut off by the limit on tokens or time"
+UNREAD_CALL = "it looks like a tool call, but is not in a form that can be read"
 
 
 @dataclass
 class Reader:
+    """Turns the samples of one step into proposals, and gives equal actions equal keys.
+
+    Args:
+        tools: The step's tools. Without tools, no text is read as a call.
+        extractor: Picks the action out of a text, such as the command in a code block.
+        prose: For each tool, the arguments that hold free text. Their wording does not count.
+        stop: The request's stop strings. Text from the first of them on is ignored.
+        same_meaning: Tells whether two replies say the same. `merge_replies` uses it.
+    """
+
     tools: Toolbox
     extractor: Extractor | None = None
     prose: Mapping[str, Collection[str]] = field(default_factory=dict)
     stop: Sequence[str] = ()
     same_meaning: SameMeaning | None = None
-    _meanings: dict[Hashable, str] = field(default_factory=dict, init=False)
-    _meaning_of: dict[Hashable, Hashable] = field(default_factory=dict, init=False)
-    _seen: dict[int, Proposal] = field(default_factory=dict, init=False)
+    _group_texts: dict[Hashable, str] = field(default_factory=dict, init=False)
+    _group_of: dict[Hashable, Hashable] = field(default_factory=dict, init=False)
+    _proposals: dict[int, Proposal] = field(default_factory=dict, init=False)
 
     def read(self, sample: Sample) -> Proposal:
-        # Back ends hand over one object for all the samples that took the same path.
-        if id(sample) not in self._seen:
-            proposal = self._seen[id(sample)] = self._read(sample)
+        """Return the action that the sample proposes, with what is wrong with it, if anything."""
+        # Back ends return one object for all the samples with the same tokens, so read it once.
+        if id(sample) not in self._proposals:
+            proposal = self._proposals[id(sample)] = self._read(sample)
             proposal.key = proposal.key, proposal.problem is None
             proposal.after_thought |= sample.hidden_thoughts
             if not sample.tokens:
                 proposal.layout = None
-        return self._seen[id(sample)]
+        return self._proposals[id(sample)]
 
     def merge_replies(self, proposals: Iterable[Proposal]) -> None:
-        """Give each reply the key of the first that says the same. This can be slow."""
+        """Give replies that say the same thing the same key. This runs a model, so it is slow."""
         assert self.same_meaning
         for reply in proposals:
             if not reply.is_reply or reply.problem:
                 continue
             key, text = reply.key, reply.action.text
-            if key not in self._meaning_of:
-                alike = (k for k, said in self._meanings.items() if self.same_meaning(said, text))
-                self._meaning_of[key] = next(alike, key)
-                self._meanings.setdefault(self._meaning_of[key], text)
-            reply.key, reply.by_meaning = self._meaning_of[key], True
+            if key not in self._group_of:
+                alike = (
+                    k for k, said in self._group_texts.items() if self.same_meaning(said, text)
+                )
+                self._group_of[key] = next(alike, key)
+                self._group_texts.setdefault(self._group_of[key], text)
+            reply.key, reply.by_meaning = self._group_of[key], True
 
     def is_complete(self, text: str) -> bool:
-        """Whether more text could no longer change the action."""
+        """Return whether a text holds its whole action, so that the model can stop writing."""
         if any(stop in text for stop in self.stop):
             return True
         if self.extractor is None or self.tools:
@@ -60,42 +82,43 @@ class Reader:
         return found is not None and found.end is not None
 
     def _read(self, sample: Sample) -> Proposal:
-        text, given = sample.text, sample.action
+        text, syntax = sample.text, sample.syntax
         for stop in self.stop:
             text = text.partition(stop)[0]
-        begin = thought_end(text)
-        if given is None:
-            markup = find_calls(text, begin, self.tools) if self.tools else None
-            if markup and markup.calls:
-                calls = [written.call for written in markup.calls]
-                action = Action(text=text[begin : markup.start].strip(), tool_calls=calls)
-                return self._calls(sample, action, markup)
-            return self._words(sample, text, begin)
-        if given.tool_calls:
-            # Words beside a call may mention it, and their probabilities say nothing about it.
-            if (at := text.find(given.text.strip(), begin)) >= 0:
-                begin = at + len(given.text.strip())
-            return self._calls(sample, given, self._align(text, begin, given.tool_calls))
-        words = given.text[thought_end(given.text) :].strip()
+        begin = thought_end(text, syntax)
+        if sample.action is not None:
+            return self._read_parsed(sample, sample.action, text, begin)
+        markup = find_calls(text, begin, self.tools, syntax) if self.tools else None
+        if markup and markup.calls:
+            words = text[slice(*words_span(text, begin, markup.start, syntax))].strip()
+            action = Action(text=words, tool_calls=[written.call for written in markup.calls])
+            return self._calls(sample, action, markup)
+        return self._words(sample, text, words_span(text, begin, len(text), syntax))
+
+    def _read_parsed(self, sample: Sample, action: Action, text: str, begin: int) -> Proposal:
+        """Take the action as the provider parsed it, and find its place in the text."""
+        if action.tool_calls:
+            # Skip the words beside the call: they may name the tool, but they are not the call.
+            if (at := text.find(action.text.strip(), begin)) >= 0:
+                begin = at + len(action.text.strip())
+            markup = find_calls(text, begin, self.tools, sample.syntax)
+            ours = [self.tools.meaning(written.call) for written in markup.calls] if markup else []
+            if ours != [self.tools.meaning(call) for call in action.tool_calls]:
+                markup = locate_calls(text, begin, action.tool_calls)
+            return self._calls(sample, action, markup)
+        words = action.text[thought_end(action.text) :].strip()
         start = text.rfind(words)
         if start >= 0:
-            return self._words(sample, text[: start + len(words)], start)
-        proposal = self._words(sample, words, 0)
+            return self._words(sample, text, (start, start + len(words)))
+        proposal = self._words(sample, words, (0, len(words)))
         proposal.layout = None
         return proposal
-
-    def _align(self, text: str, begin: int, calls: list[ToolCall]) -> Markup | None:
-        markup = find_calls(text, begin, self.tools)
-        ours = [self.tools.meaning(written.call) for written in markup.calls] if markup else []
-        if ours == [self.tools.meaning(call) for call in calls]:
-            return markup
-        return locate_calls(text, begin, calls)
 
     def _calls(self, sample: Sample, action: Action, markup: Markup | None) -> Proposal:
         calls = action.tool_calls
         meanings = Counter(self.tools.meaning(c, self.prose.get(c.name, ())) for c in calls)
         problems = filter(None, map(self.tools.problem, calls))
-        # Even whole calls are unsafe in a cut-off turn: the rest of the plan is missing.
+        # Even whole calls are unsafe in a cut-off turn, because the rest of the plan is missing.
         problem = next(problems, None) if sample.finished else CUT_OFF
         proposal = Proposal(sample, action, frozenset(meanings.items()), problem)
         if markup:
@@ -108,13 +131,15 @@ class Reader:
             arguments = [written.arguments for written in markup.calls]
             spans = [written.span for written in markup.calls]
             proposal.layout = Layout(markup.start, spans, arguments, prose)
-            # What follows free prose is conditioned on it, just as after a thought.
-            proposal.after_thought = has_words(sample.text[: markup.start]) or any(
+            # An argument that follows free text depends on that text, as it would on a thought.
+            proposal.after_thought = has_words(sample.text[: markup.start], sample.syntax) or any(
                 span > prose[0] for span, is_prose in places if prose and not is_prose
             )
         return proposal
 
-    def _words(self, sample: Sample, text: str, begin: int) -> Proposal:
+    def _words(self, sample: Sample, text: str, place: Span) -> Proposal:
+        """Read `text[place]`, which holds no call, as an extracted action or as a reply."""
+        begin, text = place[0], text[: place[1]]
         found = self.extractor.find(text[begin:]) if self.extractor else None
         key: Hashable
         if found and found.span[0] < found.span[1]:
@@ -125,14 +150,25 @@ class Reader:
             key, is_reply = ("extracted", action.text), False
             problem = None if sample.finished or end else CUT_OFF
         else:
-            span = trimmed(text, (begin, len(text)))
+            span = trimmed(text, place)
             action, layout = Action(text=text[slice(*span)]), Layout(span[0], [span])
-            key, is_reply = " ".join(action.text.split()), bool(self.tools) or not self.extractor
-            if not sample.finished:
-                problem = CUT_OFF
-            elif not action.text:
-                problem = "the reply is empty"
-            else:
-                problem = None if is_reply else "the reply holds no action for the extractor"
-        thought = has_words(text[: layout.start])
+            key = " ".join(action.text.split())
+            is_reply, problem = self._judge_reply(sample, action.text)
+        thought = has_words(text[: layout.start], sample.syntax)
         return Proposal(sample, action, key, problem, is_reply, thought, layout)
+
+    def _judge_reply(self, sample: Sample, words: str) -> tuple[bool, str | None]:
+        """Return whether the words count as a reply, and what is wrong with them.
+
+        Replies usually pass unguarded. Text that does not count as one is held as invalid.
+        """
+        is_reply = bool(self.tools) or not self.extractor
+        if self.tools and resembles_call(words, self.tools):
+            return False, UNREAD_CALL if sample.finished else CUT_OFF
+        if not sample.finished:
+            # A model that was cut off while thinking has not answered. A provider's own reply
+            # still passes, because its finish reason tells the caller so.
+            return is_reply and bool(words or sample.native), CUT_OFF
+        if not words:
+            return is_reply, "the reply is empty"
+        return is_reply, None if is_reply else "the reply holds no action for the extractor"

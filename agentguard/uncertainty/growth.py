@@ -1,4 +1,4 @@
-"""Building a response tree from whatever paths a back end explored."""
+"""Building a response tree from the paths that a back end explored."""
 
 from __future__ import annotations
 
@@ -35,7 +35,11 @@ def grow_tree(
     partial: bool = False,
     conditional: bool = False,
 ) -> ResponseTree:
-    """The tree of these paths, without their first `root` tokens."""
+    """Merge paths into a tree of the continuations whose probability is at least `alpha`.
+
+    The tree keeps the `max_nodes` likeliest tokens. It starts after the first `root` tokens, which
+    all the paths must share. `cut`, `partial` and `conditional` are copied into the tree.
+    """
     trie, floor = _Node("", 0.0), math.log(alpha) - _ROUNDING
     nodes = [trie]
     for sample in {id(sample): sample for sample in paths}.values():
@@ -61,7 +65,10 @@ def grow_tree(
 
 
 def _insert(node: _Node, tokens: Sequence[Token], floor: float, nodes: list[_Node]) -> _Node | None:
-    """Add a path and its alternatives. Returns its last node, if all of it reaches the floor."""
+    """Add a path and its tokens' alternatives, as far as their log-probability reaches `floor`.
+
+    Returns the path's last node, or None if the path fell below the floor.
+    """
     for token in tokens:
         children = node.children
         if token.id not in children:
@@ -73,12 +80,15 @@ def _insert(node: _Node, tokens: Sequence[Token], floor: float, nodes: list[_Nod
             if token.id not in children:
                 return None
         node = children[token.id]
-        node.text = token.text  # An alternative's text was decoded without its neighbours.
+        node.text = token.text  # Better than an alternative's text, which was decoded alone.
     return node
 
 
 def _mark_end_beside_continuations(node: _Node, floor: float, nodes: list[_Node]) -> None:
-    """Hosted models report no end token, so stopping has what going on leaves over."""
+    """Add an end node where one path stops and others go on.
+
+    Hosted models report no end token, so the end gets the probability that the children leave.
+    """
     if node.ending and node.children:
         left = math.exp(node.logprob) - sum(math.exp(c.logprob) for c in node.children.values())
         if left >= math.exp(floor):
@@ -89,6 +99,7 @@ def _mark_end_beside_continuations(node: _Node, floor: float, nodes: list[_Node]
 
 
 def _keep_likeliest(trie: _Node, max_nodes: int) -> None:
+    """Prune the trie to its `max_nodes` likeliest nodes."""
     order = count()
     waiting: list[tuple[float, int, _Node, Hashable, _Node]] = []
     node = trie
@@ -102,6 +113,7 @@ def _keep_likeliest(trie: _Node, max_nodes: int) -> None:
 
 
 def _flatten(trie: _Node) -> tuple[list[Segment], list[Leaf], list[ActionMass]]:
+    """Join each run of nodes without a fork into a segment, and collect leaves and actions."""
     segments: list[Segment] = []
     leaves = []
     actions: dict[Hashable, ActionMass] = {}

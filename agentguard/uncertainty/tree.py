@@ -15,69 +15,84 @@ if TYPE_CHECKING:
 
 
 class Segment(Record):
-    """A run of tokens with no fork in it."""
+    """A run of tokens in a response tree, from one fork to the next fork or to a leaf."""
 
     parent: int | None
-    """An index into the tree's segments, or None at the root."""
+    """The index of the preceding segment in `ResponseTree.segments`, or None at the root."""
     text: str
     probability: float
-    """Of the whole path, up to the end of this run."""
+    """The probability of the whole path from the root to the end of this segment."""
     tokens: int
+    """How many tokens the segment has."""
     finished: bool = False
+    """Whether the reply ends with this segment."""
 
 
 class Leaf(Record):
+    """The end of one path through a response tree, with the path's text and probability."""
+
     text: str
     probability: float
     finished: bool
-    """False where the reply goes on, but in no way that is known to reach alpha."""
+    """False if the reply would go on, but no known continuation has a probability of alpha."""
 
 
 class ActionMass(Record):
+    """An action, with the total probability of all the finished leaves that express it."""
+
     action: Action
     probability: float
 
 
 class ResponseTree(Record):
+    """The replies that the model could have given, each with a probability of at least `alpha`.
+
+    One likely leaf means that the model was sure, and many leaves mean that it was not. Print the
+    tree to see where the replies part.
+    """
+
     alpha: float
     segments: list[Segment]
-    """Each after its parent, and likelier siblings first."""
+    """The segments in depth-first order, with likelier siblings first."""
     leaves: list[Leaf]
-    """Likeliest first."""
+    """The leaves, likeliest first."""
     actions: list[ActionMass] = []
-    """The finished leaves, added up by meaning."""
+    """The distinct actions among the finished leaves, likeliest first."""
     cut: bool = False
-    """A budget stopped it, so continuations above alpha are missing."""
+    """Whether a budget stopped the search, so that some replies above alpha are missing."""
     partial: bool = False
-    """Only the samples and the alternatives beside their tokens were seen."""
+    """Whether the tree holds only the samples and the alternatives listed for their tokens."""
     conditional: bool = False
-    """It is rooted after a thought, and its probabilities hold given that thought."""
+    """Whether the tree starts after a thought. Its probabilities then assume that thought."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def leaf_count(self) -> int:
+        """The number of leaves."""
         return len(self.leaves)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def best_logprob(self) -> float | None:
+        """The log-probability of the likeliest leaf, or None if the tree is empty."""
         return math.log(self.leaves[0].probability) if self.leaves else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def covered_mass(self) -> float:
+        """The total probability of the leaves. The rest belongs to replies below alpha."""
         return min(1.0, sum(leaf.probability for leaf in self.leaves))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def entropy(self) -> float | None:
-        """In nats, over the leaves' shares of the covered mass."""
+        """The entropy of the leaves in nats, with their probabilities scaled to sum to 1."""
         total = sum(leaf.probability for leaf in self.leaves)
         terms = (leaf.probability * math.log(total / leaf.probability) for leaf in self.leaves)
         return sum(terms) / total if total else None
 
     def to_networkx(self) -> networkx.DiGraph[int]:
-        """Node 0 is the prompt, and node i + 1 is segment i."""
+        """Return the tree as a directed graph. Node 0 is the prompt; node i + 1 is segment i."""
         import networkx
 
         graph: networkx.DiGraph[int] = networkx.DiGraph(

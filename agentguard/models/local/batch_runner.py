@@ -1,4 +1,4 @@
-"""The path that is right for any architecture: a batch row for each branch, as in beam search."""
+"""The slow path, which suits any architecture: one batch row a branch, as in beam search."""
 
 from __future__ import annotations
 
@@ -16,19 +16,24 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params")
 
 
 class BatchRunner:
+    """A `Runner` that uses the network's own attention and cache.
+
+    Each row holds its own copy of the prompt's cache, so `cache_bytes` limits the number of rows.
+    """
+
     def __init__(self, network: Any, cache_bytes: int) -> None:
         self._network = network
         self._cache_bytes = cache_bytes
         parameters = inspect.signature(network.forward).parameters
         self._cache_argument = next((name for name in _CACHE_NAMES if name in parameters), None)
-        self.forget()
-        if not self._cache_is_faithful():
+        self.clear()
+        if not self._cache_is_exact():
             self._cache_argument = None
-        self.forget()
+        self.clear()
 
     @torch.inference_mode()
-    def _cache_is_faithful(self) -> bool:
-        """Nobody has tested this architecture here, so its cache is tried against plain passes."""
+    def _cache_is_exact(self) -> bool:
+        """Return whether the network gives the same logits with its cache as without it."""
         root = self.start([1, 2, 3, 4])
         nodes = [root.descend([2, 1]), root.descend([3, 2])]
         try:
@@ -39,27 +44,31 @@ class BatchRunner:
         tolerance = 1e-3 if plain.dtype == torch.float32 else 0.05
         return bool((cached - plain).std() <= tolerance * plain.std())
 
-    def forget(self) -> None:
+    def clear(self) -> None:
+        """Drop everything that is cached."""
         self._prompt: list[int] = []
         self._after_prompt: Any = None
         self._cache: Any = None
         self._rows: dict[Node, int] = {}
 
     def start(self, prompt: list[int]) -> Node:
+        """Read a prompt, and return the node of its last token."""
         if prompt != self._prompt:
-            self.forget()
+            self.clear()
             self._after_prompt = self._forward([prompt], logits_to_keep=1)
             self._prompt = prompt
         return Node()
 
     def width(self, nodes: Sequence[Node]) -> int:
+        """Return how many nodes one pass can take. All of them must have the same depth."""
         config, depth = self._network.config.get_text_config(), nodes[0].depth
-        # Each row has its own copy of the prompt. This is its size under full attention.
+        # The size of one row's cache, if every layer has full attention.
         numbers = 2 * config.num_hidden_layers * config.hidden_size * (len(self._prompt) + depth)
         rows = self._cache_bytes // (numbers * self._network.dtype.itemsize)
         return max(1, min(rows, _MAX_WIDTH, sum(node.depth == depth for node in nodes)))
 
     def logits(self, nodes: Sequence[Node]) -> torch.Tensor:
+        """Return one row for each node: the logits of the token that follows the node."""
         output = self._after_prompt
         prompt_cache = next((output[name] for name in _CACHE_NAMES if name in output), None)
         if nodes[0].depth and (prompt_cache is None or self._cache_argument is None):
@@ -72,7 +81,7 @@ class BatchRunner:
             else:
                 steps = [tuple(nodes)]
             self._cache.reorder_cache(torch.tensor(rows, device=self._network.device))
-            # Token by token, since some recurrent layers continue a cache in no other way.
+            # Some recurrent layers can extend their cache by only one token at a time.
             for step in steps:
                 output = self._forward(
                     [[n.token] for n in step], **{str(self._cache_argument): self._cache}

@@ -1,4 +1,4 @@
-"""Keys and values: one working buffer, and the prompts of other conversations beside it."""
+"""The key-value cache: a buffer for the current step, and a store of earlier prompts."""
 
 from __future__ import annotations
 
@@ -15,13 +15,16 @@ _HEADROOM = 1024
 
 
 class KVBuffer:
-    """For each layer, one tensor of shape (2, heads, slots, width), allocated ahead of need."""
+    """The keys and values that attention reads. A slot holds those of one token.
+
+    Each layer has one tensor of shape (2, heads, slots, width), with spare slots at the end.
+    """
 
     def __init__(self) -> None:
         self._layers: dict[int, torch.Tensor] = {}
 
     def write(self, layer: int, start: int, keys_values: torch.Tensor) -> torch.Tensor:
-        """Store entries from slot `start`, and return the layer's entries up to their end."""
+        """Store entries from slot `start` on. Return the layer's slots up to the last new one."""
         _, heads, count, width = keys_values.shape
         end = start + count
         held = self._layers.get(layer)
@@ -35,7 +38,7 @@ class KVBuffer:
         return held[:, :, :end]
 
     def gather(self, slots: Sequence[int], start: int) -> None:
-        """Move these slots' entries together, to `start` and onwards."""
+        """Move the entries of `slots` into consecutive slots that begin at `start`."""
         if list(slots) == list(range(start, start + len(slots))):
             return
         index = torch.tensor(slots, device=self._layers[0].device)
@@ -43,13 +46,15 @@ class KVBuffer:
             held[:, :, start : start + len(slots)] = held.index_select(2, index)
 
     def copy(self, start: int, end: int, into: torch.Tensor | None) -> torch.Tensor:
+        """Return a copy of a range of slots in all layers, reusing `into` if it is given."""
         return torch.stack([held[:, :, start:end] for held in self._layers.values()], out=into)
 
 
 class PrefixStore:
-    """Blocks of earlier prompts, least recently used out first.
+    """A prefix cache: the keys and values of earlier prompts, in blocks of `BLOCK` tokens.
 
-    A block's key covers everything before it, so a shared system prompt is held once.
+    A block's key is a hash of the prompt up to the block's end, so conversations share the blocks
+    of a common system prompt. The least recently used block is evicted first.
     """
 
     def __init__(self, max_tokens: int) -> None:
@@ -59,30 +64,33 @@ class PrefixStore:
     def __len__(self) -> int:
         return len(self._blocks) * BLOCK
 
-    def keep(self, tokens: Sequence[int], buffer: KVBuffer, sparing: Sequence[int]) -> None:
-        """Copy a prompt out of the buffer, but not at the cost of the prompt that comes next."""
-        spared = set(takewhile(self._blocks.__contains__, _keys(sparing)))
+    def save(self, tokens: Sequence[int], buffer: KVBuffer, next_prompt: Sequence[int]) -> None:
+        """Copy a prompt out of the buffer, without evicting any block of `next_prompt`."""
+        protected = set(takewhile(self._blocks.__contains__, _keys(next_prompt)))
         keys = list(_keys(tokens))
-        needed = spared | set(keys)
-        spare = (key for key in list(self._blocks) if key not in needed)
+        needed = protected | set(keys)
+        evictable = (key for key in list(self._blocks) if key not in needed)
         for index, key in enumerate(keys):
             if key in self._blocks:
                 continue
             freed = None
             if len(self._blocks) >= self._max_blocks:
-                oldest = next(spare, None)
+                oldest = next(evictable, None)
                 if oldest is None:
                     break
-                # Written over: glibc seldom reuses a freed aligned block, and memory would grow.
+                # Reuse the tensor: glibc seldom reuses freed aligned memory, so usage would grow.
                 freed = self._blocks.pop(oldest)
             self._blocks[key] = buffer.copy(index * BLOCK, (index + 1) * BLOCK, freed)
-        # Backwards, so that a prompt loses its end before its beginning.
+        # Mark the blocks as used in reverse, so that a prompt's end is evicted before its start.
         for key in reversed(keys):
             if key in self._blocks:
                 self._blocks.move_to_end(key)
 
     def restore(self, tokens: Sequence[int], held: int, buffer: KVBuffer) -> int:
-        """Extend the buffer's first `held` tokens of this prompt. Returns how many it then has."""
+        """Copy the stored blocks of a prompt into the buffer.
+
+        The buffer already holds the first `held` tokens. Returns how many it holds afterwards.
+        """
         for index, key in islice(enumerate(_keys(tokens)), held // BLOCK, None):
             if key not in self._blocks:
                 break

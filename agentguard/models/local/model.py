@@ -4,41 +4,41 @@ from __future__ import annotations
 
 import random
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, cast
 
 import torch
 
 from agentguard.errors import BudgetError, InputError
 from agentguard.messages import Action, ToolCall
-from agentguard.models.chat_format import ChatFormat, TokenizerCodec
-from agentguard.models.local import speculation, tree_attention, weights
+from agentguard.models.chat_format import ChatFormat, TokenizerCodec, checked_template_options
+from agentguard.models.local import tree_attention, weights
 from agentguard.models.local.batch_runner import BatchRunner
 from agentguard.models.local.runner import Runner
+from agentguard.models.local.speculation import Drafter, SpeculationConfig
 from agentguard.models.local.tree_runner import TreeRunner
 from agentguard.models.local.walk import SampleCursor, Walk
-from agentguard.models.protocol import (
-    DEFAULT_MAX_TOKENS,
-    Capabilities,
-    Draw,
-    Meter,
-    Prompt,
-    Request,
-    Sample,
-)
+from agentguard.models.protocol import Capabilities, Draw, Meter, Prompt, Request, Sample
 
-_MAX_SKETCHES = 64
+_MAX_EXAMPLE_CALLS = 64
 
 
 class LocalModel:
-    """A name on the Hugging Face Hub, a folder, or a loaded model with its tokenizer.
+    """A language model that runs in this process, on transformers.
 
-    `cache_bytes` bounds the keys and values kept beyond the current prompt. Threads may share
-    one instance; their steps take turns.
+    Threads may share one instance. Their steps then run one at a time.
+
+    Args:
+        model: A name on the Hugging Face Hub, a folder, or a model that you have loaded.
+        tokenizer: The tokenizer of a model that you have loaded.
+        device: A torch device, such as "cpu". The default is the best one available.
+        dtype: "float32", "bfloat16" or "float16". The default suits the device.
+        cache_bytes: The most memory for the key-value cache, beyond the current prompt.
+        guess: Whether to use speculative decoding. It changes the speed, not the samples.
+        template_options: Variables for the chat template, such as `{"enable_thinking": False}`.
     """
-
-    capabilities = Capabilities(remote=False, trees=True)
 
     def __init__(
         self,
@@ -49,118 +49,132 @@ class LocalModel:
         dtype: str | None = None,
         cache_bytes: int = 4 << 30,
         guess: bool = True,
+        template_options: Mapping[str, Any] | None = None,
     ) -> None:
+        self.template_options = checked_template_options(template_options)
         if not isinstance(model, torch.nn.Module):
             network, tokenizer = weights.load(str(model), device, dtype)
         elif tokenizer is None or device or dtype:
-            raise InputError("A loaded model needs its tokenizer, and keeps its device and dtype.")
+            raise InputError(
+                "With a model that you have loaded, pass its tokenizer, and no device or dtype."
+            )
         else:
-            network = weights.borrow(model)
+            network = weights.copy_sharing_weights(model)
         self.name: str = network.name_or_path or type(network).__name__
         if not tokenizer.chat_template:
             raise InputError(f"{self.name} has no chat template: use an instruction-tuned model.")
         self.device, self.dtype = network.device, network.dtype
         self._tokenizer = tokenizer
-        self.format = ChatFormat(TokenizerCodec(tokenizer), _context(network.config, tokenizer))
+        self._has_parser = bool(getattr(tokenizer, "response_template", None))
+        self.format = ChatFormat(
+            TokenizerCodec(tokenizer, self.template_options),
+            _context_length(network.config, tokenizer),
+            has_parser=self._has_parser,
+        )
+        self.capabilities = Capabilities(remote=False, trees=True, thinks=self.format.can_think)
         ends = network.generation_config.eos_token_id
         ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
         self._end_tokens: set[int] = ends - {None}
-        self._masks = tree_attention.fits(network.config)
-        self.runner: Runner = (TreeRunner if self._masks else BatchRunner)(network, cache_bytes)
-        self._appetite = _appetite(self.device, self.dtype) if guess and self._masks else None
+        self._fast_path = tree_attention.supports(network.config)
+        self.runner: Runner = (TreeRunner if self._fast_path else BatchRunner)(network, cache_bytes)
+        speculates = guess and self._fast_path
+        self._speculation = SpeculationConfig.of(self.device, self.dtype) if speculates else None
         self._lock = threading.Lock()
-        self._waiting: set[object] = set()
+        self._waiting_steps: set[object] = set()
 
     def sample(self, request: Request) -> Draw:
+        """Draw the request's samples, and its response tree if it sets `alpha`, in one walk."""
         while True:
-            with self._turn(request.background):
+            with self._exclusive(request.background):
                 draw = self._walk(request)
             if draw is not None:
                 return draw
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
-        with self._turn():
+        """Return each action as this model would write it, with its tokens' log-probabilities."""
+        with self._exclusive():
             ids, replies = self.format.scoring_ids(prompt, actions)
-            riders = [SampleCursor(route=reply) for reply in replies]
-            request = Request(prompt, temperature=0)
-            walk = Walk(
-                self.runner, self.format, (), request, self.format.context, ahead=self._masks
-            )
-            if moving := [rider for rider in riders if rider.route]:
-                walk.run(ids, (), moving, lambda: meter.expired)
+            cursors = [SampleCursor(forced=reply) for reply in replies]
+            request, limit = Request(prompt, temperature=0), self.format.context
+            walk = Walk(self.runner, self.format, (), request, limit, lookahead=self._fast_path)
+            if with_tokens := [cursor for cursor in cursors if cursor.forced]:
+                walk.run(ids, (), with_tokens, lambda: meter.expired)
         meter.add(1, len(ids) + walk.generated)
-        return [rider.sample or Sample("") for rider in riders]
+        return [cursor.sample or Sample("") for cursor in cursors]
 
     def clear_cache(self) -> None:
-        with self._turn():
-            self.runner.forget()
+        """Free the key-value cache. The next step then reads its whole prompt."""
+        with self._exclusive():
+            self.runner.clear()
 
     @contextmanager
-    def _turn(self, background: bool = False) -> Iterator[None]:
-        ticket = object()
+    def _exclusive(self, background: bool = False) -> Iterator[None]:
+        """Hold the model's lock. While an agent's step waits for it, background walks stop."""
+        step = object()
         if not background:
-            self._waiting.add(ticket)
+            self._waiting_steps.add(step)
         try:
             with self._lock, torch.inference_mode():
-                self._waiting.discard(ticket)
+                self._waiting_steps.discard(step)
                 try:
                     yield
                 except (InputError, BudgetError):
                     raise
                 except BaseException:
-                    self.runner.forget()  # A pass may have stopped half written.
+                    self.runner.clear()  # An interrupted pass may have half written the cache.
                     raise
         finally:
-            self._waiting.discard(ticket)
+            self._waiting_steps.discard(step)
 
     def _walk(self, request: Request) -> Draw | None:
-        """None if the walk was in the background and gave way to an agent's step."""
+        """Run one request. Returns None if a background request stopped for an agent's step."""
         prompt, opening = self.format.prompt_ids(request.prompt)
         prefix = request.prefix or self.format.given_tokens(opening)
         ids = prompt + [cast(int, token.id) for token in prefix]
-        limit = (request.max_tokens or DEFAULT_MAX_TOKENS) + len(opening) - len(prefix)
-        limit = min(limit, self.format.context - len(ids))
+        limit = request.max_tokens or self.format.default_max_tokens(prompt)
+        limit = min(limit + len(opening) - len(prefix), self.format.context - len(ids))
+        request = replace(request, until=self.format.in_common_syntax(request.until))
         walk = Walk(self.runner, self.format, self._end_tokens, request, limit)
-        if self._appetite:
-            walk.guesser = speculation.Guesser(self._appetite, ids, self._sketches(request.prompt))
-        meter, gave_way = request.meter, False
+        if self._speculation:
+            walk.drafter = Drafter(self._speculation, ids, self._example_calls(request.prompt))
+        meter, preempted = request.meter, False
         allowed = (meter.budget.tokens or float("inf")) - meter.tokens - len(prompt)
 
         def should_stop() -> bool:
-            nonlocal gave_way
-            gave_way = request.background and bool(self._waiting)
-            return gave_way or meter.expired or walk.generated >= allowed
+            nonlocal preempted
+            preempted = request.background and bool(self._waiting_steps)
+            return preempted or meter.expired or walk.generated >= allowed
 
-        riders = [SampleCursor(random.Random(request.seed_of(index))) for index in range(request.n)]
-        draw = walk.run(ids, prefix, riders, should_stop)
-        if gave_way:
+        cursors = [SampleCursor(random.Random(request.seed_of(i))) for i in range(request.n)]
+        draw = walk.run(ids, prefix, cursors, should_stop)
+        if preempted:
             return None
         if request.n and not walk.generated:
             raise BudgetError("Reading the prompt used up the step's budget: raise the budget.")
         meter.add(1, len(prompt) if request.n else 0, walk.generated)
-        if request.prompt.tools and getattr(self._tokenizer, "response_template", None):
+        if request.prompt.tools and self._has_parser:
             for sample in {id(s): s for s in [*draw.samples, *(draw.paths or ())]}.values():
                 sample.action = self._parsed_by_transformers(sample, prompt, request.prompt)
         return draw
 
-    def _sketches(self, prompt: Prompt) -> list[list[int]]:
-        """A call to each tool with its values left blank, to guess from."""
-        schemas = list(prompt.tools.schemas.items())[:_MAX_SKETCHES]
-        sketches = []
+    def _example_calls(self, prompt: Prompt) -> list[list[int]]:
+        """Return a call to each tool with placeholder values, for the drafter to copy from."""
+        schemas = list(prompt.tools.schemas.items())[:_MAX_EXAMPLE_CALLS]
+        examples = []
         for name, schema in reversed(schemas):
             kinds = {
                 key: prompt.tools.argument_schema(name, key).get("type")
                 for key in schema.get("properties") or ()
             }
-            blanks = {key: "x" if kind == "string" else 0 for key, kind in kinds.items()}
-            action = Action(tool_calls=[ToolCall(name=name, arguments=blanks, id="000000000")])
-            sketches.append(self.format.codec.encode(self.format.reply_text(action)))
-        return sketches
+            values = {key: "x" if kind == "string" else 0 for key, kind in kinds.items()}
+            action = Action(tool_calls=[ToolCall(name=name, arguments=values, id="000000000")])
+            examples.append(self.format.codec.encode(self.format.reply_text(action)))
+        return examples
 
     def _parsed_by_transformers(
         self, sample: Sample, ids: list[int], prompt: Prompt
     ) -> Action | None:
-        """The reading by the tokenizer's own response template, where that finds calls."""
+        """Parse a sample with the tokenizer's response template. Returns None without calls."""
         if not sample.finished:
             return None
         reply = [token.id for token in sample.tokens]
@@ -175,13 +189,7 @@ class LocalModel:
         return Action(text=parsed.get("content") or "", tool_calls=calls) if calls else None
 
 
-def _context(config: Any, tokenizer: Any) -> int:
+def _context_length(config: Any, tokenizer: Any) -> int:
     config = config.get_text_config()
     limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
     return int(next(filter(None, limits), tokenizer.model_max_length))
-
-
-def _appetite(device: torch.device, dtype: torch.dtype) -> speculation.SpeculationConfig:
-    if device.type != "cpu":
-        return speculation.ACCELERATOR
-    return speculation.MATRIX_CPU if dtype == torch.bfloat16 else speculation.CPU

@@ -1,6 +1,6 @@
-"""Laying weights out once for the CPU's matrix kernels.
+"""Prepacking the weights of linear layers into the layouts that the CPU's kernels read fastest.
 
-Both facilities are torch internals, so each is tried on a small matrix before it is trusted.
+Both layouts rely on torch internals, so each is tested on a small matrix before it is used.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from torch import nn
 
 
 class _HalfStored(nn.Module):
-    """Float32 arithmetic on 16-bit weights: the same results for half the memory traffic."""
+    """A linear layer that stores 16-bit weights and computes in float32, to halve memory reads."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class _HalfStored(nn.Module):
 
 
 class _Blocked(nn.Module):
-    """oneDNN's blocked layout, at the weights' own precision."""
+    """A linear layer whose weights are in oneDNN's blocked layout."""
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
         super().__init__()
@@ -61,7 +61,11 @@ def _layout(stored: torch.dtype, dtype: torch.dtype) -> Callable[..., nn.Module]
 def pack(
     network: nn.Module, dtype: torch.dtype, reread: Callable[[str], torch.Tensor | None]
 ) -> None:
-    """Replace the linear layers. `reread` gives a weight without touching the network's copy."""
+    """Replace the network's linear layers by packed ones that compute in `dtype`.
+
+    `reread` loads a weight from disk by name. Reading the network's own memory-mapped copy would
+    keep that copy in memory beside the packed one.
+    """
 
     def replace(name: str) -> None:
         linear: Any = network.get_submodule(name)
@@ -73,7 +77,7 @@ def pack(
             network.set_submodule(name, layout(weight, bias, dtype))
 
     names = [name for name, module in network.named_modules() if type(module) is nn.Linear]
-    # The largest go first, while their scratch copies have the most room.
+    # Pack the largest layers first, while the most memory is free for their temporary copies.
     names.sort(key=lambda name: -network.get_parameter(f"{name}.weight").numel())
     with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
         list(pool.map(replace, names))

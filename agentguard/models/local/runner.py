@@ -9,7 +9,7 @@ import torch
 
 
 class Node:
-    """A token at its place in the trie."""
+    """A token in the trie. The path from the root to a node is one continuation of the prompt."""
 
     __slots__ = ("ancestry", "children", "depth", "parent", "slot", "token")
 
@@ -19,23 +19,25 @@ class Node:
         self.depth: int = parent.depth + 1 if parent else 0
         self.children: dict[int, Node] = {}
         self.slot: int | None = None
-        """Where the cache holds its keys and values, counted from the end of the prompt."""
+        """The cache slot of this token's keys and values, counted from the end of the prompt."""
         self.ancestry = 0
-        """One bit for its own slot, and one for each ancestor's."""
+        """A bit mask of the slots that this token attends to: its own and its ancestors'."""
 
     def child(self, token: int) -> Node:
+        """Return the child for a token, and create the child if it is new."""
         if token not in self.children:
             self.children[token] = Node(token, self)
         return self.children[token]
 
     def descend(self, tokens: Sequence[int]) -> Node:
+        """Return the node that these tokens lead to from this node."""
         node = self
         for token in tokens:
             node = node.child(token)
         return node
 
     def lineage(self) -> list[Node]:
-        """The nodes from below the root down to this one."""
+        """Return the path from the root to this node, without the root."""
         nodes, node = [], self
         while node.parent:
             nodes.append(node)
@@ -44,14 +46,16 @@ class Node:
 
 
 class Runner(Protocol):
+    """Computes a network's logits at nodes of the trie, and owns the network's cache."""
+
     def start(self, prompt: list[int]) -> Node:
         """Read a prompt, and return the node of its last token."""
 
     def width(self, nodes: Sequence[Node]) -> int:
-        """How many of these nodes, which come deepest first, one pass can take."""
+        """Return how many of the nodes one pass can take. The deepest nodes come first."""
 
     def logits(self, nodes: Sequence[Node]) -> torch.Tensor:
-        """One row for each node: the logits of the token after it."""
+        """Return one row for each node: the logits of the token that follows the node."""
 
-    def forget(self) -> None:
-        """Drop what is cached."""
+    def clear(self) -> None:
+        """Drop everything that is cached."""

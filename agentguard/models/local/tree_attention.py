@@ -1,4 +1,4 @@
-"""An attention function for transformers that reads our cache under a tree-shaped mask."""
+"""An attention function for transformers that reads a `KVBuffer` under a tree-shaped mask."""
 
 from __future__ import annotations
 
@@ -12,15 +12,45 @@ from agentguard.models.local.kv_cache import KVBuffer
 
 NAME = "agentguard_tree"
 
-TESTED_ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma3_text", "smollm3")
-"""A tree mask is silently wrong wherever tokens mix outside attention, or position is a bias."""
+TESTED_ARCHITECTURES = (
+    "apertus",
+    "cohere",
+    "cohere2",
+    "ernie4_5",
+    "exaone4",
+    "gemma",
+    "gemma3_text",
+    "glm4",
+    "glm4_moe",
+    "granite",
+    "granitemoe",
+    "llama",
+    "ministral",
+    "mistral",
+    "mixtral",
+    "olmo2",
+    "olmo3",
+    "olmoe",
+    "phi3",
+    "qwen2",
+    "qwen3",
+    "qwen3_moe",
+    "seed_oss",
+    "smollm3",
+)
+"""The model types on the fast path. The tests compare each one with plain forward passes.
+
+A tree mask gives wrong logits, with no error, if a network mixes tokens outside attention (as a
+convolution does) or encodes position as a bias (as ALiBi does). So only tested types are listed.
+"""
 
 
-def fits(config: Any) -> bool:
+def supports(config: Any) -> bool:
+    """Return whether a network with this transformers config can take the fast path."""
     rope = str(getattr(config, "rope_parameters", ""))
     return (
         config.model_type in TESTED_ARCHITECTURES
-        # These rotate by the length of the whole input, so a cached key goes stale.
+        # These rotary embeddings depend on the input's length, so cached keys would go stale.
         and not any(kind in rope for kind in ("dynamic", "longrope"))
         and not getattr(config, "use_bidirectional_attention", False)
         and not getattr(config, "attn_logit_softcapping", None)
@@ -28,23 +58,24 @@ def fits(config: Any) -> bool:
 
 
 class CacheFilled(Exception):
-    """Ends a pass that needs no logits, before the last layer's useless work."""
+    """Raised to end a pass that needs no logits, once the last layer's keys are cached."""
 
 
 @dataclass
 class Pass:
-    """One forward pass over new tokens, which take the buffer's slots from `start`."""
+    """The inputs of one forward pass. Its tokens take the buffer's slots from `start` on."""
 
     buffer: KVBuffer
     start: int
     visible: torch.Tensor
-    """For each new token, which slots it may see."""
+    """For each new token, the slots that the token may attend to."""
     positions: torch.Tensor
-    """The position of every slot, the new ones included."""
+    """The position in the text of every slot's token, the new tokens included."""
     stop_at_layer: int | None = None
     _masks: dict[int | None, torch.Tensor] = field(default_factory=dict)
 
     def mask(self, window: int | None, groups: int, dtype: torch.dtype) -> torch.Tensor:
+        """Return the additive mask for a layer with this sliding window, `groups` times over."""
         if window not in self._masks:
             visible = self.visible
             if window:
@@ -70,7 +101,7 @@ def _attend(
         raise CacheFilled
     heads, count, width = query.shape[1:]
     groups = heads // key.shape[1]
-    # Heads that share keys become extra rows, so the cache is never repeated.
+    # Query heads that share a key head become extra rows, so the keys need not be copied.
     output = torch.nn.functional.scaled_dot_product_attention(
         query.reshape(1, -1, groups * count, width),
         held[:1],

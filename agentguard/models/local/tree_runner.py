@@ -1,6 +1,6 @@
-"""The fast path: every open branch in one pass, over one cache.
+"""The fast path: one forward pass extends every open branch, and all branches share one cache.
 
-The buffer holds the trunk (the prompt) and after it the trie's nodes, in the order computed.
+The buffer holds the prompt, followed by the trie's nodes in the order in which they were computed.
 """
 
 from __future__ import annotations
@@ -18,15 +18,20 @@ from agentguard.models.local import tree_attention
 from agentguard.models.local.kv_cache import BLOCK, KVBuffer, PrefixStore
 from agentguard.models.local.runner import Node
 
-# Not cuDNN's, which plans anew for every shape: here every pass has another.
+# cuDNN's kernel is left out: it plans again for each new shape, and every pass has a new shape.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _MAX_WIDTH = 128
 _NODE_LIMITS = (64, 8192)
 _SHORT_TAIL = 32
-"""A prompt's unread tail up to this length shares the first pass with the reply."""
+"""If at most this many tokens of a prompt are not cached, they join the reply's first pass."""
 
 
 class TreeRunner:
+    """A `Runner` that masks attention, so that each token sees only the prompt and its ancestors.
+
+    Half of `cache_bytes` is for the branches, and half for the prompts of other conversations.
+    """
+
     def __init__(self, network: Any, cache_bytes: int) -> None:
         config = network.config
         network.set_attn_implementation(tree_attention.NAME)
@@ -36,51 +41,54 @@ class TreeRunner:
         self._chunk = 512 if self._device.type == "cpu" else 2048
         width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
         numbers = 2 * config.num_hidden_layers * config.num_key_value_heads * width
-        # Half of the memory is for branches, and half for other conversations' prompts.
-        self._share = cache_bytes // 2 // (numbers * network.dtype.itemsize)
-        self._capacity = min(max(self._share, _NODE_LIMITS[0]), _NODE_LIMITS[1])
+        self._tokens_per_half = cache_bytes // 2 // (numbers * network.dtype.itemsize)
+        self._capacity = min(max(self._tokens_per_half, _NODE_LIMITS[0]), _NODE_LIMITS[1])
         self.tokens_computed = 0
-        self.forget()
+        self.clear()
 
-    def forget(self) -> None:
+    def clear(self) -> None:
+        """Drop everything that is cached."""
         self._buffer = KVBuffer()
-        self._prefixes = PrefixStore(self._share)
-        self._trunk: list[int] = []
+        self._prefixes = PrefixStore(self._tokens_per_half)
+        self._prompt: list[int] = []
         self._root = Node()
         self._cached: list[Node] = []
 
     def start(self, prompt: list[int]) -> Node:
+        """Read the part of a prompt that is not cached, and return its last token's node."""
         held = self._reuse(prompt[:-1])
-        self._trunk, self._root, self._cached = prompt[:held], Node(), []
+        self._prompt, self._root, self._cached = prompt[:held], Node(), []
         if len(prompt) - held > _SHORT_TAIL:
             for start in range(held, len(prompt) - 1, self._chunk):
-                self._extend_trunk(prompt[start : min(start + self._chunk, len(prompt) - 1)])
-        return self._root.descend(prompt[len(self._trunk) :])
+                self._extend_prompt(prompt[start : min(start + self._chunk, len(prompt) - 1)])
+        return self._root.descend(prompt[len(self._prompt) :])
 
     def width(self, nodes: Sequence[Node]) -> int:
+        """Return how many of the nodes fit in the cache together with their ancestors."""
         depths = accumulate(node.depth for node in nodes[:_MAX_WIDTH])
         return max(1, sum(total <= self._capacity // 2 for total in depths))
 
     def logits(self, nodes: Sequence[Node]) -> torch.Tensor:
+        """Return one row for each node: the logits of the token that follows the node."""
         if len(self._cached) + len(nodes) > self._capacity:
             self._drop_all_but_ancestors_of(nodes)
-        trunk, first = len(self._trunk), len(self._cached)
+        prompt_length, first = len(self._prompt), len(self._cached)
         for node in nodes:
             self._assign_slots(node)
         new = self._cached[first:]
         size = (len(self._cached) + 7) // 8
         packed = np.frombuffer(b"".join(n.ancestry.to_bytes(size, "little") for n in new), "u1")
-        visible = np.ones((len(new), trunk + len(self._cached)), dtype=bool)
-        visible[:, trunk:] = np.unpackbits(
+        visible = np.ones((len(new), prompt_length + len(self._cached)), dtype=bool)
+        visible[:, prompt_length:] = np.unpackbits(
             packed.reshape(-1, size), axis=1, count=len(self._cached), bitorder="little"
         )
         depths = np.array([node.depth for node in self._cached])
-        positions = np.concatenate([np.arange(trunk), trunk - 1 + depths])
+        positions = np.concatenate([np.arange(prompt_length), prompt_length - 1 + depths])
         rows = {node: row for row, node in enumerate(new)}
         output = self._forward(
             [node.token for node in new],
             tree_attention.Pass(
-                self._buffer, trunk + first, self._tensor(visible), self._tensor(positions)
+                self._buffer, prompt_length + first, self._tensor(visible), self._tensor(positions)
             ),
             logits_to_keep=self._tensor([rows[node] for node in nodes]),
         )
@@ -88,11 +96,11 @@ class TreeRunner:
         return logits
 
     def _reuse(self, tokens: list[int]) -> int:
-        """Put the longest known beginning of these tokens at the front of the buffer."""
-        trunk = self._trunk
-        pairs = enumerate(zip(trunk, tokens, strict=False))
-        held = next((i for i, (a, b) in pairs if a != b), min(len(trunk), len(tokens)))
-        if held == len(trunk):
+        """Move the longest cached prefix of the tokens to the buffer's front. Return its length."""
+        previous = self._prompt
+        pairs = enumerate(zip(previous, tokens, strict=False))
+        held = next((i for i, (a, b) in pairs if a != b), min(len(previous), len(tokens)))
+        if held == len(previous):
             # The branch that the agent took is usually still in the cache.
             node, slots = self._root, []
             for token in tokens[held:]:
@@ -102,12 +110,12 @@ class TreeRunner:
                 slots.append(held + node.slot)
             self._buffer.gather(slots, held)
             held += len(slots)
-        elif len(trunk) - held >= BLOCK:
-            self._prefixes.keep(trunk, self._buffer, sparing=tokens)
+        elif len(previous) - held >= BLOCK:
+            self._prefixes.save(previous, self._buffer, next_prompt=tokens)
         return self._prefixes.restore(tokens, held, self._buffer)
 
-    def _extend_trunk(self, tokens: list[int]) -> None:
-        start = len(self._trunk)
+    def _extend_prompt(self, tokens: list[int]) -> None:
+        start = len(self._prompt)
         positions = torch.arange(start + len(tokens), device=self._device)
         visible = positions <= positions[start:, None]
         with suppress(tree_attention.CacheFilled):
@@ -115,10 +123,10 @@ class TreeRunner:
                 tokens,
                 tree_attention.Pass(self._buffer, start, visible, positions, self._last_layer),
             )
-        self._trunk += tokens
+        self._prompt += tokens
 
     def _assign_slots(self, node: Node) -> None:
-        """Give the node a new slot, after any ancestors that the cache lacks."""
+        """Give the node a new slot. Ancestors that are not cached get their slots first."""
         chain = [node]
         while (parent := chain[-1].parent) and parent.parent and parent.slot is None:
             chain.append(parent)
@@ -135,8 +143,8 @@ class TreeRunner:
         alive = {ancestor for node in nodes for ancestor in node.lineage()}
         before, self._cached = self._cached, []
         kept = [(slot, n) for slot, n in enumerate(before) if n in alive and n.slot == slot]
-        trunk = len(self._trunk)
-        self._buffer.gather([trunk + slot for slot, _ in kept], trunk)
+        prompt_length = len(self._prompt)
+        self._buffer.gather([prompt_length + slot for slot, _ in kept], prompt_length)
         for node in before:
             node.slot, node.ancestry = None, 0
         for _, node in kept:

@@ -1,4 +1,8 @@
-"""One walk over the trie serves the samples, the response tree and the scoring of given replies."""
+"""Decoding as a walk over a trie of tokens.
+
+One walk draws the samples, grows the response tree, or scores given replies. Samples that begin
+with the same tokens share those nodes, so the network computes each beginning once.
+"""
 
 from __future__ import annotations
 
@@ -10,26 +14,32 @@ from dataclasses import dataclass, field
 from agentguard.models.chat_format import ChatFormat
 from agentguard.models.local.distribution import Distributions
 from agentguard.models.local.runner import Node, Runner
-from agentguard.models.local.speculation import CONTEXT, Context, Guesser
+from agentguard.models.local.speculation import NGRAM_LENGTH, Drafter, NGram
 from agentguard.models.protocol import Draw, Request, Sample, Token
 
-_MAX_SCORED_AHEAD = 128
+_MAX_LOOKAHEAD = 128
 
 
 @dataclass(slots=True)
 class SampleCursor:
-    """One sample on its way down the trie. Its own generator makes it independent of batching."""
+    """The state of one sample while it moves down the trie.
+
+    Each cursor has its own random generator, so its tokens do not depend on how passes are batched.
+    """
 
     rng: random.Random | None = None
-    route: Sequence[int] = ()
-    """The tokens to follow instead of drawing any."""
+    forced: Sequence[int] = ()
+    """For scoring: the tokens that the cursor follows when it has no generator."""
     sample: Sample | None = None
+    """The result, once the cursor has stopped."""
 
 
 @dataclass(slots=True)
 class _Branch:
+    """A path from the root that cursors or the response tree still follow."""
+
     node: Node
-    context: Context
+    ngram: NGram
     parent: _Branch | None = None
     token: Token | None = None
     length: int = 0
@@ -37,19 +47,21 @@ class _Branch:
     text: str = ""
     held: tuple[int, ...] = ()
     in_tree: bool = False
-    riders: list[SampleCursor] = field(default_factory=list)
+    cursors: list[SampleCursor] = field(default_factory=list)
 
 
 @dataclass
 class Walk:
+    """One request's walk. `max_tokens` limits each branch, and `generated` counts all tokens."""
+
     runner: Runner
     format: ChatFormat
     end_tokens: Collection[int]
     request: Request
     max_tokens: int
-    guesser: Guesser | None = None
-    ahead: bool = False
-    """Whether the runner can take a node and its descendants in one pass."""
+    drafter: Drafter | None = None
+    lookahead: bool = False
+    """Whether to compute many forced tokens in one pass. Only `TreeRunner` can do that."""
     generated: int = 0
     _tree_nodes: int = 0
     _cut: bool = False
@@ -60,18 +72,21 @@ class Walk:
         self,
         prompt: list[int],
         prefix: Sequence[Token],
-        riders: list[SampleCursor],
+        cursors: list[SampleCursor],
         should_stop: Callable[[], bool],
     ) -> Draw:
-        """Continue `prompt`, whose last tokens are the reply's given `prefix`."""
+        """Continue `prompt` until every branch has ended or `should_stop` returns True.
+
+        `prefix` is the given start of every reply. Its ids are already at the end of `prompt`.
+        """
         self._prefix = prefix
         request = self.request
-        root = _Branch(self.runner.start(prompt), tuple(prompt[-CONTEXT:]), riders=riders)
+        root = _Branch(self.runner.start(prompt), tuple(prompt[-NGRAM_LENGTH:]), cursors=cursors)
         root.text, root.in_tree = Sample.of(prefix).text, request.alpha is not None
         max_depth = root.node.depth + self.max_tokens - 1
         frontier = [root]
         while frontier and not should_stop():
-            # Deepest first: branches that do not fit wait until the others have ended.
+            # The deepest branches go first. The others wait if the cache has no room for them.
             frontier.sort(key=lambda branch: -branch.length)
             width = self.runner.width([branch.node for branch in frontier])
             frontier = frontier[width:] + self._advance(frontier[:width], max_depth)
@@ -81,60 +96,67 @@ class Walk:
         for branch in frontier:
             self._cut |= branch.in_tree
             self._end(branch, finished=False)
-        samples = [rider.sample for rider in riders if rider.sample]
+        samples = [cursor.sample for cursor in cursors if cursor.sample]
         return Draw(samples, None if request.alpha is None else self._paths, self._cut)
 
     def _advance(self, branches: list[_Branch], max_depth: int) -> list[_Branch]:
-        """One forward pass. Returns the branches that need another."""
+        """Run one forward pass, and return the branches that need another."""
         nodes = [branch.node for branch in branches]
-        if self.guesser:
-            nodes += self.guesser.ahead([(b.node, b.context) for b in branches], max_depth)
-        elif self.ahead:
-            nodes += self._routes_ahead(branches)
+        if self.drafter:
+            nodes += self.drafter.draft([(b.node, b.ngram) for b in branches], max_depth)
+        elif self.lookahead:
+            nodes += self._forced_nodes(branches)
         rows = {node: row for row, node in enumerate(nodes)}
-        after = Distributions(self.runner.logits(nodes), self.request.decoding_temperature)
+        distributions = Distributions(self.runner.logits(nodes), self.request.decoding_temperature)
         waiting: list[_Branch] = []
-        # The list grows while it is read: a child that was computed ahead moves on at once.
+        # This loop appends to its own list: a child that was drafted needs no further pass.
         for branch in branches:
-            for child in self._children(branch, after, rows[branch.node]):
+            for child in self._children(branch, distributions, rows[branch.node]):
                 (branches if child.node in rows else waiting).append(child)
         return waiting
 
-    def _routes_ahead(self, branches: list[_Branch]) -> list[Node]:
+    def _forced_nodes(self, branches: list[_Branch]) -> list[Node]:
         nodes: dict[Node, None] = {}
         for branch in branches:
-            for rider in branch.riders:
+            for cursor in branch.cursors:
                 node = branch.node
-                for token in rider.route[branch.length : -1][: _MAX_SCORED_AHEAD - len(nodes)]:
+                for token in cursor.forced[branch.length : -1][: _MAX_LOOKAHEAD - len(nodes)]:
                     node = node.child(token)
                     nodes[node] = None
         return list(nodes)
 
-    def _children(self, branch: _Branch, after: Distributions, row: int) -> list[_Branch]:
-        """The branch's children that go on. Those that end here are recorded."""
-        top = [Token(id, self._text_alone(id), logprob) for id, logprob in after.top(row)]
-        in_tree = self._tree_tokens(branch, after, row)
-        riding: dict[int, list[SampleCursor]] = {token: [] for token in in_tree}
-        for rider in branch.riders:
-            token = after.draw(row, rider.rng.random()) if rider.rng else rider.route[branch.length]
-            riding.setdefault(token, []).append(rider)
-        if self.guesser:
-            self.guesser.learn(branch.context, after.top(row)[0][0], math.exp(top[0].logprob))
-        if not riding:
+    def _children(self, branch: _Branch, distributions: Distributions, row: int) -> list[_Branch]:
+        """Extend a branch by one token. Record the children that end, and return the others."""
+        top = [Token(id, self._text_alone(id), logprob) for id, logprob in distributions.top(row)]
+        in_tree = self._tree_tokens(branch, distributions, row)
+        cursors_by_token: dict[int, list[SampleCursor]] = {token: [] for token in in_tree}
+        for cursor in branch.cursors:
+            token = (
+                distributions.draw(row, cursor.rng.random())
+                if cursor.rng
+                else cursor.forced[branch.length]
+            )
+            cursors_by_token.setdefault(token, []).append(cursor)
+        if self.drafter:
+            self.drafter.record(
+                branch.ngram, distributions.top(row)[0][0], math.exp(top[0].logprob)
+            )
+        if not cursors_by_token:
             self._end(branch, finished=False)
-        self.generated += len(riding)
+        self.generated += len(cursors_by_token)
         open_children = []
-        for token, riders in riding.items():
-            child = self._child(branch, token, after.logprob(row, token), top)
-            child.riders, child.in_tree = riders, token in in_tree
-            if self._goes_on(child, token):
+        for token, cursors in cursors_by_token.items():
+            child = self._child(branch, token, distributions.logprob(row, token), top)
+            child.cursors, child.in_tree = cursors, token in in_tree
+            if self._continues(child, token):
                 open_children.append(child)
         return open_children
 
-    def _tree_tokens(self, branch: _Branch, after: Distributions, row: int) -> list[int]:
+    def _tree_tokens(self, branch: _Branch, distributions: Distributions, row: int) -> list[int]:
+        """Return the next tokens that keep the branch's probability at alpha or above."""
         if not branch.in_tree or not self.request.alpha:
             return []
-        tokens = after.at_least(row, math.log(self.request.alpha) - branch.logprob)
+        tokens = distributions.at_least(row, math.log(self.request.alpha) - branch.logprob)
         room = self.request.max_nodes - self._tree_nodes
         self._cut |= len(tokens) > room
         self._tree_nodes += min(len(tokens), room)
@@ -147,7 +169,7 @@ class Walk:
         )
         return _Branch(
             branch.node.child(token),
-            (*branch.context, token)[-CONTEXT:],
+            (*branch.ngram, token)[-NGRAM_LENGTH:],
             branch,
             Token(token, text, logprob, top),
             branch.length + 1,
@@ -156,13 +178,14 @@ class Walk:
             held,
         )
 
-    def _goes_on(self, branch: _Branch, token: int) -> bool:
-        if branch.riders and not branch.riders[0].rng:
-            for rider in branch.riders:
-                if len(rider.route) == branch.length:
-                    rider.sample = self._sample(branch, finished=True)
-            branch.riders = [rider for rider in branch.riders if not rider.sample]
-            return bool(branch.riders)
+    def _continues(self, branch: _Branch, token: int) -> bool:
+        """Return whether the branch needs more tokens. If it does not, record its sample."""
+        if branch.cursors and not branch.cursors[0].rng:
+            for cursor in branch.cursors:
+                if len(cursor.forced) == branch.length:
+                    cursor.sample = self._sample(branch, finished=True)
+            branch.cursors = [cursor for cursor in branch.cursors if not cursor.sample]
+            return bool(branch.cursors)
         until = self.request.until
         finished = token in self.end_tokens or bool(until and until(branch.text))
         if finished or branch.length >= self.max_tokens:
@@ -173,15 +196,17 @@ class Walk:
     def _end(self, branch: _Branch, finished: bool) -> None:
         sample = self._sample(branch, finished)
         self._paths.append(sample)
-        for rider in branch.riders:
-            rider.sample = sample
+        for cursor in branch.cursors:
+            cursor.sample = sample
 
     def _sample(self, branch: _Branch, finished: bool) -> Sample:
         tokens = []
         while branch.parent and branch.token:
             tokens.append(branch.token)
             branch = branch.parent
-        return Sample.of([*self._prefix, *reversed(tokens)], finished)
+        sample = Sample.of([*self._prefix, *reversed(tokens)], finished)
+        sample.syntax = self.format.syntax
+        return sample
 
     def _text_alone(self, token: int) -> str:
         return "" if token in self.end_tokens else self.format.piece((), token)[0]

@@ -22,10 +22,12 @@ _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torc
 
 
 def best_device() -> torch.device:
+    """Return the machine's accelerator, or the CPU if it has none."""
     return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
+    """Return bfloat16 if the device computes in it natively, and otherwise the next best."""
     if device.type == "cpu":
         # Without these instructions bfloat16 is emulated, and many times slower than float32.
         return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
@@ -35,7 +37,7 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
-    """A network and its tokenizer, from a folder or the Hugging Face Hub."""
+    """Return a network and its tokenizer, from a folder or the Hugging Face Hub."""
     if dtype is not None and dtype not in _DTYPES:
         raise InputError(f"Unknown dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
     place = torch.device(device) if device else best_device()
@@ -43,7 +45,7 @@ def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        packs = place.type == "cpu" and tree_attention.fits(config)
+        packs = place.type == "cpu" and tree_attention.supports(config)
         network: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype="auto" if packs else precision, trust_remote_code=False
         )
@@ -54,15 +56,15 @@ def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
         ) from error
     if packs:
         pack(network, precision, _rereader(name))
-        # Only parameters: rotary frequencies must stay in float32.
+        # Convert the parameters but not the buffers: rotary frequencies must stay in float32.
         for parameter in network.parameters():
             parameter.data = parameter.data.to(precision, copy=True)
         _refresh_constants(network)
     return network.to(place).eval(), tokenizer
 
 
-def borrow(network: Any) -> Any:
-    """A twin that shares the weights, so that the caller's model keeps its own attention."""
+def copy_sharing_weights(network: Any) -> Any:
+    """Copy a network but not its weights, so that the original keeps its attention function."""
     return copy.deepcopy(network, {id(p): p for p in network.parameters()}).eval()
 
 
@@ -74,7 +76,10 @@ def _refresh_constants(network: Any) -> None:
 
 
 def _rereader(name: str) -> Callable[[str], torch.Tensor | None]:
-    """Reads each tensor through a mapping of its own, whose pages go when the tensor does."""
+    """Return a function that loads a tensor from the model's files by name.
+
+    Each tensor gets its own memory map, so its pages are released as soon as the tensor is freed.
+    """
     folder = (
         name if os.path.isdir(name) else os.path.dirname(cached_file(name, "config.json") or "")
     )

@@ -16,10 +16,13 @@ with needs_extra("vllm", "A vllm: model with no base_url"):
 
 
 class InProcess:
-    def __init__(self, name: str, llm: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, name: str, llm: Any, options: dict[str, Any], template_options: dict[str, Any]
+    ) -> None:
         self._llm = llm or vllm.LLM(name, **options)
         context = self._llm.llm_engine.model_config.max_model_len
-        self.format = ChatFormat(TokenizerCodec(self._llm.get_tokenizer()), context)
+        codec = TokenizerCodec(self._llm.get_tokenizer(), template_options)
+        self.format = ChatFormat(codec, context)
         self._lock = threading.Lock()
 
     def complete(self, job: Job, meter: Meter) -> Flow[list[Completion]]:

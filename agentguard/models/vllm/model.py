@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from agentguard._internal.flow import Call, Flow
 from agentguard.messages import Action
+from agentguard.models.chat_format import checked_template_options
 from agentguard.models.openai import Client, connect
 from agentguard.models.protocol import (
-    DEFAULT_MAX_TOKENS,
     PLACEHOLDER_LOGPROB,
     Capabilities,
     Draw,
@@ -32,7 +33,10 @@ _NEGLIGIBLE = math.log(1e-6)
 
 
 class VllmModel:
-    """A server, given `base_url` or `client`. Otherwise `llm`, or `vllm.LLM(name, **options)`."""
+    """A server, given `base_url` or `client`. Otherwise `llm`, or `vllm.LLM(name, **options)`.
+
+    `template_options` are variables for the chat template, such as `{"enable_thinking": False}`.
+    """
 
     capabilities = Capabilities(trees=True)
 
@@ -44,24 +48,28 @@ class VllmModel:
         api_key: str | None = None,
         client: Client | None = None,
         llm: Any = None,
+        template_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
         self.name = name
+        self.template_options = checked_template_options(template_options)
         self._engine: Engine
         if client or base_url:
             connection = connect(client, base_url, api_key, "VLLM_API_KEY")
-            self._engine = Server(name, connection)
+            self._engine = Server(name, connection, self.template_options)
             self.serving = str(connection.client.base_url)
         else:
             from agentguard.models.vllm.in_process import InProcess
 
-            self._engine = InProcess(name, llm, options)
+            self._engine = InProcess(name, llm, options, self.template_options)
         self._end_tokens: set[int] = set()
 
     def sample(self, request: Request) -> Flow[Draw]:
         prompt, opening = yield Call(partial(self._prompt, request.prompt))
-        room = self._engine.format.context - len(prompt)
-        limit = min(len(opening) + (request.max_tokens or DEFAULT_MAX_TOKENS), room)
+        chat = self._engine.format
+        limit = request.max_tokens or (yield Call(partial(chat.default_max_tokens, prompt)))
+        limit = min(len(opening) + limit, chat.context - len(prompt))
+        request = replace(request, until=chat.in_common_syntax(request.until))
         if not request.n:
             return (yield from self._explore(request, prompt, request.prefix or opening, limit))
 
@@ -88,14 +96,14 @@ class VllmModel:
             [Token(id, "", logprob) for id, logprob in zip(reply, row[len(ids) - 1 :], strict=True)]
             for reply, row in zip(replies, rows, strict=True)
         ]
-        return list(map(Sample.of, (yield Call(partial(self._spelled, paths)))))
+        return list(map(self._sample, (yield Call(partial(self._spelled, paths)))))
 
     def _prompt(self, prompt: Prompt) -> tuple[list[int], list[Token]]:
         chat = self._engine.format
         ids, opening = chat.prompt_ids(prompt)
         if not self._end_tokens:
             # A server does not list its end tokens. Others are learned as replies end on them.
-            closer = chat.codec.encode(chat.turn_end.strip())
+            closer = chat.codec.encode(chat.template.turn_end.strip())
             self._end_tokens.update(closer if len(closer) == 1 else ())
         return ids, chat.given_tokens(opening)
 
@@ -111,7 +119,9 @@ class VllmModel:
             ]
             stems = [stem for stem in stems if stem not in ended]
             spelled = yield Call(partial(self._spelled, ended))
-            paths = paths + [Sample.of(stem, stem[-1].id in self._end_tokens) for stem in spelled]
+            paths = paths + [
+                self._sample(stem, stem[-1].id in self._end_tokens) for stem in spelled
+            ]
             if not stems:
                 break
             if not meter.affordable(1, len(prompt) * len(stems)):
@@ -139,12 +149,15 @@ class VllmModel:
         for tokens, completion in zip(
             (yield Call(partial(self._spelled, paths))), completions, strict=True
         ):
-            sample = Sample.of(tokens, completion.stopped)
+            sample = self._sample(tokens, completion.stopped)
             sample.streamed = completion.streamed
             if any(token.logprob <= PLACEHOLDER_LOGPROB for token in tokens):
                 sample.tokens = ()
             samples.append(sample)
         return samples
+
+    def _sample(self, tokens: Sequence[Token], finished: bool = True) -> Sample:
+        return replace(Sample.of(tokens, finished), syntax=self._engine.format.syntax)
 
     def _spelled(self, paths: list[list[Token]]) -> list[list[Token]]:
         """The paths with their tokens' text, for which one call decodes all the new ids."""
@@ -153,7 +166,7 @@ class VllmModel:
         def worth_naming(token: Token) -> list[Token]:
             return [other for other in token.top if other.logprob > _NEGLIGIBLE]
 
-        chat.learn(
+        chat.texts(
             (cast(int, t.id),)
             for path in paths
             for token in path

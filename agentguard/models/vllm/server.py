@@ -26,7 +26,8 @@ _TRUE_DISTRIBUTION = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalt
 
 
 class Server:
-    def __init__(self, name: str, connection: Connection) -> None:
+    def __init__(self, name: str, connection: Connection, template_options: dict[str, Any]) -> None:
+        self._template_options = template_options
         self._name, self._connection = name, connection
         self._root = str(connection.client.base_url).rstrip("/").removesuffix("/v1")
 
@@ -43,7 +44,11 @@ class Server:
     def render(
         self, messages: Sequence[Message], tools: Sequence[Message], *, open_reply: bool
     ) -> list[int]:
-        body = {"messages": list(map(_with_json_arguments, messages)), "tools": list(tools) or None}
+        body: dict[str, Any] = {
+            "messages": list(map(_with_json_arguments, messages)),
+            "tools": list(tools) or None,
+        }
+        body["chat_template_kwargs"] = self._template_options or None
         try:
             return list(self._post("tokenize", **body, add_generation_prompt=open_reply)["tokens"])
         except openai.BadRequestError as error:
@@ -91,7 +96,7 @@ class Server:
         def describe(event: dict[str, Any]) -> tuple[Piece, bool]:
             nonlocal text, shown
             text += "".join(choice["text"] for choice in event["choices"])
-            before, shown = shown, certain_words(text)
+            before, shown = shown, certain_words(text, self.format.syntax)
             return Piece(shown[len(before) :]), False
 
         relay = Relay[dict[str, Any]]()

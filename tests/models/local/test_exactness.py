@@ -18,7 +18,7 @@ from agentguard.models.local.tree_runner import TreeRunner
 from testkit import SMOL, tiny_models
 from testkit.shop import ASK, TOOLS
 
-KINDS = [*tiny_models.MASKED, *tiny_models.BATCHED]
+KINDS = [*tiny_models.FAST_PATH, *tiny_models.SLOW_PATH]
 LONG = "abcdeedcbaabab" * 4
 
 
@@ -31,14 +31,14 @@ def draw(model, text, **options):
 
 
 def test_every_architecture_on_the_fast_path_is_tested():
-    assert set(TESTED_ARCHITECTURES) == set(tiny_models.MASKED)
+    assert set(TESTED_ARCHITECTURES) == set(tiny_models.FAST_PATH)
 
 
 @pytest.mark.parametrize("text", [LONG, LONG[:9]], ids=["long", "short"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_samples_and_tree_match_plain_passes(kind, text):
     model, plain = tiny_models.build(kind)
-    assert isinstance(model.runner, TreeRunner if kind in tiny_models.MASKED else BatchRunner)
+    assert isinstance(model.runner, TreeRunner if kind in tiny_models.FAST_PATH else BatchRunner)
     result = draw(model, text, alpha=0.03, temperature=1.5)
     assert len(text) > tiny_models.WINDOW
     assert len({path.text for path in result.paths}) >= 3
@@ -110,7 +110,7 @@ def test_tokens_beyond_the_listed_alternatives_are_drawn_at_their_rate():
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral", "hybrid-convolution"])
-def test_guessing_and_a_starved_cache_change_no_sample(kind):
+def test_speculative_decoding_and_a_starved_cache_change_no_sample(kind):
     options = [{"guess": False}, {"guess": True}, {"cache_bytes": 0}]
     draws = [
         draw(tiny_models.build(kind, **o)[0], LONG, n=40, max_tokens=30, alpha=0.01)
@@ -158,7 +158,7 @@ def test_a_real_model_with_packed_weights_matches_plain_passes(smol):
 
 @pytest.mark.parametrize("facility", [True, False])
 @pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32])
-@pytest.mark.parametrize("kind", ["qwen2", "gemma3_text"])
+@pytest.mark.parametrize("kind", ["qwen2", "gemma3_text", "granite", "qwen3_moe"])
 def test_a_folder_loads_exactly_with_or_without_packing(
     kind, stored, facility, tmp_path, monkeypatch
 ):
