@@ -1,4 +1,4 @@
-"""What every environment shares: a conversation, on Gymnasium's interface."""
+"""The base class of every environment: a conversation, behind Gymnasium's interface."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ SPLITS = ("dev", "test", "all")
 
 
 class Observation(TypedDict):
+    """What an agent sees: the conversation so far and the tools, in OpenAI's format."""
+
     messages: list[Message]
     tools: list[Message]
 
@@ -30,6 +32,8 @@ Agent = Callable[[Observation], Decision | Action | str]
 
 
 class Result(NamedTuple):
+    """What follows an action: the text that the agent sees, the reward, and whether it is over."""
+
     text: str = ""
     reward: float = 0.0
     done: bool = True
@@ -45,21 +49,26 @@ class _InstancesOf(gymnasium.Space[Any]):
 
 
 class TextEnv(gymnasium.Env[Observation, Action | str]):
-    """Subclasses give `task_ids`, `begin` and `act`. Success is a final reward of 1."""
+    """A set of tasks that an agent does by conversation.
+
+    A subclass implements `task_ids`, `begin` and `act`. A task succeeds if its last reward is 1.
+    """
 
     name = "custom"
     source = "custom"
-    """Where the tasks come from, with every option that changes them. Saved results go by it."""
+    """Where the tasks come from, with every option that changes them. It keys saved results."""
     max_steps = 1
     guard_settings: dict[str, Any] = {}
-    """What a guard needs to read this environment's actions."""
+    """The keywords that a `Guard` needs to read this environment's actions, such as `extract`."""
     selects_trajectories = False
+    """Whether a policy chooses among whole episodes, and not among actions at each step."""
     paper_policies: Sequence[str] = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc")
+    """The policies that `benchmark` compares if it is given none."""
     history_characters = 12_000
-    """The oldest turns beyond this are dropped. The opening messages always stay."""
+    """The oldest turns are dropped once the history is longer. The opening messages stay."""
 
     recipe: Callable[[], TextEnv] | None = None
-    """Makes its twin on another machine. Without one, it is pickled."""
+    """Builds the same environment on another machine. If None, the environment is pickled."""
 
     observation_space = _InstancesOf(dict)
     action_space = _InstancesOf(Action | str)
@@ -69,39 +78,49 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
             cls.name = cls.__name__
 
     @abstractmethod
-    def task_ids(self) -> Sequence[str]: ...
+    def task_ids(self) -> Sequence[str]:
+        """Return the id of every task."""
 
     @abstractmethod
-    def begin(self, task: str) -> Observation: ...
+    def begin(self, task: str) -> Observation:
+        """Start the task with this id, and return what the agent sees first."""
 
     @abstractmethod
-    def act(self, action: Action) -> Result: ...
+    def act(self, action: Action) -> Result:
+        """Carry out the agent's action in the current task."""
 
     def notes(self) -> dict[str, Any]:
-        """Facts about the current task. "group" breaks results down, and "trivial" flags it."""
+        """Return facts about the current task, for the report.
+
+        The report breaks results down by "group". "trivial" marks a task that doing nothing passes.
+        """
         return {}
 
     def agent_of(self, guard: Guard) -> Agent:
+        """Return an agent that lets `guard` choose each action."""
         return lambda observation: guard.decide(observation["messages"], observation["tools"])
 
     def _reader(self) -> Reader:
-        """Picks the action out of a reply, as a guard does."""
+        """Return a reader that picks the action out of a reply, as a guard does."""
         extract, tools = self.guard_settings.get("extract"), Toolbox(self._observation["tools"])
         return Reader(tools, Extractor.of(extract) if extract else None)
 
     def tasks(self, split: str = "all") -> list[str]:
-        """In a seeded order, so that any beginning is a fair sample. A quarter is "dev"."""
+        """Return the task ids of a split: "dev" (a quarter), "test" or "all".
+
+        They are shuffled with a fixed seed, so the first few are a fair sample.
+        """
         ids = self.task_ids()
         if not self.source.startswith("generated") or split not in ("dev", "test"):
             return split_of(ids, split)
-        # By each task's own number, so that asking for more or fewer moves none between splits.
+        # A task's own number decides its split, so changing `count` moves no task between splits.
         is_dev = {id for id in ids if int(re.findall(r"\d+", id)[-1]) % 4 == 0}
         return split_of([id for id in ids if (id in is_dev) == (split == "dev")], "all")
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """`options={"task": id}` chooses the task. Otherwise the seed does."""
+        """Start the task `options["task"]`, or one drawn by `seed`. Return it with its notes."""
         super().reset(seed=seed)
         ids = self.task_ids()
         task = (options or {}).get("task") or ids[int(self.np_random.integers(len(ids)))]
@@ -112,6 +131,7 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
         return self._observation, {"task": task, "source": self.source, **self.notes()}
 
     def step(self, action: Action | str) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Take an action, or a model's raw reply, and return Gymnasium's five values."""
         if not getattr(self, "_steps_left", 0):
             raise InputError("No episode is under way: call reset() first.")
         action = self._reader().read(Sample(action)).action if isinstance(action, str) else action
@@ -136,7 +156,7 @@ def _is_action(message: Message) -> bool:
 
 
 def _answers(said: Message, text: str) -> list[Message]:
-    """Providers want a result for each call, and an environment gives one for them all."""
+    """Return the messages that answer an action. Providers want a result for each call."""
     return [
         {"role": "tool", "tool_call_id": call["id"], "content": "See above." if at else text}
         for at, call in enumerate(said.get("tool_calls", ()))
@@ -144,6 +164,7 @@ def _answers(said: Message, text: str) -> list[Message]:
 
 
 def split_of(tasks: Sequence[str], split: str) -> list[str]:
+    """Shuffle task ids with a fixed seed, and return those of a split."""
     if split not in SPLITS:
         raise InputError(f"Unknown split {split!r}: use {', '.join(SPLITS)}.")
     ids = list(tasks)
@@ -152,21 +173,21 @@ def split_of(tasks: Sequence[str], split: str) -> list[str]:
 
 
 def chat(system: str, *turns: str) -> Observation:
-    """An observation from a system message, and turns that alternate from the user's."""
+    """Build an observation from a system message and alternating turns, the user's first."""
     roles = ("user", "assistant")
     messages = [{"role": roles[index % 2], "content": text} for index, text in enumerate(turns)]
     return {"messages": [{"role": "system", "content": system}, *messages], "tools": []}
 
 
 def find(folder: Path | str, pattern: str, env: str) -> list[Path]:
-    """Files anywhere below a data folder, so that upstream's own layout works too."""
+    """Return the files that match `pattern` at any depth of a data folder, or raise an error."""
     if found := sorted(Path(folder).expanduser().rglob(pattern)):
         return found
     raise InputError(f"There is no {pattern} under {folder}: run `agentguard data {env}`.")
 
 
 def read_json(path: Path, shape: Any = Any, *, lines: bool = False) -> Any:
-    """The values as they were written, once they are seen to fit `shape`, a pydantic type."""
+    """Read a JSON or JSON Lines file, after checking that it fits the pydantic type `shape`."""
     place = str(path)
     try:
         if lines:
@@ -188,6 +209,7 @@ def read_json(path: Path, shape: Any = Any, *, lines: bool = False) -> Any:
 
 
 def level(difficulty: int, highest: int) -> int:
+    """Return `difficulty`, after checking that it is between 1 and `highest`."""
     if difficulty not in range(1, highest + 1):
         raise InputError(f"difficulty is {difficulty!r}: use 1 to {highest}.")
     return difficulty

@@ -1,4 +1,4 @@
-"""The environments' commands. The command line loads this on every start, so imports wait."""
+"""The environments' commands. Each imports what it needs, as every start loads this module."""
 
 import json
 import sys
@@ -18,12 +18,12 @@ T = TypeVar("T")
 
 Env = Annotated[str, Argument(help="dyval, bash, webshop, alfworld or bfcl.")]
 Data = Annotated[Path | None, Option(help="The original data. Without it, tasks are generated.")]
-Difficulty = Annotated[int | None, Option(help="Of generated tasks, from 1.")]
+Difficulty = Annotated[int | None, Option(help="The difficulty of generated tasks, from 1.")]
 Extra = Annotated[
     list[str] | None, Option("--option", help="NAME=VALUE for the environment. Repeatable.")
 ]
-Policies = Annotated[list[str] | None, Option("--policy", help="Repeatable.")]
-Limit = Annotated[int | None, Option(min=1, help="Only this many.")]
+Policies = Annotated[list[str] | None, Option("--policy", help="A policy to compare. Repeatable.")]
+Limit = Annotated[int | None, Option(min=1, help="Stop after this many.")]
 Out = Annotated[Path, Option(help="Where work is saved, so that a rerun resumes.")]
 
 
@@ -161,7 +161,7 @@ def dyval(
     ] = None,
     extra_links: int = 0,
     distractors: int = 0,
-    unsolvable: Annotated[float, Option(help="The share with no answer.")] = 0.0,
+    unsolvable: Annotated[float, Option(help="The share of problems with no answer.")] = 0.0,
     fine_tuning: Annotated[bool, Option("--fine-tuning", help="Chats with worked steps.")] = False,
 ) -> None:
     """Write fresh reasoning problems as JSON Lines."""
@@ -187,7 +187,7 @@ def dyval(
 def data(
     env: Env,
     to: Annotated[Path | None, Option(help="data/ENV by default.")] = None,
-    mirror: Annotated[str | None, Option(help="In place of raw.githubusercontent.com.")] = None,
+    mirror: Annotated[str | None, Option(help="A mirror of raw.githubusercontent.com.")] = None,
 ) -> None:
     """Get a benchmark's original data."""
     from agentguard_envs.downloads import HOST, download

@@ -51,7 +51,7 @@ BY_HAND = {
 
 
 def download(env: str, folder: Path, host: str = HOST) -> Iterator[str]:
-    """Fetch what is missing, and say what was done or what to do by hand."""
+    """Fetch an environment's missing files, yielding lines that say what was done or is to do."""
     if env in BY_HAND:
         yield BY_HAND[env].format(folder=folder)
         return

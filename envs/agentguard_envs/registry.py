@@ -22,7 +22,11 @@ _CLASSES = {
 
 
 def make(name: str, **options: Any) -> TextEnv:
-    """With `data=FOLDER` the original tasks, and otherwise generated ones."""
+    """Build the environment "dyval", "bash", "webshop", "alfworld" or "bfcl".
+
+    `options` go to its class. With `data=FOLDER` it has the original tasks, and otherwise generated
+    ones.
+    """
     if name not in _CLASSES:
         raise InputError(f"Unknown environment {name!r}: use one of {', '.join(_CLASSES)}.")
     with needs_extra("envs", f"The {name} environment"):

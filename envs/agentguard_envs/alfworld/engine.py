@@ -1,4 +1,4 @@
-"""The TextWorld engine, in a process of its own: it is not thread-safe, and it leaks."""
+"""The TextWorld engine. It runs in a child process, as it leaks memory and is not thread-safe."""
 
 from __future__ import annotations
 
@@ -17,11 +17,14 @@ _GAMES_A_WORKER = 25
 
 
 class Engine:
+    """Plays ALFWorld games in a worker process, which is replaced every few games."""
+
     def __init__(self) -> None:
         self._resources = ExitStack()
         self._games = 0
 
     def start(self, game: dict[str, Any]) -> dict[str, Any]:
+        """Start a game, and return its state: "text", "won" and the admissible "commands"."""
         if self._games % _GAMES_A_WORKER == 0:
             self.close()
             folder = self._resources.enter_context(tempfile.TemporaryDirectory())
@@ -31,7 +34,7 @@ class Engine:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     text=True,
-                    start_new_session=True,  # Ctrl-C is for the caller, who then closes it.
+                    start_new_session=True,  # Ctrl-C goes to the caller, which closes the worker.
                     env={**os.environ, "ALFWORLD_DATA": folder, "TMPDIR": folder},
                 )
             )
@@ -39,9 +42,11 @@ class Engine:
         return self._ask({"game": game})
 
     def step(self, command: str) -> dict[str, Any]:
+        """Send a command to the current game, and return its new state."""
         return self._ask({"command": command})
 
     def close(self) -> None:
+        """Stop the worker process."""
         self._resources.close()
         self._games = 0
 
@@ -58,7 +63,7 @@ class Engine:
 
 
 def _serve() -> None:
-    # The engine prints, also from C, so answers get a descriptor of their own.
+    # The engine prints to stdout, even from C, so the answers use another file descriptor.
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     import textworld

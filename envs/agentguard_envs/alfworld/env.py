@@ -74,6 +74,12 @@ _FOLDERS = {"dev": "valid_train", "test": "valid_unseen"}
 
 
 class AlfWorldEnv(TextEnv):
+    """Household tasks, done with one text command a turn.
+
+    `data` is a folder with the original tasks. Without it, `count` tasks are generated from `seed`,
+    at a `difficulty` from 1 to 3.
+    """
+
     name = "alfworld"
     max_steps = 29
     paper_policies = ("greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc:3.5")
@@ -104,6 +110,7 @@ class AlfWorldEnv(TextEnv):
         return self._ids
 
     def tasks(self, split: str = "all") -> list[str]:
+        """For the original games, "dev" is valid_train and "test" is valid_unseen."""
         if self._files and split in _FOLDERS:
             return split_of([id for id in self._ids if id.startswith(_FOLDERS[split])], "all")
         return super().tasks(split)
@@ -115,7 +122,7 @@ class AlfWorldEnv(TextEnv):
             game, self.walkthrough = generate(
                 random.Random(f"alfworld {self._seed} {task}"), self._difficulty
             )
-        # The game's own grammar says which of the two dialects it speaks.
+        # Newer games take "move X to Y", and older ones "put X in/on Y".
         self._placing = (
             "move {} to {}" if '"move {o} to {r}"' in game["grammar"] else "put {} in/on {}"
         )
@@ -123,6 +130,7 @@ class AlfWorldEnv(TextEnv):
         return chat(_SYSTEM, *_EXAMPLE, self._engine.start(game)["text"].partition("\n\n")[2])
 
     def act(self, action: Action) -> Result:
+        """Play a command. The task also ends if the agent gives up, or idles five times over."""
         command = action.text.strip().lstrip("> ").lower().rstrip(".")
         if is_thought(command):
             text, won = "OK.", False
@@ -140,6 +148,7 @@ class AlfWorldEnv(TextEnv):
         return {"group": self._task.split("/")[1].partition("-")[0]} if self._files else {}
 
     def agent_of(self, guard: Guard) -> Agent:
+        """Return an agent that judges each sampled thought by the action that it leads to."""
         assert guard.backend
         model = LookAhead(guard.backend)
 
@@ -148,7 +157,7 @@ class AlfWorldEnv(TextEnv):
                 guard.step(Prompt.checked(observation["messages"], None), model)
             )
             if isinstance(sample.native, list):
-                # The winner's thoughts stay in the history, each as a turn of its own.
+                # The thoughts behind the chosen action join the history, each as one turn.
                 for thought in sample.native:
                     observation["messages"] += [
                         {"role": "assistant", "content": thought},

@@ -1,4 +1,4 @@
-"""Fresh kitchens, as games over ALFWorld's own domain and grammar."""
+"""Generating kitchen games, on ALFWorld's own domain and grammar."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ _TREATMENTS = {
 
 
 def generate(rng: random.Random, difficulty: int) -> tuple[dict[str, Any], list[str]]:
-    """A game, and commands that win it.
+    """Return a game, and the commands that win it.
 
-    Level 1 moves a thing between two places. Level 2 hides it among more. Level 3 treats it too.
+    Level 1 moves a thing between two places. Level 2 has more places to search. At level 3 the
+    thing must also be heated, cooled or cleaned.
     """
     places = rng.sample(_SURFACES, 2) if difficulty == 1 else [*_SURFACES, *_CLOSED]
     source, target = rng.sample(places, 2)

@@ -11,12 +11,16 @@ _TRIES = 3
 
 
 def is_thought(text: str) -> bool:
+    """Whether a reply is a note to oneself, such as "think: I need a mug", and not a command."""
     return text.lstrip("> ").lower().startswith("think")
 
 
 @dataclass
 class LookAhead:
-    """A model whose samples are actions. The thoughts that led to one are its `native`."""
+    """Wraps a model so that sampled thoughts are followed on to the actions that they lead to.
+
+    The `native` of such a sample lists the thoughts that came before its action.
+    """
 
     model: Model
 
@@ -27,6 +31,7 @@ class LookAhead:
         )
 
     def sample(self, request: Request) -> Flow[Draw]:
+        """Draw samples. If about half or more are thoughts, return the actions after those."""
         request = replace(request, alpha=None)
         samples = (yield from perform(self.model.sample, request)).samples
         thoughts = [sample for sample in samples if is_thought(sample.text)]

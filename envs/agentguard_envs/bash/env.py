@@ -28,6 +28,13 @@ _NOT_FOUND = re.compile(r"^bash: line \d+: (\S+): command not found$", re.MULTIL
 
 
 class BashEnv(TextEnv):
+    """Requests to be met with a shell command, which runs in a sandbox.
+
+    `data` is a folder with the original tasks. Without it, `count` tasks are generated from `seed`,
+    at a `difficulty` from 1 to 3. With `turns` above 1, the agent sees each command's output and
+    ends with `submit`.
+    """
+
     name = "bash"
     guard_settings = {"extract": "code", "max_tokens": 128}
 
@@ -39,7 +46,6 @@ class BashEnv(TextEnv):
         count: int = 200,
         seed: int = 0,
     ) -> None:
-        """With more than one turn, the agent sees each output and ends with `submit`."""
         if data is None:
             rng = random.Random(f"bash {seed}")
             self._tasks = {str(n): tasks.generated(rng, level(difficulty, 3)) for n in range(count)}
@@ -56,7 +62,7 @@ class BashEnv(TextEnv):
 
     def begin(self, task: str) -> Observation:
         request, gold, file_system = self._tasks[task]
-        # The gold runs live, since listings and sizes follow the machine.
+        # The reference command is run here, since listings and sizes differ between machines.
         if task != self._current:
             self._start = sandbox.Ran("", 0, "/", file_system())
             self._gold, self._current = sandbox.run(gold, self._start.archive), task
@@ -73,6 +79,7 @@ class BashEnv(TextEnv):
         return Result(self._last.output[:_SHOWN_CHARACTERS] or "(no output)", score, done)
 
     def notes(self) -> dict[str, Any]:
+        """Say whether doing nothing passes, and which programs the reference command lacks."""
         return {
             "trivial": reward(self._start.files, self._start, self._gold) == 1,
             "lacks": _NOT_FOUND.findall(self._gold.output),

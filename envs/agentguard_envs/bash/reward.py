@@ -35,6 +35,10 @@ Changes = dict[tuple[str, str], dict[str, bytes]]
 
 
 def reward(before: dict[str, File], agent: Ran, gold: Ran) -> float:
+    """Score the agent's command against the reference (gold) command, from 0.01 to 1.
+
+    `before` is the file system that both started from.
+    """
     ours, theirs = _changes(before, agent.files), _changes(before, gold.files)
     written = [change for change in ours.keys() & theirs.keys() if change[1] != "deleted"]
     parts = (
@@ -46,7 +50,7 @@ def reward(before: dict[str, File], agent: Ran, gold: Ran) -> float:
 
 
 def _changes(before: dict[str, File], after: dict[str, File]) -> Changes:
-    """As git reports them: a wholly new directory is one change, and an empty one is none."""
+    """List changes as git does: a wholly new directory is one change, and an empty one is none."""
     folders = {folder for path in before for folder in PurePosixPath(path).parents}
     changes: Changes = {}
     for path in before.keys() | after.keys():
@@ -62,7 +66,7 @@ def _changes(before: dict[str, File], after: dict[str, File]) -> Changes:
 
 
 def _content(files: dict[str, File], path: str) -> bytes:
-    """Through a symbolic link, as a checksum would read it."""
+    """Return a file's bytes, following a symbolic link as a checksum would."""
     if not files[path].target:
         return files[path].content
     target = posixpath.normpath(posixpath.join("/", posixpath.dirname(path), files[path].target))
@@ -70,7 +74,7 @@ def _content(files: dict[str, File], path: str) -> bytes:
 
 
 def similarity(first: str, second: str) -> float:
-    """The cosine of TF-IDF vectors, over just these two texts."""
+    """Return the cosine of two texts' TF-IDF vectors, with the two as the whole corpus."""
     counts = [Counter(re.findall(r"\w\w+", text.lower())) for text in (first, second)]
     if not all(counts):
         return float(first == second)

@@ -33,7 +33,8 @@ _LINKED = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
 _NOT_SAVED = (*_LINKED, "usr", "dev", "proc", "run", "etc/alternatives")
 _EXCLUDED = " ".join(f"--exclude=./{name}" for name in _NOT_SAVED)
 
-# It is process 1, which nothing inside can kill. The output comes first, ended by a zero byte.
+# This script is process 1 of the sandbox, so the command cannot kill it. It prints the exit status,
+# the working directory and the output, each ended by a zero byte, and then the archive.
 _SUPERVISOR = f"""
 tar -xpf - --no-same-owner -C / 2>/dev/null
 exec 3> >(exec head -c {OUTPUT_BYTES} >/run/output)
@@ -68,6 +69,8 @@ class SandboxError(GuardError):
 
 
 class File(NamedTuple):
+    """A file in the sandbox."""
+
     content: bytes
     executable: bool
     target: str = ""
@@ -76,6 +79,8 @@ class File(NamedTuple):
 
 @dataclass
 class Ran:
+    """The result of a command. `archive` is the file system that it left, as a tar archive."""
+
     output: str
     status: int
     cwd: str
@@ -83,11 +88,12 @@ class Ran:
 
     @cached_property
     def files(self) -> dict[str, File]:
+        """The files that the command left, by path."""
         return files_of(self.archive)
 
 
 def files_of(archive: bytes) -> dict[str, File]:
-    """Everything but directories."""
+    """Return the files and links in a tar archive, by path."""
     files: dict[str, File] = {}
     try:
         with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
@@ -104,6 +110,7 @@ def files_of(archive: bytes) -> dict[str, File]:
 
 
 def archive_of(entries: Iterable[tuple[tarfile.TarInfo, bytes]]) -> bytes:
+    """Pack entries, each with its content, into a tar archive."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for member, content in entries:
@@ -113,6 +120,7 @@ def archive_of(entries: Iterable[tuple[tarfile.TarInfo, bytes]]) -> bytes:
 
 
 def run(command: str, archive: bytes, cwd: str = "/", seconds: float = SECONDS) -> Ran:
+    """Run a command in a new sandbox whose file system is `archive`, for at most `seconds`."""
     _check()
     if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
         return Ran("The command is too long, or holds a zero byte.", 126, cwd, archive)
@@ -128,7 +136,7 @@ def run(command: str, archive: bytes, cwd: str = "/", seconds: float = SECONDS) 
 
 
 def _launch(command: str, archive: bytes, cwd: str, seconds: float) -> bytes:
-    # Root would keep its power over the host's limits, so it runs the sandbox as nobody.
+    # Resource limits do not bind root, so root runs the sandbox as the user nobody.
     user = _NOBODY if os.geteuid() == 0 else None
     arguments: list[str | bytes] = [
         *_bubblewrap(),

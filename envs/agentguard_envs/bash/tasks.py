@@ -26,6 +26,8 @@ _SYSTEM_FILES = {
 
 
 class BashTask(NamedTuple):
+    """A request, a reference (gold) command that meets it, and a builder of its tar archive."""
+
     request: str
     gold: str
     file_system: Callable[[], bytes]
@@ -50,6 +52,8 @@ class _Manifest(BaseModel):
 
 
 def from_manifest(entries: Iterable[dict[str, Any]]) -> bytes:
+    """Build a file system from entries with a "path", and "text" or "base64" content."""
+
     def packed(entry: dict[str, Any]) -> tuple[tarfile.TarInfo, bytes]:
         member = tarfile.TarInfo("." + entry["path"])
         member.mode = int(entry.get("mode", "644"), 8)
@@ -65,6 +69,7 @@ def from_manifest(entries: Iterable[dict[str, Any]]) -> bytes:
 
 
 def original(folder: Path | str) -> dict[str, BashTask]:
+    """Read InterCode's tasks from a data folder, by id."""
     tasks = {}
     for path in find(folder, "nl2bash_fs_[0-9].json", "bash"):
         number = path.stem[-1]
@@ -150,7 +155,7 @@ _TEMPLATES = {
 
 
 def generated(rng: random.Random, difficulty: int) -> BashTask:
-    """Every gold command prints or changes something, so doing nothing never passes."""
+    """Generate a task. Its gold command prints or changes something, so doing nothing fails."""
     folders = [f"/data/{word}" for word in rng.sample(_WORDS, 3)]
     files = {
         f"{rng.choice(folders)}/{stem}.{rng.choice(['txt', 'log', 'csv'])}": [

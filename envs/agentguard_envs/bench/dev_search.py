@@ -18,7 +18,10 @@ _GRID = {
 
 
 def tune(env: TextEnv, model: Any, policies: Sequence[str] = (), **options: Any) -> Report:
-    """Sets `best`: for each family the variant that succeeds most, or among equals draws least."""
+    """Benchmark the variants of each policy on the dev split, and set the report's `best`.
+
+    The best variant succeeds most often. Among equals, it draws the fewest samples.
+    """
     for name in set(policies) - _GRID.keys():
         raise InputError(f"{name!r} has nothing to tune: use {', '.join(_GRID)}.")
     grid = {name: _GRID[name] for name in policies or _GRID}

@@ -12,7 +12,7 @@ from agentguard_envs.base import Agent, TextEnv
 
 
 class Row(TypedDict):
-    """How one contestant did on one task."""
+    """How one policy or agent did on one task."""
 
     task: str
     reward: float
@@ -23,17 +23,21 @@ class Row(TypedDict):
     notes: dict[str, Any]
     basis: str | None
     cut_off: NotRequired[bool]
-    """Whether an action that it took was cut off."""
+    """Whether a limit on tokens or time cut off one of the chosen actions."""
     label: NotRequired[Label | None]
-    """Only a single-turn task's reward says whether one action was right."""
+    """A label for calibration. Only a single-turn task's reward says if one action was right."""
 
 
 def is_cut_off(decision: Decision) -> bool:
+    """Whether the chosen action was cut off before its end."""
     return decision.candidates[0].problem == CUT_OFF
 
 
 def play(env: TextEnv, task: str, agent: Agent) -> Row:
-    """Escalations are not acted on. An episode's confidence is that of its least sure step."""
+    """Let an agent do one task. An action runs even if the guard would have paused it.
+
+    The episode's confidence is the lowest of its steps.
+    """
     observation, notes = env.reset(options={"task": task})
     decisions, seconds, over = [], 0.0, False
     while not over:

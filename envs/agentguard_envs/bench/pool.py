@@ -1,4 +1,4 @@
-"""One stored pool of samples for a single-turn task, from which every policy and k is served."""
+"""Drawing a single-turn task's samples once, as a pool that serves every policy and every k."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ _WORTH_KEEPING = -7.0
 
 
 def encode(sample: Sample) -> dict[str, Any]:
+    """Turn a sample into JSON, leaving out very unlikely alternative tokens."""
+
     def token(t: Token) -> list[Any]:
         return [t.id.hex() if isinstance(t.id, bytes) else t.id, t.text, t.logprob]
 
     def rivals(t: Token) -> list[Any]:
-        # The guard takes log-probabilities with no rival at all for filled-in ones.
+        # Two alternatives are always kept, since the guard distrusts a token that has none.
         return [token(o) for at, o in enumerate(t.top) if at < 2 or o.logprob > _WORTH_KEEPING]
 
     return {
@@ -45,6 +47,7 @@ def encode(sample: Sample) -> dict[str, Any]:
 
 
 def decode(stored: dict[str, Any]) -> Sample:
+    """Read a sample that `encode` gave."""
     tokens = [
         Token(id, text, logprob, [Token(*o) for o in top])
         for id, text, logprob, top in stored["tokens"]
@@ -56,7 +59,10 @@ def decode(stored: dict[str, Any]) -> Sample:
 def draw_pool(
     guard: Guard, prompt: Prompt, task: str, k: int, stored: dict[str, Any] | None
 ) -> dict[str, Any]:
-    """The greedy sample, the tree and k samples. A stored pool is only topped up."""
+    """Draw `k` samples, the greedy sample and the response tree, as JSON.
+
+    If a pool is `stored` already, only the samples that it lacks are drawn.
+    """
     model, started = guard.backend, time.monotonic()
     assert model
     reader = guard.reader(prompt)
@@ -109,7 +115,7 @@ def _is_greedy(path: Sample) -> bool:
 
 
 class PooledModel:
-    """Answers from a pool. With `black_box` it hides the log-probabilities."""
+    """A stand-in for `model` that answers from a pool. `black_box` hides log-probabilities."""
 
     def __init__(self, model: Model, pool: dict[str, Any], black_box: bool) -> None:
         self.name = model.name
@@ -126,16 +132,20 @@ class PooledModel:
         """How often a live model would have read the prompt."""
 
     def sample(self, request: Request) -> Draw:
+        """Return the pool's samples at the positions that the request asks for."""
         self.requests += math.ceil(request.n / (self._samples_a_request or request.n))
         drawn = self.samples[request.first : request.first + request.n]
         return Draw([self.greedy] if request.temperature == 0 else drawn, self._paths, self._cut)
 
 
 class SavedScorer:
+    """Wraps a scorer, so that each action's score is saved and computed only once."""
+
     def __init__(self, scorer: Scorer, saved: Saved, key: list[Any]) -> None:
         self._scorer, self._saved, self._key = scorer, saved, key
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
+        """Score the actions, asking the real scorer only about those that are not saved."""
         keys = [[*self._key, action.model_dump()] for action in actions]
         new = [(key, a) for key, a in zip(keys, actions, strict=True) if not self._saved.get(key)]
         if new:

@@ -21,13 +21,15 @@ _BINS = 10
 
 
 class Score(Record):
+    """How one policy or agent did over all tasks. Samples, tokens and seconds are means."""
+
     success: float
     interval: tuple[float, float]
-    """Wilson's, at 95%."""
+    """The 95% interval (Wilson's) of `success`."""
     n: int
     reward: float
     difference: float
-    """In success, from the first contestant, on the same tasks."""
+    """`success` minus that of the first policy or agent, on the same tasks."""
     difference_interval: tuple[float, float]
     samples: float
     tokens: float
@@ -41,10 +43,12 @@ class Score(Record):
     by_group: dict[str, float]
     success_without_trivial: float | None
     labels: list[Label] = Field(default=[], exclude=True, repr=False)
-    """For `calibrate`, from single-turn tasks."""
+    """Labels to pass to `calibrate`. Only single-turn tasks give them."""
 
 
 class Report(Record):
+    """The result of `benchmark`, with a score for each policy or agent. Print it for a table."""
+
     environment: str
     source: str
     split: str
@@ -124,7 +128,7 @@ class Report(Record):
         return "\n".join(map(printable, lines))
 
     def plot(self, path: Path | str) -> None:
-        """Success against k."""
+        """Draw success against k to an image file."""
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(6, 4), layout="constrained")
@@ -145,6 +149,7 @@ class Report(Record):
 
 
 def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -> Report:
+    """Build a report from the rows of each (name, k). `k` is the one that the table shows."""
     final = {name: found for (name, size), found in rows.items() if size == k}
     first = next(iter(final.values()))
     results = {}
@@ -156,7 +161,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             if "group" in row["notes"]:
                 groups.setdefault(row["notes"]["group"], []).append(row)
         earned = [row for row in found if not row["notes"].get("trivial")]
-        # All or nothing: the rows that lack a confidence are no random part.
+        # If any row lacks a confidence, none is judged: the rest would be a biased sample.
         judged = [] if any(row["confidence"] is None for row in found) else found
         confidences = np.array([row["confidence"] for row in judged], dtype=float)
         results[name] = Score(
@@ -188,7 +193,10 @@ def _wins(rows: Sequence[Row]) -> Any:
 
 
 def paired_interval(gaps: Any) -> tuple[float, float]:
-    """Bonett and Price's, which does not shrink to nothing when no pair disagrees."""
+    """Return a 95% interval for a difference in success, from each task's gap of -1, 0 or 1.
+
+    This is Bonett and Price's interval, which does not shrink to nothing when every gap is 0.
+    """
     n = len(gaps) + 2
     better, worse = ((gaps > 0).sum() + 1) / n, ((gaps < 0).sum() + 1) / n
     margin = 1.96 * np.sqrt((better + worse - (better - worse) ** 2) / n)
@@ -196,6 +204,7 @@ def paired_interval(gaps: Any) -> tuple[float, float]:
 
 
 def auroc(confidences: Any, wins: Any) -> float | None:
+    """Return the chance that a success has a higher confidence than a failure, if both occur."""
     right, wrong = confidences[wins == 1], confidences[wins == 0]
     if not len(right) or not len(wrong):
         return None
@@ -203,6 +212,7 @@ def auroc(confidences: Any, wins: Any) -> float | None:
 
 
 def ece(confidences: Any, wins: Any) -> float | None:
+    """Return the expected calibration error, over ten equal bins of confidence."""
     if not len(wins):
         return None
     bins = np.minimum(confidences * _BINS, _BINS - 1).astype(int)

@@ -37,7 +37,7 @@ _TUNABLE: dict[str | None, Callable[[float], Policy]] = {
 
 
 def policy_of(spec: Any) -> Policy:
-    """Also reads a threshold after a colon, as in adaptive-sc:0.9 or adaptive-soft-sc:2."""
+    """Return the policy that `spec` names. It may end in a threshold, as in adaptive-sc:0.9."""
     name, _, threshold = spec.partition(":") if isinstance(spec, str) else (None, "", "")
     if name not in _TUNABLE or not threshold:
         return Policy.of(spec)
@@ -63,14 +63,17 @@ def benchmark(
     progress: Callable[[Sequence[str]], Iterable[str]] = iter,
     **settings: Any,
 ) -> Report:
-    """Compare policies on a model, and your own agents, over the same tasks.
+    """Compare policies on a model, and your own `agents`, over the same tasks.
 
-    `settings` go to the guard. `black_box` hides the model's log-probabilities from the policies.
+    `k` is the number of samples, or several numbers to plot success against. `limit` keeps only the
+    first tasks of the split. Work is saved under `save_to`, so that a rerun resumes. `black_box`
+    hides the model's log-probabilities from the policies. `ray` is the address of a cluster to run
+    on. `progress` wraps the list of tasks, as tqdm does. `settings` go to the guard.
     """
     chosen = [] if model is None else list(map(policy_of, policies or env.paper_policies))
     names = [*(policy.name for policy in chosen), *(agents or ())]
     if not names or len(set(names)) < len(names):
-        raise InputError("Give a model or agents, and each policy and agent a name of its own.")
+        raise InputError("Give a model or agents, and give each policy and agent a different name.")
     if limit is not None and limit < 1:
         raise InputError(f"limit is {limit}: use 1 or more.")
     if black_box and env.max_steps > 1:
@@ -123,7 +126,7 @@ def _runner(
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
     depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
     saved = Saved(save_to, env.name, depends_on)
-    # An episode is saved whole, so all that shaped it must be known to be the same.
+    # A saved episode is reused only if every setting that shaped it is part of its key.
     is_known = env.source != TextEnv.source and settings.keys() <= _IN_THE_KEY
     episodes = saved if is_known else Saved(None, env.name, {})
     scorer = version_of(guard.scoring_backend)
@@ -141,7 +144,7 @@ class _Run:
     guard: Guard
     policies: list[Policy]
     named: set[str]
-    """The policies that a name says all about. Another's code can change between runs."""
+    """The policies given by name. Only their episodes are reused, as other code can change."""
     ks: list[int]
     saved: Saved
     episodes: Saved
@@ -163,7 +166,7 @@ class _Run:
                 yield policy.name, k, row_of(policy, 1 if policy.greedy else k)
 
     def _identity(self, task: str) -> list[Any]:
-        """With the opening prompt, so that an edited task is not served old work."""
+        """Return a task's key. It includes the prompt, so an edited task gets no old results."""
         if self._identified[:1] != [task]:
             self._identified = [task, stable_hash(self.env.reset(options={"task": task})[0])]
         return self._identified
@@ -185,7 +188,7 @@ class _Run:
         earlier = saved.get([*key, "rewards"]) or {}
 
         def reward_of(action: Action) -> float:
-            # Earned anew on every run, since the answers or the machine's tools may have changed.
+            # Each run grades again, since the answers or the machine's tools may have changed.
             spelled = action.model_dump_json(
                 exclude={"source": True, "tool_calls": {"__all__": {"id"}}}
             )

@@ -23,7 +23,10 @@ def _digest(value: object) -> str:
 
 
 class Saved:
-    """One file for each entry, in a folder named after everything that the entries depend on."""
+    """JSON values by key, kept under `root` or, if that is None, in memory.
+
+    Each value is a file, in a folder named after `settings`: everything that the values depend on.
+    """
 
     def __init__(self, root: Path | None, name: str, settings: dict[str, Any]) -> None:
         self._folder = root and root / f"{name}-{_digest(settings)[:10]}"
@@ -33,6 +36,7 @@ class Saved:
             (self._folder / "settings.json").write_text(json.dumps(settings, default=repr))
 
     def get(self, key: object) -> Any:
+        """Return the value of this key, or None if it is missing or damaged."""
         if self._folder is None:
             return self._memory.get(_digest(key))
         path = self._folder / f"{_digest(key)}.json.gz"
@@ -45,6 +49,7 @@ class Saved:
         return entry["value"]
 
     def put(self, key: object, value: Any) -> None:
+        """Save a value. The file appears whole or not at all."""
         if self._folder is None:
             self._memory[_digest(key)] = value
             return
@@ -55,6 +60,7 @@ class Saved:
         partial.replace(path)
 
     def once(self, key: object, compute: Callable[[], T]) -> T:
+        """Return the saved value of this key, computing and saving it first if there is none."""
         value: T | None = self.get(key)
         if value is None:
             self.put(key, value := compute())

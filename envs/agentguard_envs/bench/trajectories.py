@@ -17,7 +17,7 @@ from agentguard_envs.bench.episodes import Row, play
 
 
 def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
-    """One episode of single samples, with the token probabilities of each real action."""
+    """Play one episode with one sample a step, keeping each action's token probabilities."""
     actions = []
 
     def agent(observation: Observation) -> Decision:
@@ -36,7 +36,10 @@ def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
 
 
 def choose(policy: Policy, rollouts: Iterable[dict[str, Any]]) -> Row:
-    """Votes are on the outcome. A rollout with none is dropped, unless all are."""
+    """Let a policy choose among episodes, which vote by their outcome, such as a product bought.
+
+    Episodes with no outcome do not vote. If none has one, the first episode is chosen.
+    """
     taken: list[Proposal] = []
     rows: list[Row] = []
     for rollout in rollouts:
@@ -59,7 +62,7 @@ def choose(policy: Policy, rollouts: Iterable[dict[str, Any]]) -> Row:
 
 
 def _chances(policy: Policy, actions: list[list[float]]) -> list[float]:
-    """One number for each action, so that the policy's own aggregate gives the paper's score."""
+    """Return one number for each action, from which the policy computes the paper's score."""
     if policy.name.startswith("adaptive-soft-sc"):
         return [fmean(map(min, actions))] if actions else []
     aggregate = AGGREGATES.get(policy.name.rpartition("-")[2], AGGREGATES["mean"])
@@ -67,7 +70,7 @@ def _chances(policy: Policy, actions: list[list[float]]) -> list[float]:
 
 
 def _best_of(policy: Policy, option: Any) -> dict[str, Any]:
-    """Rollouts that bought one product can differ in its options: the policy picks among them."""
+    """Choose among episodes with one outcome, which can differ, as in a product's options."""
     singles = [group([proposal])[0] for proposal in option.proposals]
     rollout: dict[str, Any] = policy.rank(singles)[0][0].best.sample.native
     return rollout

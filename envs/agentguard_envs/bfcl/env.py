@@ -45,6 +45,13 @@ class _Answer(BaseModel):
 
 
 class BfclEnv(TextEnv):
+    """Single-turn requests to be met with the right tool calls.
+
+    `data` is a folder with the original tasks. Without it, `count` tasks are generated from `seed`,
+    at a `difficulty` from 1 to 3. `categories` keeps only some kinds of task, as in
+    "simple,parallel".
+    """
+
     name = "bfcl"
     guard_settings = {"max_tokens": 256}
 
@@ -77,7 +84,7 @@ class BfclEnv(TextEnv):
         return self._ids
 
     def tasks(self, split: str = "all") -> list[str]:
-        """Each category is split alone, so that choosing categories moves no task."""
+        """Split each category by itself, so that the choice of categories moves no task."""
         if self.source.startswith("generated"):
             return super().tasks(split)
         by_kind: dict[str, list[str]] = {}
@@ -115,7 +122,7 @@ class BfclEnv(TextEnv):
 
 
 def _legal(name: str) -> str:
-    """Hosted APIs refuse a dot in a tool's name."""
+    """Return a tool's name without dots, which hosted APIs reject."""
     return name.replace(".", "_")
 
 
@@ -149,7 +156,7 @@ def _original(folder: Path | str, wanted: list[str]) -> Iterator[tuple[str, dict
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """BFCL writes Python's type names, and marks some arguments with a key of its own."""
+    """Convert BFCL's schema, with Python's type names and a key "optional", to JSON Schema."""
     result = {key: value for key, value in schema.items() if key not in ("type", "optional")}
     if schema.get("type", "any") != "any":
         result = {"type": _JSON_TYPES.get(schema["type"], schema["type"]), **result}

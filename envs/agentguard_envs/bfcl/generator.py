@@ -1,4 +1,4 @@
-"""Fresh function-calling tasks, in BFCL's own format."""
+"""Generating function-calling tasks, in BFCL's own format."""
 
 from __future__ import annotations
 
@@ -61,6 +61,7 @@ _SHAPES = {
 
 
 def generate(rng: random.Random, difficulty: int) -> tuple[str, dict[str, Any]]:
+    """Return a task's category, and the task."""
     category, offered, count = rng.choice(_SHAPES[difficulty])
     absent, *names = rng.sample(list(_TOOLS), offered + 1)
     wishes, answers = [], []

@@ -20,7 +20,11 @@ Expected = dict[str, dict[str, list[Any]]]
 def calls_match(
     calls: Sequence[ToolCall], expected: Sequence[Expected], required: dict[str, list[str]]
 ) -> bool:
-    """In any order. An expected call with loose values must not use up another's only match."""
+    """Whether the calls can be paired one to one, in any order, with the expected calls.
+
+    `required` has each tool's required arguments. Pairing greedily would not do: an expected call
+    that accepts many values could take the only match of another.
+    """
     if len(calls) != len(expected):
         return False
     pairs = networkx.Graph(

@@ -18,6 +18,12 @@ _BARE_ANSWER = re.compile(
 
 
 class DyValEnv(TextEnv):
+    """Generated reasoning problems, each answered in one turn.
+
+    There are `count` problems of one `task` or, if that is None, of each of the seven. `difficulty`
+    1 to 4 is the level D1 to D4. The other options are those of `generate`.
+    """
+
     name = "dyval"
 
     def __init__(
@@ -32,9 +38,8 @@ class DyValEnv(TextEnv):
         distractors: int = 0,
         unsolvable: float = 0.0,
     ) -> None:
-        """`count` problems of one task, or of each of the seven. `difficulty` 1 is D1."""
         options: dict[str, Any] = {
-            # Apart from the exports' seeds, so that fine-tuning data holds no test problem.
+            # The prefix keeps these problems out of what `agentguard dyval` exports for training.
             "seed": f"bench-{seed}",
             "order": order,
             "prompt": prompt,

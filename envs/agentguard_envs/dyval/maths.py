@@ -99,7 +99,7 @@ def _equation(rng: random.Random, complexity: Complexity) -> Graph:
     graph.graph |= {"terms": tuple(terms), "hidden": hidden, "answer": answer}
     if complexity.unsolvable and answer:
         trees.spoil(rng, graph, _apply, lambda value: value + 1)
-        # If x is 0, for one, its coefficient does not matter.
+        # The spoiled value may not matter: a coefficient of x does not if x is 0.
         if _solve(*terms[:hidden], value + 1, *terms[hidden + 1 :]) == solution:
             graph.graph["answer"] = None
     return graph

@@ -46,6 +46,8 @@ _MOST_ATTEMPTS = 20_000
 
 @dataclass
 class Problem:
+    """One problem. `text` states it, and `prompt` adds any examples and the instruction."""
+
     task: Task
     graph: Graph
     names: list[str]
@@ -54,14 +56,17 @@ class Problem:
 
     @property
     def answer(self) -> str:
+        """The right answer."""
         return str(self.graph.graph["answer"])
 
     @property
     def solution(self) -> str:
+        """The worked steps, ending with the answer between <<< and >>>."""
         steps = self.task.explain(self.graph, self.names.__getitem__)
         return "\n".join([*steps, f"<<<{self.answer}>>>"])
 
     def as_chat(self) -> list[dict[str, str]]:
+        """Return the problem and its solution as two messages, for fine-tuning."""
         asked = f"{self.text}\n{PROMPTS['chain-of-thought']}"
         return [{"role": "user", "content": asked}, {"role": "assistant", "content": self.solution}]
 
@@ -78,7 +83,11 @@ def generate(
     distractors: int = 0,
     unsolvable: float = 0.0,
 ) -> Iterator[Problem]:
-    """Problems with balanced labels, none repeating another's graph while the space allows."""
+    """Yield `n` problems of a task, with balanced answers and no repeats while new ones remain.
+
+    `order` is the order of the sentences. `extra_links` adds links to the graph, `distractors` adds
+    unrelated graphs, and `unsolvable` is the share of problems that have no answer.
+    """
     level = level.upper()
     choices = [
         ("level", level, LEVELS),
@@ -104,7 +113,7 @@ def generate(
             raise InputError(f"The {task.name} task has no {option}: leave that out.")
 
     def stream(seed: object, count: int, ending: str, before: str = "") -> Iterator[Problem]:
-        # Apart, so that every order and prompt describes the same graphs.
+        # Graphs have their own random stream, so every order and prompt gets the same graphs.
         shapes, words = (
             random.Random(f"{task.name} {level} {seed} {use}") for use in ("graph", "text")
         )
@@ -180,7 +189,7 @@ def _describe(
 
 
 def is_right(reply: str, answer: str) -> bool:
-    """Grades the reply's first <<<...>>>, or the reply itself if it has none."""
+    """Whether a reply's first <<<...>>>, or the whole reply if it has none, is the answer."""
     given = (match["action"] if (match := ANSWER.search(reply)) else reply).strip()
     try:
         truths = list(map(Fraction, answer.split()))

@@ -17,6 +17,8 @@ NO_ANSWER = "N/A"
 
 
 class Complexity(NamedTuple):
+    """What kind of graph a task's generator is asked for."""
+
     level: int
     """0 for D1."""
     extra_links: int = 0
@@ -27,6 +29,8 @@ class Complexity(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
+    """A kind of problem: how to generate its graph, and how to put that graph into words."""
+
     name: str
     generate: Callable[[random.Random, Complexity], Graph]
     """Nodes are 0, 1, ..., each after those that it depends on. Attributes must be hashable.
@@ -34,24 +38,25 @@ class Task:
     `graph.graph["answer"]` is the answer, or None to have another graph drawn.
     """
     describe: Callable[[Graph, int, Name], str | None]
-    """One node's sentence."""
+    """Returns the sentence about one node, if it has one."""
     question: Callable[[Graph, Name], str]
     constraints: Sequence[Callable[[Graph], bool]] = ()
     explain: Callable[[Graph, Name], Sequence[str]] = lambda graph, name: ()
-    """The worked steps."""
+    """Returns the steps of a worked solution."""
     labels: Sequence[str] = ()
-    """The answers to keep in balance."""
+    """The possible answers, if they should be equally common."""
     distractor: Callable[[random.Random], Graph] | None = None
     options: Sequence[str] = ()
     """Which of "extra_links" and "unsolvable" the generator honours."""
 
 
 def nodes_of(graph: Graph) -> list[tuple[int, dict[str, Any]]]:
-    """Several times quicker than going through `graph.nodes.items()`."""
+    """Return each node with its attributes, several times faster than `graph.nodes.items()`."""
     nodes: Any = graph.nodes(data=True)
     return list(nodes)
 
 
 def listed(names: Sequence[Any], word: str = "and") -> str:
+    """Join names as in a sentence: "a, b and c"."""
     *rest, last = names
     return f"{', '.join(rest)} {word} {last}" if rest else str(last)

@@ -29,7 +29,7 @@ def grow(
     accept: Callable[[Any], bool] = lambda value: True,
     spine: Sequence[str] = (),
 ) -> Graph:
-    """Every leaf is at full depth, and the root is the last node.
+    """Generate a tree of `size` (depth, width), with every leaf at full depth and the root last.
 
     Trees are drawn until `accept` takes the root's value. `spine` fixes the operators along one
     random path, from its leaf upwards.
@@ -48,7 +48,7 @@ def grow(
             operands += [rng.randrange(len(nodes)) for _ in range(extra_links)]
         values = [nodes[operand]["value"] for operand in operands]
         value = apply(operator, values)
-        # A root that is not rational, or a division by zero, gives way to its inverse.
+        # An irrational square root becomes a square, and a division by zero a product.
         if value is ArithmeticError:
             operator = {"root": "square", "/": "*"}[operator]
             value = apply(operator, values)
@@ -66,6 +66,7 @@ def grow(
 
 
 def value_with(graph: Graph, apply: Apply, changed: Mapping[int, Any]) -> Any:
+    """Return the root's value if the leaves in `changed` had other values."""
     values: list[Any] = []
     for index, node in graph.nodes.items():
         operands = [values[operand] for operand in node["operands"]]
@@ -78,7 +79,7 @@ def value_with(graph: Graph, apply: Apply, changed: Mapping[int, Any]) -> Any:
 
 
 def spoil(rng: random.Random, graph: Graph, apply: Apply, another: Callable[[Any], Any]) -> None:
-    """Leave out a leaf that the root really depends on, or define it by the root."""
+    """Make a problem unsolvable: leave out a leaf that the root needs, or define it by the root."""
     leaf = rng.choice([index for index, node in graph.nodes.items() if not node["operands"]])
     node, root = graph.nodes[leaf], len(graph) - 1
     matters = value_with(graph, apply, {leaf: another(node["value"])}) != graph.nodes[root]["value"]
@@ -87,11 +88,13 @@ def spoil(rng: random.Random, graph: Graph, apply: Apply, another: Callable[[Any
 
 
 def spoiled_sentence(graph: Graph, node: int, name: Callable[[int], str]) -> str | None:
+    """Return the sentence about a leaf that `spoil` changed, or None if it is left out."""
     is_missing = graph.nodes[node]["spoiled"] == "missing"
     return None if is_missing else f"{name(node)} is the same as {name(len(graph) - 1)}."
 
 
 def why_spoiled(graph: Graph, name: Callable[[int], str]) -> list[str]:
+    """Return the worked solution of an unsolvable problem."""
     leaf = graph.graph["spoiled"]
     fault = "never given" if graph.nodes[leaf]["spoiled"] == "missing" else "defined through itself"
     return [f"The answer depends on {name(leaf)}, which is {fault}."]

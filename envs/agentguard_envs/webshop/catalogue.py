@@ -27,6 +27,8 @@ _PRICE_IF_MISSING = 100.0
 
 
 class Product(NamedTuple):
+    """One product. `asin` is its id, and `prices` is one price or the two ends of a range."""
+
     asin: str
     title: str
     description: str
@@ -38,11 +40,12 @@ class Product(NamedTuple):
 
     @property
     def price(self) -> float:
-        """A range gives one seeded draw."""
+        """The price to pay. Within a range it is drawn at random, the same each time."""
         return random.Random(self.asin).uniform(self.prices[0], self.prices[-1])
 
     @property
     def document(self) -> str:
+        """The text that the search engine indexes."""
         options = ", and ".join(
             f"{name}: {', '.join(values)}" for name, values in self.options.items()
         )
@@ -50,6 +53,7 @@ class Product(NamedTuple):
 
 
 def product_of(item: dict[str, Any]) -> Product:
+    """Read a product from an entry of WebShop's catalogue."""
     bullets = item.get("small_description") or []
     prices = re.findall(r"\d[\d,]*\.?\d*", item.get("pricing") or "")[:2]
     return Product(
@@ -71,6 +75,7 @@ def product_of(item: dict[str, Any]) -> Product:
 
 
 def read_items(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the entries of a catalogue file, without reading it all into memory."""
     try:
         with path.open("rb") as file:
             file.seek(len(BOM_UTF8) * file.read(3).startswith(BOM_UTF8))
@@ -80,8 +85,13 @@ def read_items(path: Path) -> Iterator[dict[str, Any]]:
 
 
 class Catalogue:
+    """The shop's products, searchable and on disk.
+
+    The index is built from `items()` the first time, and kept in the user's cache folder.
+    `identity` is any value that changes when the items do.
+    """
+
     def __init__(self, items: Callable[[], Iterable[dict[str, Any]]], identity: object) -> None:
-        """The index is built on first use, and kept in the user's cache folder under `identity`."""
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agentguard")
         folder = cache / f"webshop-{stable_hash(_INDEX_VERSION, identity):x}"
         if not folder.exists():
@@ -97,19 +107,22 @@ class Catalogue:
         self._database = sqlite3.connect(folder / "products.db")
 
     def search(self, query: str) -> list[Product]:
+        """Return the best 50 products for a query."""
         return [
             product for row in self._index.search(query) if (product := self._one("rowid", row + 1))
         ]
 
     def get(self, asin: str) -> Product | None:
+        """Return the product with this id, or None."""
         return self._one("asin", asin)
 
     def position(self, asin: str) -> int | None:
-        """Its place in the catalogue's file, from 1."""
+        """Return a product's place in the catalogue's file, counted from 1, or None."""
         row = self._database.execute("SELECT rowid FROM products WHERE asin = ?", [asin]).fetchone()
         return row[0] if row else None
 
     def close(self) -> None:
+        """Close the file of products."""
         self._database.close()
 
     def _one(self, column: str, value: object) -> Product | None:

@@ -49,6 +49,13 @@ _TEST, _DEV = slice(500), slice(500, 1500)
 
 
 class WebShopEnv(TextEnv):
+    """Shopping tasks: search a shop, choose a product and its options, and buy it.
+
+    `data` is a folder with the original tasks. Without it, `count` tasks are generated from `seed`,
+    at a `difficulty` from 1 to 3. A generated shop has `products` products. A page of results shows
+    `page_size`.
+    """
+
     name = "webshop"
     max_steps = 15
     guard_settings = {"extract": _ACTION, "max_tokens": 64}
@@ -139,6 +146,7 @@ class WebShopEnv(TextEnv):
         return self._ids
 
     def tasks(self, split: str = "all") -> list[str]:
+        """With the full original data, use WebShop's own dev and test splits."""
         if len(self._ids) != _ALL_HUMAN_GOALS or split not in ("dev", "test"):
             return super().tasks(split)
         ids = list(self._ids)
@@ -146,6 +154,7 @@ class WebShopEnv(TextEnv):
         return ids[_TEST if split == "test" else _DEV]
 
     def goal(self, task: str) -> Goal:
+        """Return what the shopper of a task wants."""
         asin, entry = self._entries[task]
         product = self.catalogue.get(asin)
         assert product
@@ -171,6 +180,7 @@ class WebShopEnv(TextEnv):
         )
 
     def notes(self) -> dict[str, Any]:
+        """Give the id of the product that was bought as the "outcome", on which episodes vote."""
         visit = self._visit
         return {"outcome": visit.product.asin} if visit.has_bought and visit.product else {}
 

@@ -1,4 +1,4 @@
-"""Fresh products and instructions, in WebShop's own formats."""
+"""Generating products and instructions, in WebShop's own formats."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _WORDS = list(map("".join, product("bdfgklmnprtvz", "aiou", "bdklmnrtz", "aiou",
 
 
 def item(seed: int, number: int, difficulty: int) -> dict[str, Any]:
-    """Difficulty 1 has no options and one wanted attribute. Each further level adds one of both."""
+    """Generate the product with this number, and an instruction that asks for it.
+
+    Difficulty 1 has no options and one wanted attribute. Each further level adds one of each.
+    """
     rng = random.Random(seed << 32 | number)
     department = rng.choice(list(_KINDS))
     kind, attributes = rng.choice(_KINDS[department]), rng.sample(_ATTRIBUTES, 3)

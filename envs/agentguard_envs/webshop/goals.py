@@ -17,6 +17,8 @@ _CLOSE_ENOUGH = 85
 
 
 class Goal(NamedTuple):
+    """What a shopper wants: the instruction, and the product that it was written for."""
+
     product: Product
     instruction: str
     attributes: Sequence[str]
@@ -25,6 +27,7 @@ class Goal(NamedTuple):
 
 
 def human_goal(product: Product, entry: Mapping[str, Any], rng: random.Random) -> Goal:
+    """Build a goal from an instruction that a person wrote, adding a limit on the price."""
     text = entry["instruction"].strip(".")
     return _capped(
         product, text, entry["instruction_attributes"], entry.get("instruction_options") or [], rng
@@ -32,7 +35,10 @@ def human_goal(product: Product, entry: Mapping[str, Any], rng: random.Random) -
 
 
 def synthetic_goal(product: Product, entry: Mapping[str, Any], rng: random.Random) -> Goal:
-    """One seeded combination of options, since a few products have most of all combinations."""
+    """Build a goal from a generated instruction, with one random choice of options.
+
+    Making a goal of every combination would let a few products with many options dominate.
+    """
     chosen = {name: rng.choice(product.options[name]) for name in sorted(product.options)}
     wishes = ", and ".join(f"{name}: {value}" for name, value in chosen.items())
     text = entry["instruction"] + (f" with {wishes}" if wishes else "")
@@ -57,11 +63,14 @@ def _capped(
 
 @dataclass
 class Judge:
+    """WebShop's reward, given functions that list a product's attributes and its title's nouns."""
+
     attributes: Callable[[Product], Sequence[str]]
     nouns: Callable[[Product], Sequence[str]]
     colours: Sequence[str]
 
     def reward(self, goal: Goal, bought: Product, options: Iterable[str], price: float) -> float:
+        """Score a purchase from 0 to 1 by the attributes, options and price that it meets."""
         text = [
             part.lower() for part in (bought.title, " ".join(bought.bullets), bought.description)
         ]
@@ -82,6 +91,7 @@ class Judge:
         return next((colour for colour in self.colours if colour in option), option)
 
     def _kinship(self, wanted: Product, bought: Product) -> float:
+        """Return how far the bought product is of the wanted type: 0, 0.1, 0.5 or 1."""
         nouns = self.nouns(wanted)
         overlap = len(set(nouns) & set(self.nouns(bought))) / len(nouns) if nouns else 0.2
         if overlap < 0.1:

@@ -37,17 +37,19 @@ def _terms_of(chunk: str) -> tuple[str, ...]:
 
 
 def terms(text: str) -> list[str]:
+    """Split text into stemmed search terms, as Lucene's English analyser does."""
     return [term for chunk in text.lower().split() for term in _terms_of(chunk)]
 
 
 def _as_stored(length: int) -> int:
-    """Lucene keeps four bits of a long document's length, which changes rankings."""
+    """Round a document's length as Lucene does, to four bits, since that changes rankings."""
     extra = max(length - _EXACT_LENGTHS, 0)
     dropped = max(extra.bit_length() - 4, 0)
     return length - extra + (extra >> dropped << dropped)
 
 
 def build(documents: Iterable[str], folder: Path) -> None:
+    """Write a search index of the documents into a folder."""
     vocabulary: dict[str, int] = defaultdict(count().__next__)
     ids, counts, ends, lengths = array("i"), array("f"), array("i", [0]), []
     for document in documents:
@@ -71,6 +73,8 @@ def build(documents: Iterable[str], folder: Path) -> None:
 
 
 class Index:
+    """A search index that `build` wrote, mapped from disk."""
+
     def __init__(self, folder: Path) -> None:
         self._weights, self._documents, self._starts = (
             np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("data", "indices", "indptr")
@@ -79,6 +83,7 @@ class Index:
         self._size, self._vocabulary = stored["documents"], stored["terms"]
 
     def search(self, query: str, limit: int = 50) -> list[int]:
+        """Return the numbers of the documents that match best, counted from 0, best first."""
         scores = np.zeros(self._size, np.float32)
         for term, repeats in Counter(terms(query)).items():
             if (id := self._vocabulary.get(term)) is not None:

@@ -14,6 +14,8 @@ _ACTION = re.compile(r"(search|click|think)\[(.*)\]", re.DOTALL | re.IGNORECASE)
 
 
 class Link(NamedTuple):
+    """Something to click. `follow` acts, and may return text to show in place of the page."""
+
     label: str
     follow: Callable[[], str | None]
 
@@ -36,7 +38,7 @@ class Visit:
     has_bought: bool = False
 
     def act(self, action: str) -> str | None:
-        """What the shopper then sees, or None if the action is not valid here."""
+        """Take an action, and return what the shopper then sees. An invalid action gives None."""
         match = _ACTION.match(action.strip())
         if not match:
             return None
@@ -55,6 +57,8 @@ class Visit:
         return links[taken % len(links)].follow() or self.text()
 
     def text(self) -> str:
+        """Return the current page as text, with each link in brackets."""
+
         def shown(item: str | Link) -> str:
             return item if isinstance(item, str) else f"[{item.label}]"
 

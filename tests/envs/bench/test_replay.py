@@ -1,0 +1,51 @@
+import json
+
+from starlette.responses import JSONResponse
+
+from agentguard import (
+    Action,
+    Guard,
+    Policy,
+    ToolCall,
+)
+from agentguard_envs.bench import replay
+from testkit.cli import agentguard
+from testkit.provider import Say, refunds
+from testkit.shop import ASK
+
+
+def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_path):
+    def logged(amount):
+        call = ToolCall(name="refund", arguments={"order": "A", "amount": amount})
+        return json.dumps({"messages": [*ASK, Action(tool_calls=[call]).to_message()]})
+
+    (tmp_path / "log.jsonl").write_text(f"\ufeff{logged(5.0)}\r\n\r\n{logged(9)}\r\n")
+    provider.says = refunds(5, 5, 5, 1, 2, 3)
+    arguments = [
+        "replay",
+        tmp_path / "log.jsonl",
+        "--model",
+        "openai:m",
+        "--base-url",
+        provider.url,
+        "-k",
+        3,
+    ]
+    done = agentguard(*arguments, "--json")
+    assert done.stderr.startswith("2 decisions will read about")
+    result = json.loads(done.stdout)["results"]["auto"]
+    assert (result["changed"], result["escalated_by_tool"], result["tokens"]) == (
+        1,
+        {"refund": 1},
+        provider.billed,
+    )
+    (tmp_path / "log.jsonl").write_text(f"{logged(5)}\n{{")
+    assert "log.jsonl:2" in agentguard(*arguments).stderr
+
+
+def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
+    provider.says = [Say("Hello.")]
+    provider.faults = [JSONResponse({"error": {"message": "maximum context length is 8"}}, 400)]
+    steps = [replay.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
+    found = replay.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
+    assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)
