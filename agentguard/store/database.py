@@ -97,7 +97,9 @@ class Database:
                 raise InputError(
                     "The store's URL is malformed: use postgresql://USER:PASSWORD@HOST:PORT/NAME."
                 ) from None
-            options = {"connect_args": {"connect_timeout": _CONNECT_SECONDS}, "pool_pre_ping": True}
+            # A prepared statement belongs to one server connection, which PgBouncer swaps.
+            arguments = {"connect_timeout": _CONNECT_SECONDS, "prepare_threshold": None}
+            options = {"connect_args": arguments, "pool_pre_ping": True}
         else:
             raise InputError(f"A store cannot be {scheme}://: use a file's path or postgresql://.")
         public = url._replace(drivername="postgresql", password=None)
