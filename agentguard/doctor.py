@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard._internal.flow import perform, run
+from agentguard.conformance import Check
 from agentguard.messages import Action, Record
 from agentguard.models import Meter, Model, Prompt, Request, Sample, Scorer
 from agentguard.models.openai import OpenAIModel
+from agentguard.models.remote.hosted import HostedModel
 from agentguard.models.vllm import VllmModel
 from agentguard.risk import Basis
 from agentguard.selection import Reader
@@ -29,13 +31,9 @@ _ROOM = 1024
 """Enough for a reasoning model to reach its answer."""
 
 
-class Check(Record):
-    works: bool | None
-    """None when the probe could not tell."""
-    detail: str = ""
-
-
 class Report(Record):
+    """What a model can do, and so what the guard's confidence will rest on."""
+
     model: str
     checks: dict[str, Check]
     basis_for_text: Basis
@@ -45,7 +43,7 @@ class Report(Record):
 
 
 def probe(model: Model, scorer: Scorer | None = None) -> Report:
-    """An endpoint that cannot answer at all raises its own error."""
+    """Try a model with about ten small requests. One that never answers raises its error."""
     question = Prompt.checked(_QUESTION, None)
     samples = _draw(model, question, n=2)
     reader = Reader(question.tools)
@@ -91,7 +89,7 @@ def _attempt(check: Callable[[Any], Check], model: object) -> Check:
 
 
 def _draw(model: Model, prompt: Prompt, **options: Any) -> list[Sample]:
-    limit = _ROOM if isinstance(model, OpenAIModel) else 48
+    limit = _ROOM if isinstance(model, HostedModel) else 48
     options.setdefault("max_tokens", limit)
     request = Request(prompt, **options)
     return run(perform(model.sample, request)).samples
@@ -114,7 +112,10 @@ def _logprobs_on_calls(model: Model) -> Check:
 
 
 def _raw_logprobs(model: Model) -> Check:
-    """The gap between the two likeliest first tokens doubles at half the temperature, or stays."""
+    """Check that log-probabilities ignore the temperature.
+
+    If they follow it, the gap between the two likeliest tokens doubles at half the temperature.
+    """
     gaps = []
     for temperature in (1.0, 0.5):
         tokens = _draw(model, Prompt.checked(_QUESTION, None), temperature=temperature)[0].tokens

@@ -41,6 +41,31 @@ def provider():
 
 
 @pytest.fixture(scope="session")
+def strict_server():
+    from testkit.provider import served
+    from testkit.strict_providers import app_for
+
+    current = []
+    with served(app_for(lambda: current[-1])) as url:
+        yield url, current
+
+
+@pytest.fixture
+def strict(strict_server):
+    """Start one of the providers in `testkit.strict_providers`, given its class."""
+
+    def start(kind):
+        url, current = strict_server
+        current[:] = [mock := kind()]
+        mock.url = url.removesuffix("/v1") if mock.format == "anthropic" else url
+        prefix = {"chat": "openai", "responses": "openai-responses", "anthropic": "anthropic"}
+        mock.model = f"{prefix[mock.format]}:m"
+        return mock
+
+    return start
+
+
+@pytest.fixture(scope="session")
 def large():
     from agentguard.models.local import LocalModel
 

@@ -41,12 +41,16 @@ PROVIDERS = {
 """Providers by a pattern for their host, or by their port."""
 
 
-def provider_at(address: str) -> Provider:
-    """Return the quirks of the server at a base URL."""
+def entry_at(address: str) -> str | None:
+    """Return the key in PROVIDERS that covers a base URL, if one does."""
     parts = urlsplit(address)
     names = (parts.hostname or "", f":{parts.port}")
-    known = (quirks for key, quirks in PROVIDERS.items() if any(fnmatch(n, key) for n in names))
-    return next(known, Provider())
+    return next((key for key in PROVIDERS if any(fnmatch(name, key) for name in names)), None)
+
+
+def provider_at(address: str) -> Provider:
+    """Return the quirks of the server at a base URL."""
+    return PROVIDERS.get(entry_at(address) or "", Provider())
 
 
 PARAMETER_IN_ERROR = {

@@ -162,7 +162,7 @@ def with_action(reply: Json, action: Action, finished: bool = True) -> Json:
             # Gemini signs only the first call, and wants that signature on the first call again.
             fields = without(before.tool_calls[0].provider_fields, "type") | fields
         calls.append(call.model_copy(update={"provider_fields": fields}))
-    fields = without(before.provider_fields or action.provider_fields, *NATIVE_KEYS.values())
+    fields = before.provider_fields or without(action.provider_fields, *NATIVE_KEYS.values())
     if action.content != before.text:
         fields = without(fields, "annotations")  # Citations point into the old text.
     written = Action(text=action.content, tool_calls=calls, provider_fields=fields).to_message()

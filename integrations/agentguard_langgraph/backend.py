@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.utils import message_chunk_to_message
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
@@ -31,10 +32,11 @@ from agentguard.models.remote import (
     provider_tools_of,
     sample_from,
 )
+from agentguard.models.remote.connection import Receipt
 from agentguard.models.remote.relay import Relay
 from agentguard.models.remote.temperature import is_too_cold
-from agentguard.wire.codec import TOP_LOGPROBS
-from agentguard_langgraph.convert import to_action, to_chunk
+from agentguard.wire.codec import TOP_LOGPROBS, TokenCounts, count_at
+from agentguard_langgraph.convert import NATIVE, dump_message, from_chat, to_action, to_chunk
 from agentguard_langgraph.model_settings import (
     can_set,
     innermost,
@@ -46,20 +48,25 @@ from agentguard_langgraph.model_settings import (
     with_settings,
 )
 
-_CUT_OFF = {
-    "length",
-    "max_tokens",
-    "incomplete",
+_REFUSED = {
     "content_filter",
-    "model_context_window_exceeded",
+    "content_filtered",
+    "guardrail_intervened",
+    "refusal",
+    "safety",
+    "prohibited_content",
 }
+_CUT_OFF = {"length", "max_tokens", "incomplete", "model_context_window_exceeded", *_REFUSED}
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_THOUGHTS = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
 _ALWAYS_SAY_WHY_THEY_ENDED = ("openai", "anthropic")
 _NO_CALLS: dict[str, Any] = {"tool_calls": [], "invalid_tool_calls": [], "tool_call_chunks": []}
 
 
 @dataclass
 class Native:
+    """A sample as the LangChain model returned it."""
+
     message: AIMessage
     unsent: list[Any] | None = None
     """If it was streamed, the chunks that have not reached the caller."""
@@ -91,7 +98,7 @@ class LangChainModel:
     def given(
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
     ) -> LangChainModel:
-        """This model for one step, sent the agent's own objects and not a translation of them."""
+        """Return this model for one step, in which it is sent the agent's own objects."""
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
         model._body = _body_of(self._model, model.turn)
@@ -99,13 +106,16 @@ class LangChainModel:
         return model
 
     def sample(self, request: Request) -> Flow[Draw]:
+        """Draw each sample with a request of its own, which LangChain traces as a run."""
         prompt = request.prompt
         if self.turn is None:
-            messages = convert_to_messages([dict(message) for message in prompt.messages])
+            messages = list(map(from_chat, prompt.messages))
             options = {"tool_choice": prompt.tool_choice} if prompt.tool_choice else {}
-            return (
-                yield from self.given(messages, prompt.tools.definitions, options).sample(request)
-            )
+            model = self.given(messages, prompt.tools.definitions, options)
+            draw = yield from model.sample(request)
+            for sample in draw.samples:
+                _keep_reasoning(sample)
+            return draw
         if request.logprobs:
             check_request(self._body)
         if self.capabilities.provider_tools == "write":
@@ -161,23 +171,23 @@ class LangChainModel:
             config, options = {**model.config, **config, "tags": tags}, {**model.kwargs, **options}
             model = model.bound
         request.meter.add(requests=1)
-        relay = Relay[Any]()
+        relay, receipt = Relay[Any](), Receipt()
         if request.stream:
+            model = _watched(model, receipt)
             chunks = yield from relay.read(
                 lambda: model.stream(messages, config, **options),
                 lambda: model.astream(messages, config, **options),
                 partial(_piece, "logprobs" in extras),
                 request.meter,
             )
-            message = self._assembled(chunks, relay)
+            message = self._assembled(chunks, relay.timed_out or receipt.stream_ended)
         else:
             message = yield Call(
                 lambda: model.invoke(messages, config, **options),
                 lambda: model.ainvoke(messages, config, **options),
             )
         assert isinstance(message, AIMessage)
-        if usage := message.usage_metadata:
-            request.meter.add(0, usage["input_tokens"], usage["output_tokens"])
+        request.meter.add_reply(*_usage_of(message), is_agents=request.unguarded)
         if _repair_call_ids(message):
             words = [c.model_copy(update=_NO_CALLS) for c in relay.unsent]
             calls = {name: getattr(message, name) for name in ("tool_calls", "invalid_tool_calls")}
@@ -192,15 +202,60 @@ class LangChainModel:
         )
         return Reply(message.response_metadata.get("id"), [sample])
 
-    def _assembled(self, chunks: list[Any], relay: Relay[Any]) -> BaseMessage:
+    def _assembled(self, chunks: list[Any], has_ended: bool) -> BaseMessage:
         if not chunks:
             raise ModelError(f"{self.name} streamed nothing: check the server's log.")
         message = message_chunk_to_message(_joined(chunks))
         metadata = message.response_metadata
-        has_ended = relay.timed_out or any(metadata.get(key) for key in _FINISH_KEYS)
+        has_ended |= any(metadata.get(key) for key in _FINISH_KEYS)
         if not has_ended and metadata.get("model_provider") in _ALWAYS_SAY_WHY_THEY_ENDED:
             raise ModelError(f"The stream from {self.name} broke off before its end: retry.")
         return message
+
+
+class _WatchedClient:
+    """ChatOpenAI's client, which notes whether a stream ended with [DONE]. LangChain does not."""
+
+    def __init__(self, client: Any, receipt: Receipt) -> None:
+        self._client, self._receipt = client, receipt
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._client, name)
+
+    def create(self, **body: Any) -> Any:
+        stream = self._client.create(**body)
+        return self._awaited(stream) if inspect.isawaitable(stream) else self._receipt.watch(stream)
+
+    async def _awaited(self, stream: Any) -> Any:
+        return self._receipt.watch(await stream)
+
+
+def _watched(model: Any, receipt: Receipt) -> Any:
+    if not is_openai(model):
+        return model
+    clients = {name: getattr(model, name) for name in ("client", "async_client")}
+    return model.model_copy(update={k: _WatchedClient(v, receipt) for k, v in clients.items() if v})
+
+
+def _usage_of(message: AIMessage) -> tuple[TokenCounts, dict[str, Any]]:
+    usage, metadata = message.usage_metadata, message.response_metadata
+    counts = TokenCounts(
+        count_at(usage, "input_tokens"),
+        count_at(usage, "output_tokens"),
+        count_at(usage, "input_token_details", "cache_read"),
+        count_at(usage, "output_token_details", "reasoning"),
+    )
+    billed = metadata.get("token_usage")
+    cost = billed.get("cost") if isinstance(billed, dict) else metadata.get("cost")
+    return counts, {"cost": cost} if cost else {}
+
+
+def _keep_reasoning(sample: Sample) -> None:
+    """Put what a chat message has no place for into the action, for `from_chat` to restore."""
+    message = sample.native.message
+    has_blocks = any(b.get("type") != "text" for b in message.content if isinstance(b, dict))
+    if sample.action and (has_blocks or any(message.additional_kwargs.values())):
+        sample.action.provider_fields = {NATIVE: dump_message(message)}
 
 
 def _joined(chunks: list[Any]) -> Any:
@@ -208,13 +263,16 @@ def _joined(chunks: list[Any]) -> Any:
 
 
 def _was_completed_by_guess(chunks: list[Any]) -> bool:
-    """LangChain closes the brackets of streamed arguments, so that 100 cut short reads as 10."""
+    """Return whether a call's streamed arguments were cut short.
+
+    LangChain closes their brackets itself, so an amount of 100 could otherwise read as 10.
+    """
     parts = getattr(_joined(chunks), "tool_call_chunks", ())
     return any(ToolCall.from_json("", part["args"] or "").unparsed for part in parts)
 
 
 def _repair_call_ids(message: AIMessage) -> bool:
-    """Verdicts and results find their call by id, which some servers omit or repeat."""
+    """Give the calls new ids if the server omitted or repeated any. Return whether it had."""
     calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
     if len({call["id"] for call in calls if call["id"]}) == len(calls):
         return False
@@ -225,21 +283,29 @@ def _repair_call_ids(message: AIMessage) -> bool:
 
 
 def read_message(message: AIMessage) -> Sample:
-    metadata = message.response_metadata
+    """Return a model's answer as a sample."""
+    metadata, action = message.response_metadata, to_action(message)
     logprobs = metadata.get("logprobs")
-    usage = message.usage_metadata
     blocks = [block for block in message.content if isinstance(block, dict)]
-    return sample_from(
-        to_action(message),
+    endings = {
+        str(metadata.get(key)).lower() for key in (*_FINISH_KEYS, "normalized_finish_reason")
+    }
+    refusals = (place.get("refusal") for place in (message.additional_kwargs, *blocks))
+    refusal = next(filter(None, refusals), "")
+    action.text = action.text or refusal
+    sample = sample_from(
+        action,
         logprobs.get("content") if isinstance(logprobs, dict) else logprobs,
-        finished=not any(str(metadata.get(key)).lower() in _CUT_OFF for key in _FINISH_KEYS),
+        finished=bool(refusal) or not endings & _CUT_OFF,
         thought=bool(
-            (usage and usage.get("output_token_details", {}).get("reasoning"))
+            _usage_of(message)[0].reasoning
             or message.additional_kwargs.get("reasoning_content")
-            or any(block.get("type") in ("reasoning", "thinking") for block in blocks)
+            or any(block.get("type") in _THOUGHTS for block in blocks)
         ),
         native=Native(message),
     )
+    sample.refused = bool(refusal or endings & _REFUSED) and not action.tool_calls
+    return sample
 
 
 def _piece(strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
@@ -254,7 +320,7 @@ def _without_logprobs(message: AIMessage) -> AIMessage:
 
 
 def _quiet_config() -> RunnableConfig:
-    """Each sample is traced as a run of its own, but reaches no stream."""
+    """Return a config under which a sample is traced as a run, but reaches no stream."""
     callbacks = ensure_config().get("callbacks")
     if not isinstance(callbacks, BaseCallbackManager):
         return {"tags": [TAG_NOSTREAM]}
@@ -290,5 +356,5 @@ def _as_plain_data(tool: Any) -> Any:
 
 
 def _wants_strict_tools(model: BaseChatModel) -> bool:
-    """What `create_agent` would have decided, had it seen the model and not the guard."""
+    """Return whether `create_agent` would make tools strict, if it saw the model itself."""
     return is_openai(model) and not getattr(model, "use_responses_api", False)

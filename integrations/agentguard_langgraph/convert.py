@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,10 @@ from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
     BaseMessage,
+    convert_to_messages,
     convert_to_openai_messages,
+    message_to_dict,
+    messages_from_dict,
 )
 from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.runnables import ensure_config
@@ -20,7 +24,13 @@ from agentguard import Action, ToolCall
 from agentguard.messages import Toolbox
 from agentguard.messages.action import new_call_id
 from agentguard.models import Message, Prompt
+from agentguard.wire import chat
+from agentguard.wire.codec import NATIVE_KEYS, with_text, without
 
+NATIVE = NATIVE_KEYS["langchain"]
+_ORIGINAL = "agentguard_original"
+"""The key in `additional_kwargs` of the answer as a provider wrote it, with its reasoning."""
+_BYTES = "__base64__"
 _REMEMBERED_TOOLS = 2048
 _definitions: dict[int, tuple[Any, Any, Message]] = {}
 
@@ -33,18 +43,69 @@ class _History(Sequence[Message]):
 
     @cached_property
     def _converted(self) -> list[dict[str, Any]]:
-        return convert_to_openai_messages(list(self._messages))
+        return _as_chat(self._messages)
 
     def __len__(self) -> int:
         return len(self._messages)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return convert_to_openai_messages(list(self._messages[index]))
+            return _as_chat(self._messages[index])
         return self._converted[index]
 
     def __iter__(self) -> Iterator[Message]:
         return iter(self._converted)
+
+
+def _as_chat(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
+    converted = []
+    for message in messages:
+        if isinstance(message, AIMessage) and _ORIGINAL in message.additional_kwargs:
+            # A review may have changed the message since, so its action is written in afresh.
+            reply = {"choices": [{"message": message.additional_kwargs[_ORIGINAL]}]}
+            converted.append(chat.with_action(reply, to_action(message))["choices"][0]["message"])
+        else:
+            converted += convert_to_openai_messages([message])
+    return converted
+
+
+def from_chat(message: Message) -> BaseMessage:
+    """Return a chat message as LangChain's, with the reasoning that a LangChain model wrote."""
+    if NATIVE not in message:
+        return convert_to_messages([without(message, *NATIVE_KEYS.values())])[0]
+    action, original = Action.from_message(message), load_message(message[NATIVE])
+    if action.text != original.text:
+        blocks = [block for block in original.content if isinstance(block, dict)]
+        original.content = list(with_text(blocks, action.text, {"type": "text", "text": ""}))
+    return with_calls(original, action.tool_calls)
+
+
+def dump_message(message: AIMessage) -> dict[str, Any]:
+    """Return a message as JSON data. Bytes, such as Bedrock's hidden reasoning, become base64."""
+
+    def encoded(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return {_BYTES: base64.b64encode(value).decode()}
+        if isinstance(value, dict):
+            return {key: encoded(item) for key, item in value.items()}
+        return list(map(encoded, value)) if isinstance(value, list | tuple) else value
+
+    return dict(encoded(message_to_dict(message)))
+
+
+def load_message(data: Mapping[str, Any]) -> AIMessage:
+    """Return the message that `dump_message` wrote."""
+
+    def decoded(value: Any) -> Any:
+        if isinstance(value, dict):
+            if value.keys() == {_BYTES}:
+                return base64.b64decode(value[_BYTES])
+            return {key: decoded(item) for key, item in value.items()}
+        return list(map(decoded, value)) if isinstance(value, list) else value
+
+    (message,) = messages_from_dict([decoded(dict(data))])
+    assert isinstance(message, AIMessage)
+    return message
 
 
 def to_prompt(
@@ -53,6 +114,7 @@ def to_prompt(
     tool_choice: Any = None,
     stop: Sequence[str] | None = None,
 ) -> Prompt:
+    """Return what a chat model was asked as the guard's prompt, under the current thread's id."""
     if not messages:
         return Prompt.checked([], None)
     if isinstance(tool_choice, Mapping):
@@ -71,7 +133,7 @@ def to_prompt(
 
 
 def definition_of(tool: Any) -> Message:
-    """Building a tool's schema is slow, so it is kept while the tool stays the same."""
+    """Return a tool's definition. Building it is slow, so it is kept until the tool changes."""
     if isinstance(tool, dict):
         # Anything else is a provider's built-in tool, in the provider's own form.
         is_schema = "title" in tool or "toolSpec" in tool or ("name" in tool and "type" not in tool)
@@ -86,6 +148,7 @@ def definition_of(tool: Any) -> Message:
 
 
 def to_action(message: AIMessage) -> Action:
+    """Return a message's text and calls, the ones that do not parse included."""
     calls = [ToolCall.from_json(c["name"], c["args"], c["id"]) for c in message.tool_calls]
     calls += [
         ToolCall(name=call["name"] or "unknown", id=call["id"], unparsed=call["args"] or "")
@@ -95,7 +158,7 @@ def to_action(message: AIMessage) -> Action:
 
 
 def to_message(action: Action) -> AIMessage:
-    """Also gives the action's calls the ids that the message has."""
+    """Return an action as a message. A call without an id gets one, in the action too."""
     message = AIMessage(action.content)
     for call in action.tool_calls:
         call.id = call.id or new_call_id()
@@ -113,10 +176,13 @@ def to_message(action: Action) -> AIMessage:
                     "error": None,
                 }
             )
+    if any(part.provider_fields for part in (action, *action.tool_calls)):
+        message.additional_kwargs[_ORIGINAL] = action.to_message()
     return message
 
 
 def to_chunk(message: AIMessage) -> AIMessageChunk:
+    """Return a whole message as one chunk of a stream."""
     calls = [
         tool_call_chunk(id=call.id, name=call.name, args=call.arguments_json, index=index)
         for index, call in enumerate(to_action(message).tool_calls)
@@ -130,7 +196,7 @@ def to_chunk(message: AIMessage) -> AIMessageChunk:
 
 
 def with_calls(message: AIMessage, calls: Sequence[ToolCall]) -> AIMessage:
-    """The message with exactly these calls, in every place where providers keep a copy of them."""
+    """Return the message with exactly these calls, also in the provider's own copies of them."""
     before = {call.id: call for call in to_action(message).tool_calls}
     after = {call.id: call for call in calls}
     content = message.content
@@ -159,6 +225,12 @@ def with_calls(message: AIMessage, calls: Sequence[ToolCall]) -> AIMessage:
 
 
 def _rewritten(block: dict[str, Any], call: ToolCall) -> dict[str, Any]:
-    forms = {"input": call.arguments, "args": call.arguments, "arguments": call.arguments_json}
+    forms: dict[str, Any] = {
+        "input": call.arguments,
+        "args": call.arguments,
+        "arguments": call.arguments_json,
+    }
+    if block.get("type") == "custom_tool_call":  # LangChain calls its free text "__arg1".
+        forms["input"] = call.arguments.get("__arg1", "")
     kept = {key: forms.get(key, value) for key, value in block.items() if key != "partial_json"}
     return kept | {"name": call.name}

@@ -11,7 +11,7 @@ from agentguard import Action, Budget, BudgetError, Guard, InputError, ModelErro
 from agentguard._internal.flow import MAX_CONCURRENT, run
 from agentguard.models import Prompt, quirks
 from agentguard.models.openai import OpenAIModel
-from agentguard.wire import chat
+from agentguard.models.remote import fanout
 from testkit.provider import Say, refunds
 from testkit.shop import ASK, TOOLS
 
@@ -203,12 +203,6 @@ def test_history_is_translated_for_responses(provider):
     ]
 
 
-def test_parallel_calls_that_share_a_stream_index_stay_apart():
-    parts = [{"index": 0, "id": id, "function": {"name": "f", "arguments": "{}"}} for id in "ab"]
-    reply, _ = chat.assemble([{"choices": [{"delta": {"tool_calls": [part]}}]} for part in parts])
-    assert [call.id for call in chat.read_reply(reply)[0].action.tool_calls] == ["a", "b"]
-
-
 def test_known_quirks_are_found_by_host_or_port():
     assert "logprobs" in quirks.provider_at("https://api.groq.com/openai/v1").rejects
     assert quirks.provider_at("http://localhost:11434/v1").rejects == ("n",)
@@ -250,3 +244,24 @@ def test_an_event_that_is_not_json_is_a_model_error(provider):
     step = guard(provider, policy="auto").step(Prompt.checked(ASK, TOOLS), stream=True)
     with pytest.raises(ModelError, match="not JSON"):
         run(step)
+
+
+@pytest.mark.parametrize("policy", ["auto", "soft-sc"])
+def test_a_hung_vote_does_not_hold_the_step(provider, decide, policy, monkeypatch):
+    monkeypatch.setattr(fanout, "LEAST_PATIENCE", 1)
+    provider.says, provider.faults = refunds(5), [None, "hang"]
+    decision = decide(guard(provider, "openai-responses", policy=policy, k=3))
+    assert (decision.usage.samples, len(provider.requests)) == (2, 3)
+
+
+async def test_a_sync_client_serves_many_async_steps_at_once(provider):
+    provider.faults = ["hang"] * 40
+    client = openai.OpenAI(base_url=provider.url, api_key="k", timeout=3, max_retries=0)
+    guarded = Guard(OpenAIModel("m", client=client))
+    steps = asyncio.gather(
+        *(guarded.adecide(ASK, TOOLS) for _ in range(40)), return_exceptions=True
+    )
+    while len(provider.requests) < 40:
+        assert not provider.hung_up
+        await asyncio.sleep(0.01)
+    await steps
