@@ -1,6 +1,6 @@
 """Exactness and speed on a GPU, with random weights in the shape of a 7B model.
 
-Random weights give no language, so nothing can be guessed and guessing is off. The output layer
+Random weights give no language, so speculative decoding is off. The output layer
 is sharpened, since ten samples from a flat distribution would share nothing.
 """
 

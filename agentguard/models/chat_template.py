@@ -45,6 +45,7 @@ Render = Callable[[Sequence[Message], Sequence[Message], bool], str]
 _ASKED, _WORDS, _THOUGHT, _TOOL, _KEY, _OTHER_KEY, _TEXT = (f"QzJ7xK{n}" for n in "PQRSTUV")
 _ID, _OTHER_ID, _NUMBER = "QzJ7xKxW1", "QzJ7xKxW2", 735791
 _QUESTION = {"role": "user", "content": _ASKED}
+_THOUGHT_FIELDS = ("reasoning", "reasoning_content", "thinking")
 _SYSTEM = {"role": "system", "content": _THOUGHT}
 _TEXT_SCHEMA = {"type": "string", "description": "?"}
 _PARAMETERS = {"type": "object", "properties": {"text": _TEXT_SCHEMA}, "required": ["text"]}
@@ -140,7 +141,7 @@ class ChatTemplate:
         return self._try([_QUESTION, message], self._tools).rpartition(_ASKED)[2]
 
     def _with_thought(self, message: Message) -> str:
-        return self._turn({**message, "reasoning_content": _THOUGHT, "thinking": _THOUGHT})
+        return self._turn({**message, **dict.fromkeys(_THOUGHT_FIELDS, _THOUGHT)})
 
     def _reply(self, message: Message) -> str:
         """Return the part of a turn that the model writes, less an empty thought and the end."""

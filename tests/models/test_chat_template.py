@@ -4,6 +4,7 @@ The templates here are made up. Each one has the structure of one kind of real t
 markers that no model uses, so a test can pass only if the syntax was learned.
 """
 
+import copy
 import functools
 import logging
 
@@ -12,14 +13,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
-from agentguard import Action, InputError, ToolCall
+from agentguard import Action, Guard, InputError, ScriptedModel, ToolCall
 from agentguard.messages import Toolbox
 from agentguard.messages.markup import certain_words
-from agentguard.models import Prompt, Sample
+from agentguard.models import Prompt, Request, Sample
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec, checked_template_options
 from agentguard.selection import Reader
 from testkit import GRANITE, SMOL, SMOL3
-from testkit.shop import ASK, TOOLS
+from testkit.shop import ASK, TOOLS, refund
 
 FRAME = (
     "{% if tools %}TOOLS {{ tools | tojson }}{% endif %}{% for m in messages %}"
@@ -184,6 +185,21 @@ def test_the_place_of_each_value_is_known():
         Reader(Toolbox(TOOLS)).read(Sample(text, tokens, syntax=chat.syntax)).layout.arguments
     )
     assert [text[slice(*span)] for span in places.values()] == ["7", "5551"]
+
+
+def test_a_local_models_samples_are_read_in_its_own_syntax(smol):
+    model = copy.copy(smol)
+    model.format = chat_format("tags")
+    request = Request(Prompt.checked(ASK, TOOLS, tool_choice="refund"), temperature=0, max_tokens=1)
+    (sample,) = model.sample(request).samples
+    assert len(Reader(Toolbox(TOOLS)).read(sample).action.tool_calls) == 1
+
+
+def test_a_scorer_scores_calls_in_its_own_syntax(smol):
+    scorer = copy.copy(smol)
+    scorer.format = chat_format("tags")
+    model = ScriptedModel({refund(5, order="Zq9"): 0.5, refund(5, order="A"): 0.5}, logprobs=False)
+    assert Guard(model, scorer=scorer, seed=0).decide(ASK, TOOLS).basis == "scorer"
 
 
 def test_a_template_whose_calls_cannot_be_read_is_reported_when_it_loads(caplog):

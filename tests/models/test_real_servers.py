@@ -18,6 +18,7 @@ from agentguard import Action, Guard
 from agentguard._internal.flow import perform, run
 from agentguard.doctor import probe
 from agentguard.models import Meter, Prompt, load_model
+from agentguard.models.vllm import VllmModel
 from agentguard_openai import decision_of, wrap
 from testkit import LARGE, SMOL
 from testkit.agents import Shop
@@ -28,6 +29,15 @@ pytestmark = pytest.mark.servers
 TEMPLATE = servers.ROOT / "scripts" / "smollm2_tools.jinja"
 TASK = [{"role": "user", "content": "Refund an amount of 20 on order A17."}]
 TOOLS = [tool("refund", ["order", "amount"], order="string", amount="integer")]
+TAGS = (
+    "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content or '' }}"
+    "{% if (m.tool_calls or []) | length > 1 %}{{ raise_exception('one call') }}{% endif %}"
+    "{% for c in m.tool_calls or [] %}<do>{{ c.function.name }}"
+    "{% for k, v in c.function.arguments.items() %}<k>{{ k }}</k>"
+    "<v>{{ v if v is string else v | tojson }}</v>{% endfor %}</do>{% endfor %}<|im_end|>"
+    "{% endfor %}{% if add_generation_prompt %}assistant:"
+    "{{ '<think></think>' if enable_thinking is false }}{% endif %}"
+)
 QUESTION = "Name one fruit, in one word."
 SETTINGS = {"k": 4, "seed": 0, "max_tokens": 48, "escalate_below": 0.3}
 
@@ -174,6 +184,15 @@ def test_a_vllm_server_agrees_with_the_local_engine(smol, tolerance):
         assert [t.logprob for t in their.tokens] == pytest.approx(
             [t.logprob for t in our.tokens], abs=tolerance
         )
+
+
+def test_a_vllm_server_applies_template_options_and_its_syntax_is_learned():
+    options = {"enable_thinking": False}
+    with servers.vllm(SMOL, "--chat-template", TAGS) as address:
+        chat = VllmModel(SMOL, base_url=address, template_options=options)._engine.format
+        (prompt,) = chat.codec.decode(chat.prompt_ids(Prompt.checked(TASK, TOOLS))[:1])
+    assert prompt.endswith("<think></think>")
+    assert (chat.syntax.calls.opening, chat.syntax.calls.between) == ("<do>", None)
 
 
 IN_PROCESS = f"""
