@@ -132,8 +132,8 @@ def find_calls(
     bare = _BARE_CALL.match(text, begin)
     if bare and bare[1] not in toolbox.schemas and not _THEN_ARGUMENTS.match(text, bare.end()):
         bare = None
+    marker, own = CALL_MARKER.search(text, position), _own_opening(text, position, syntax)
     while True:
-        marker, own = CALL_MARKER.search(text, position), _own_opening(text, position, syntax)
         if own and own.re.groups and not syntax.words_start and own["name"] not in toolbox.schemas:
             own = None  # No marker and no known tool: this is ordinary JSON or prose.
         openings = [found.start() for found in (bare, marker, own) if found]
@@ -153,6 +153,11 @@ def find_calls(
             return Markup(start, [*calls, WrittenCall(broken, (position, len(text)), {})])
         calls += block[0]
         position, bare = block[1], None
+        # Search again only for what has been passed, so that a long text is scanned once.
+        if marker and marker.start() < position:
+            marker = CALL_MARKER.search(text, position)
+        if own and own.start() < position:
+            own = _own_opening(text, position, syntax)
 
 
 def resembles_call(text: str, toolbox: Toolbox) -> bool:

@@ -22,6 +22,7 @@ from agentguard.selection.meaning import SameMeaning
 from agentguard.selection.proposals import Layout, Proposal
 
 CUT_OFF = "it was cut off by the limit on tokens or time"
+ONLY_THOUGHT = "the model wrote a thought, but no answer"
 UNREAD_CALL = "it looks like a tool call, but is not in a form that can be read"
 
 
@@ -165,9 +166,11 @@ class Reader:
         is_reply = bool(self.tools) or not self.extractor
         if self.tools and resembles_call(words, self.tools):
             return False, UNREAD_CALL if sample.finished else CUT_OFF
+        # A model that stopped while thinking has not answered. A provider's own reply still
+        # passes as it is, because its finish reason tells the caller what happened.
+        if not words and sample.native is None and thought_end(sample.text, sample.syntax):
+            return False, ONLY_THOUGHT if sample.finished else CUT_OFF
         if not sample.finished:
-            # A model that was cut off while thinking has not answered. A provider's own reply
-            # still passes, because its finish reason tells the caller so.
             return is_reply and bool(words or sample.native), CUT_OFF
         if not words:
             return is_reply, "the reply is empty"

@@ -6,6 +6,7 @@ markers that no model uses, so a test can pass only if the syntax was learned.
 
 import copy
 import functools
+import json
 import logging
 
 import pytest
@@ -19,6 +20,7 @@ from agentguard.messages.markup import certain_words
 from agentguard.models import Prompt, Request, Sample
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec, checked_template_options
 from agentguard.selection import Reader
+from agentguard_envs.bench import pool
 from testkit import GRANITE, SMOL, SMOL3
 from testkit.shop import ASK, TOOLS, refund
 
@@ -200,6 +202,11 @@ def test_a_scorer_scores_calls_in_its_own_syntax(smol):
     scorer.format = chat_format("tags")
     model = ScriptedModel({refund(5, order="Zq9"): 0.5, refund(5, order="A"): 0.5}, logprobs=False)
     assert Guard(model, scorer=scorer, seed=0).decide(ASK, TOOLS).basis == "scorer"
+
+
+def test_a_stored_sample_keeps_its_syntax():
+    sample = Sample("", [], syntax=chat_format("typed tags").syntax)
+    assert pool.decode(json.loads(json.dumps(pool.encode(sample)))) == sample
 
 
 def test_a_template_whose_calls_cannot_be_read_is_reported_when_it_loads(caplog):

@@ -61,3 +61,7 @@ def test_a_thought_that_was_cut_off_is_held_and_says_so():
     decision = decide("<think>The user wants a refund, so", finished=False)
     assert decision.escalate
     assert "cut off" in decision.reason
+
+
+def test_a_call_inside_a_thought_that_never_closes_is_held():
+    assert decide('<think>So: <tool_call>{"name": "refund", "arguments": {}}</tool_call>').escalate

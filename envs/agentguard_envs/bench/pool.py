@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from agentguard import Action, Guard
 from agentguard._internal.flow import perform, run
+from agentguard.messages.syntax import ReplySyntax
 from agentguard.models import (
     Capabilities,
     Draw,
@@ -25,6 +28,7 @@ from agentguard.models.protocol import stable_hash
 from agentguard_envs.bench.saved_results import Saved
 
 _WORTH_KEEPING = -7.0
+_SYNTAX = TypeAdapter(ReplySyntax)
 
 
 def encode(sample: Sample) -> dict[str, Any]:
@@ -43,6 +47,7 @@ def encode(sample: Sample) -> dict[str, Any]:
         "finished": sample.finished,
         "action": sample.action and sample.action.model_dump(mode="json"),
         "hidden_thoughts": sample.hidden_thoughts,
+        "syntax": _SYNTAX.dump_python(sample.syntax, exclude_defaults=True),
     }
 
 
@@ -53,7 +58,9 @@ def decode(stored: dict[str, Any]) -> Sample:
         for id, text, logprob, top in stored["tokens"]
     ]
     action = stored["action"] and Action.model_validate(stored["action"])
-    return Sample(stored["text"], tokens, stored["finished"], action, stored["hidden_thoughts"])
+    sample = Sample(stored["text"], tokens, stored["finished"], action, stored["hidden_thoughts"])
+    sample.syntax = _SYNTAX.validate_python(stored.get("syntax", {}))
+    return sample
 
 
 def draw_pool(
