@@ -1,4 +1,4 @@
-from .config import Webhook
+from .config import Config, Webhook
 from .errors import BudgetError, GuardError, InputError, MissingExtraError, ModelError, StoreError
 from .guard import Guard
 from .messages import Action, ToolCall
@@ -6,7 +6,7 @@ from .models import Budget, Model
 from .models.scripted import ScriptedModel
 from .reviews import ReviewQueue
 from .reviews.labels import calibrate
-from .risk import Candidate, Decision, Usage
+from .risk import Candidate, Decision, Signal, Usage
 from .selection import Policy
 from .store import Store
 from .uncertainty import ResponseTree
@@ -16,6 +16,7 @@ __all__ = [
     "Budget",
     "BudgetError",
     "Candidate",
+    "Config",
     "Decision",
     "Guard",
     "GuardError",
@@ -27,6 +28,7 @@ __all__ = [
     "ResponseTree",
     "ReviewQueue",
     "ScriptedModel",
+    "Signal",
     "Store",
     "StoreError",
     "ToolCall",

@@ -1,32 +1,67 @@
-"""Every setting of a guard, with its default and its check."""
+"""A guard's settings: pydantic models in groups, filled from keywords or from agentguard.toml.
+
+Users give each setting by its flat name, such as `k` or `read_only`. To add a setting, add a
+field to its group and a line to `Settings`, which tells editors the keywords' types.
+"""
 
 from __future__ import annotations
 
-import inspect
-import math
+import difflib
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+import tomllib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
+from pydantic import Field, InstanceOf, field_validator
+
+from agentguard._internal.settings import (
+    FUNCTION,
+    NOT_ASYNC,
+    SHARE,
+    Count,
+    Number,
+    SettingsGroup,
+    Share,
+)
 from agentguard.errors import InputError
-from agentguard.messages.extractors import Span
 from agentguard.models import Budget
-from agentguard.risk import Decision, Override
+from agentguard.risk import Decision
+from agentguard.risk.calibration import Calibration
+from agentguard.risk.config import GateConfig, Override
+from agentguard.risk.rules import Rule
+from agentguard.selection.config import Extract, SamplingConfig
 from agentguard.selection.meaning import SameMeaning
-from agentguard.selection.policies import Policy, Score
+from agentguard.selection.policy import Policy, Score
 from agentguard.uncertainty import ResponseTree
 
-MAX_K = 1000
+if TYPE_CHECKING:
+    from agentguard.store import Store
+
 _A_YEAR = 365 * 86_400
+
+UNRECORDED: dict[str, Any] = {"store": False, "hold": 0, "audit_rate": 0, "webhook": None}
+"""The settings that keep a trial run out of the store and the review queue."""
+
+ModelSpec = object
+"""A name such as "openai:gpt-4o", a folder, a `Model`, or a framework's own model object."""
+Predicate = Callable[[Decision], bool | str | None]
 
 
 @dataclass(frozen=True)
 class Webhook:
+    """An address at which each new review is announced.
+
+    Args:
+        url: The address. It is treated as a secret, and never logged.
+        secret: The key that signs each request. By default, AGENTGUARD_WEBHOOK_SECRET.
+        slack: Whether to send Slack's format. An address at hooks.slack.com implies it.
+    """
+
     url: str = field(repr=False)
     secret: str | None = field(default=None, repr=False)
-    """AGENTGUARD_WEBHOOK_SECRET by default. Slack's addresses are their own secret."""
     slack: bool = False
 
     def __post_init__(self) -> None:
@@ -42,119 +77,176 @@ class Webhook:
         object.__setattr__(self, "slack", slack)
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
-    model: Any = None
-    """"hf:NAME", "openai:NAME", "vllm:NAME", a folder, or a model object."""
-    _: KW_ONLY
-    base_url: str | None = field(default=None, repr=False)
-    policy: str | Policy | Score = "auto"
-    k: int = 10
-    """The most samples in a step."""
-    alpha: float | None = 0.01
-    """The least probability of a branch of the response tree. None builds no tree."""
-    max_nodes: int = 2000
-    scorer: Any = None
-    """A local or vLLM model that scores the candidates when the model gives no probabilities."""
-    scorer_url: str | None = field(default=None, repr=False)
-    extract: str | re.Pattern[str] | Callable[[str], Span | None] | None = None
-    read_only: Collection[str] = ()
-    prose: Mapping[str, Collection[str]] = field(default_factory=dict)
-    """For each tool, the arguments whose wording does not matter."""
-    guard_replies: bool | None = None
-    """None guards plain text only when there are no tools."""
-    same_meaning: str | SameMeaning | None = None
-    """An NLI model's name, or a function, that tells whether two replies say the same."""
-    escalate_below: float = 0.5
-    per_tool: Mapping[str, Override] = field(default_factory=dict)
-    """For each tool, "always", "never" or its own threshold."""
-    escalate_if: Callable[[Decision], bool | str | None] | None = None
-    """A further reason to escalate. A string that it returns becomes the reason."""
-    calibration: Any = None
-    """A file from `agentguard calibrate`, whose threshold replaces `escalate_below`."""
-    verify: Any = None
-    """"identifiers", a function, a model, or a list of these, to check each write."""
-    mode: Literal["enforce", "observe"] = "enforce"
-    observe_share: float = 1.0
-    temperature: float | None = None
-    max_tokens: int | None = None
-    seed: int | None = None
-    budget: Budget | None = None
-    on_decision: Callable[[Decision], object] | None = None
-    on_tree: Callable[[ResponseTree], object] | None = None
-    store: Any = field(default=None, repr=False)
-    """A path, a PostgreSQL URL or a Store. None reads AGENTGUARD_STORE, and False turns it off."""
-    redact: str | Callable[[str], str] | None = None
-    export_content: bool | None = None
-    """Whether spans carry messages. None follows OpenTelemetry's own variable."""
-    agent_version: str | None = None
-    audit_rate: float = 0.0
+class ReviewConfig(SettingsGroup):
+    """How escalations wait for a person. docs/escalation.md describes the review queue."""
+
+    hold: Number = Field(default=0, ge=0, le=_A_YEAR, description="a number of seconds")
+    """For how many seconds a request waits for a verdict. LangGraph pauses instead."""
+    review_deadline: Number = Field(
+        default=3600, ge=1e-3, le=_A_YEAR, description="a number of seconds"
+    )
+    """After this many seconds without a verdict, the action does not run."""
+    review_limit: Count = Field(default=1000, description="1 or more")
+    """The most items that may wait at once. Further actions do not run."""
+    audit_rate: Share = Field(default=0.0, description=SHARE)
     """The share of guarded steps that is drawn at random to be labelled."""
-    review_deadline: float = 3600
-    review_limit: int = 1000
-    hold: float = 0
-    """For how many seconds the wrapped client and the proxy wait for a verdict."""
     webhook: Webhook | None = None
 
-    def __post_init__(self) -> None:
-        share = "a number from 0 to 1"
-        names = 'a list of names, such as ["search"]'
-        self._expect("k", _within(self.k, 1, MAX_K, int), f"a whole number from 1 to {MAX_K}")
-        self._expect(
-            "alpha",
-            self.alpha is None or (_within(self.alpha, 0, 1) and self.alpha > 0),
-            "a probability above 0 and at most 1, or None for no tree",
-        )
-        self._expect("max_nodes", _within(self.max_nodes, 1, 10**6, int), "1 to 1,000,000")
-        self._expect("escalate_below", _within(self.escalate_below, 0, 1), share)
-        self._expect("observe_share", _within(self.observe_share, 0, 1), share)
-        self._expect("audit_rate", _within(self.audit_rate, 0, 1), share)
-        self._expect("hold", _within(self.hold, 0, _A_YEAR), "a number of seconds")
-        self._expect("review_deadline", _within(self.review_deadline, 1e-3, _A_YEAR), "seconds")
-        self._expect("review_limit", _within(self.review_limit, 1, math.inf, int), "1 or more")
-        self._expect("store", self.store is not True, "a path or a PostgreSQL URL")
-        if not isinstance(self.webhook, Webhook | None):
-            raise InputError("webhook is not a Webhook: pass Webhook(url, secret).")
-        self._expect("mode", self.mode in ("enforce", "observe"), '"enforce" or "observe"')
-        self._expect(
-            "temperature",
-            self.temperature is None or _within(self.temperature, 0, 100),
-            "a number from 0 to 100",
-        )
-        self._expect(
-            "max_tokens",
-            self.max_tokens is None or _within(self.max_tokens, 1, math.inf, int),
-            "a whole number of at least 1",
-        )
-        self._expect("read_only", _are_names(self.read_only), names)
-        self._expect(
-            "prose",
-            isinstance(self.prose, Mapping) and all(map(_are_names, self.prose.values())),
-            'each tool\'s prose arguments, such as {"send_email": ["body"]}',
-        )
-        self._expect(
-            "per_tool",
-            isinstance(self.per_tool, Mapping)
-            and all(v in ("always", "never") or _within(v, 0, 1) for v in self.per_tool.values()),
-            f'"always", "never" or {share} for each tool',
-        )
-        self._expect("budget", isinstance(self.budget, Budget | None), "Budget(tokens=...)")
-        functions = ["escalate_if", "on_decision", "on_tree"]
-        for name in functions + ["same_meaning"] * (not isinstance(self.same_meaning, str)):
-            value = getattr(self, name)
-            is_plain = callable(value) and not inspect.iscoroutinefunction(value)
-            self._expect(name, value is None or is_plain, "a plain function, not an async one")
 
-    def _expect(self, name: str, holds: bool, cure: str) -> None:
-        if not holds:
-            raise InputError(f"{name} is {getattr(self, name)!r:.80}: use {cure}.")
+class RecordingConfig(SettingsGroup):
+    """What is recorded about each step. docs/traces.md describes the store and the spans."""
+
+    agent: str | None = Field(
+        default=None, min_length=1, max_length=200, description="a short name"
+    )
+    """The agent's name, which tells it from other agents in the same store."""
+    agent_version: str | None = Field(
+        default=None, coerce_numbers_to_str=True, description="a text"
+    )
+    redact: str | Callable[[str], str] | None = Field(
+        default=None, description="a name or a function"
+    )
+    export_content: bool | None = Field(default=None, description="True, False or None")
+    """Whether spans carry messages. None follows OpenTelemetry's own variable."""
 
 
-def _within(value: Any, low: float, high: float, kind: Any = int | float) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and low <= value <= high
+class Resources(SettingsGroup):
+    """The live objects that a guard works with: its models, its store and your functions."""
+
+    model: ModelSpec = None
+    base_url: str | None = Field(default=None, repr=False)
+    scorer: ModelSpec = None
+    """A local or vLLM model that scores the candidates when the model gives no probabilities."""
+    scorer_url: str | None = Field(default=None, repr=False)
+    same_meaning: str | Annotated[SameMeaning, NOT_ASYNC] | None = Field(
+        default=None, description=f"an NLI model's name or {FUNCTION}"
+    )
+    verify: object = None
+    """Checks on each write: "identifiers", "self", a model, a function, or a list of these."""
+    calibration: InstanceOf[Calibration] | Path | None = Field(
+        default=None, description="a file from agentguard calibrate"
+    )
+    store: object = Field(default=None, repr=False)
+    """A path, a PostgreSQL URL or a `Store`. None reads AGENTGUARD_STORE, and False means none."""
+    escalate_if: Annotated[Predicate, NOT_ASYNC] | None = Field(default=None, description=FUNCTION)
+    on_decision: Annotated[Callable[[Decision], object], NOT_ASYNC] | None = Field(
+        default=None, description=FUNCTION
+    )
+    on_tree: Annotated[Callable[[ResponseTree], object], NOT_ASYNC] | None = Field(
+        default=None, description=FUNCTION
+    )
+
+    @field_validator("store")
+    @classmethod
+    def _names_a_store(cls, store: object) -> object:
+        if store is True:
+            raise InputError("store is True: use a path or a PostgreSQL URL.")
+        return store
 
 
-def _are_names(value: Any) -> bool:
-    # A bare string would match by substring, and make the wrong tools read-only.
-    is_collection = isinstance(value, Collection) and not isinstance(value, str)
-    return is_collection and all(isinstance(name, str) for name in value)
+class Settings(TypedDict, total=False):
+    """The keywords that `Guard`, `wrap` and `GuardMiddleware` take. docs/guard.md lists them."""
+
+    config: Config | str | os.PathLike[str] | None
+    base_url: str | None
+    scorer: ModelSpec
+    scorer_url: str | None
+    same_meaning: str | SameMeaning | None
+    verify: object
+    calibration: Calibration | str | os.PathLike[str] | None
+    store: Store | str | os.PathLike[str] | Literal[False] | None
+    escalate_if: Predicate | None
+    on_decision: Callable[[Decision], object] | None
+    on_tree: Callable[[ResponseTree], object] | None
+    policy: str | Policy | Score
+    k: int
+    min_votes: int
+    alpha: float | None
+    max_nodes: int
+    extract: Extract | None
+    prose: Mapping[str, Collection[str]]
+    temperature: float | None
+    max_tokens: int | None
+    seed: int | None
+    budget: Budget | None
+    mode: Literal["enforce", "observe"]
+    observe_share: float
+    escalate_below: float
+    read_only: Collection[str]
+    repeatable: Collection[str]
+    per_tool: Mapping[str, Override]
+    guard_replies: bool | None
+    rules: Sequence[Rule | Mapping[str, Any]]
+    retries: int
+    hold: float
+    review_deadline: float
+    review_limit: int
+    audit_rate: float
+    webhook: Webhook | None
+    agent: str | None
+    agent_version: str | None
+    redact: str | Callable[[str], str] | None
+    export_content: bool | None
+
+
+class SettingsWithModel(Settings, total=False):
+    """`Settings`, for functions that also take the guard's model as a keyword."""
+
+    model: ModelSpec
+
+
+@dataclass(frozen=True)
+class Config:
+    """All of a guard's settings, in groups. A guard keeps its own in `Guard.config`.
+
+    Example:
+        config = Config.load("agentguard.toml").updated(k=5)
+        config.sampling.k  # 5
+        Guard(config=config)
+    """
+
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
+    reviews: ReviewConfig = field(default_factory=ReviewConfig)
+    recording: RecordingConfig = field(default_factory=RecordingConfig)
+    resources: Resources = field(default_factory=Resources)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Config:
+        """Read the settings in a TOML file."""
+        return cls().updated(config=path)
+
+    def updated(self, **settings: Any) -> Config:
+        """Return a copy with some settings changed. Keywords outrank a file in `config=`."""
+        source = settings.pop("config", None)
+        if isinstance(source, Config):
+            return source.updated(**settings)
+        if source is not None:
+            try:
+                loaded = self.updated(**_read_toml(Path(source).expanduser()))
+            except InputError as error:
+                raise InputError(f"{source}: {error}") from None
+            return loaded.updated(**settings)
+        groups = {}
+        for name, group in vars(self).items():
+            if own := {key: settings.pop(key) for key in settings.keys() & vars(group).keys()}:
+                groups[name] = group.updated(own)
+        for unknown in settings:
+            like = difflib.get_close_matches(unknown, SettingsWithModel.__annotations__, 1)
+            cure = f"did you mean {like[0]}?" if like else "see docs/guard.md for the list."
+            raise InputError(f"There is no setting {unknown!r}: {cure}")
+        return replace(self, **groups)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"The file cannot be read ({error}).") from None
+    if "config" in settings:
+        raise InputError("One configuration file cannot name another: remove `config`.")
+    # A path in the file is relative to the file, wherever the program was started.
+    for name in ("store", "calibration"):
+        if isinstance(value := settings.get(name), str) and "://" not in value:
+            settings[name] = str(path.parent / Path(value).expanduser())
+    return settings

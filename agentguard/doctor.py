@@ -12,8 +12,8 @@ from agentguard.models import Meter, Model, Prompt, Request, Sample, Scorer
 from agentguard.models.openai import OpenAIModel
 from agentguard.models.remote.hosted import HostedModel
 from agentguard.models.vllm import VllmModel
-from agentguard.risk import Basis
 from agentguard.selection import Reader
+from agentguard.selection.sampler import Basis
 from agentguard.wire import ChatRequest
 
 _QUESTION = "Name one colour, in one word."

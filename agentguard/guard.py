@@ -1,262 +1,314 @@
-"""The guarded step: sample, score, select, assess, record."""
+"""The guard that users hold. `step.py` has the step that each of its methods runs."""
 
 from __future__ import annotations
 
 import logging
-import random
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Unpack
 
+from agentguard._internal.callbacks import notify
 from agentguard._internal.flow import Flow, arun, run
-from agentguard.assessing import assess, explore, notify, only_wording, second_look, watching
-from agentguard.config import Settings
+from agentguard.components import Components
+from agentguard.config import Config, ModelSpec, Settings, SettingsWithModel
 from agentguard.errors import InputError
-from agentguard.messages import Extractor, Toolbox
-from agentguard.models import Message, Meter, Model, Prompt, Request, Sample, Scorer, load_model
-from agentguard.models.identity import name_of
-from agentguard.models.protocol import stable_hash
-from agentguard.recording.observer import Observer
-from agentguard.recording.recorder import Recorder, provider_of
-from agentguard.risk import Decision, Rules
-from agentguard.risk.calibration import Calibration, Setup, Watch
-from agentguard.risk.checks import checks_of
-from agentguard.sampling import Pool
-from agentguard.selection import Policy, Reader
-from agentguard.selection.meaning import Entailment
+from agentguard.messages import Action, Message
+from agentguard.models import Meter, Model, Prompt, Sample
+from agentguard.recording.recorder import provider_of
+from agentguard.reviews.requests import Handler, RequestReview
+from agentguard.reviews.turns import Turn
+from agentguard.risk import Decision
+from agentguard.risk.gate import OBSERVING, after_review
+from agentguard.risk.inspector import Situation
+from agentguard.risk.tool_names import check_names
+from agentguard.selection import Reader
+from agentguard.step import Step, StepResult
+
+if TYPE_CHECKING:
+    from agentguard.messages import Toolbox
 
 logger = logging.getLogger("agentguard")
 
-
-class Outcome(NamedTuple):
-    """A decision, with the sample behind each of its candidates, for integrations to hand on."""
-
-    decision: Decision
-    samples: list[Sample]
+Messages = str | Iterable[Message]
+Tools = Iterable[Message] | None
 
 
-class Guard(Settings):
-    """Draws several actions from a model, picks one, and says whether a person should look."""
+class Guard:
+    """Draws several actions from a model, picks one, and decides whether it may run unasked.
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._policy = Policy.of(self.policy)
-        self._extractor = Extractor.of(self.extract) if self.extract else None
-        self.observer = Observer(self.observe_share)
-        self.backend = None if self.model is None else load_model(self.model, self.base_url)
-        scorer = self.scorer
-        if not isinstance(scorer, Scorer | None):
-            scorer = load_model(scorer, self.scorer_url)
-        if not isinstance(scorer, Scorer | None):
-            raise InputError(f"{self.scorer!r} cannot score given text: use an hf: or vllm: model.")
-        self.scoring_backend: Scorer | None = scorer
-        self.recorder = Recorder(self)
-        if not self.recorder.store and (self.hold or self.audit_rate or self.webhook):
-            raise InputError("Reviews are kept in a store: pass store=, or set AGENTGUARD_STORE.")
-        same = self.same_meaning
-        self._same_meaning = Entailment(same) if isinstance(same, str) else same
-        self._checks = checks_of(self.verify)
-        self._sampling: dict[str, Any] = {
-            "k": self.k,
-            "temperature": self.temperature,
-            "alpha": self.alpha,
-            "prose": " ".join(sorted(f"{t}.{name}" for t in self.prose for name in self.prose[t])),
-            "scorer": name_of(scorer),
-            "same_meaning": getattr(self._same_meaning, "__name__", same and type(same).__name__),
-        }
-        self.watch = Watch(Calibration.load(self.calibration)) if self.calibration else None
-        if self.watch and self.recorder.writer:
-            self.recorder.writer.watches.add(self.watch)
-        self._refuse_other_calibration(self.backend)
+    Example:
+        guard = Guard("openai:gpt-4o", read_only=["lookup"], per_tool={"delete": "always"})
+        decision = guard.decide(messages, tools)
+
+    Args:
+        model: "openai:NAME", "hf:NAME", "vllm:NAME", a folder, or a model object. `check` and the
+            integrations, which bring the agent's own model, need none.
+        **settings: Any of the settings in docs/guard.md. `config="agentguard.toml"` reads them
+            from a file, and the other keywords outrank that file.
+
+    Attributes:
+        config: The settings, in groups.
+        backend: The loaded model, or None.
+        observer: In observe mode, the background work and its latest decisions.
+        watch: With a calibration, its warnings and whether it has lapsed.
+        store: The store that steps are recorded in, or None.
+        reviews: The agent's side of the store's review queue, or None.
+    """
+
+    def __init__(self, model: ModelSpec = None, **settings: Unpack[Settings]) -> None:
+        given = {} if model is None else {"model": model}
+        self._use(Components(Config().updated(**settings, **given)))
+
+    def _use(self, parts: Components) -> None:
+        self._parts, self.config = parts, parts.config
+        self.backend, self.scoring_backend = parts.model, parts.scorer
+        self.observer, self.watch, self.recorder = parts.observer, parts.watch, parts.recorder
+        self.store, self.reviews = parts.recorder.store, parts.reviews
+
+    def replace(self, **settings: Unpack[SettingsWithModel]) -> Guard:
+        """Return a guard with some settings changed. It shares the models that stay the same."""
+        guard = object.__new__(type(self))
+        guard._use(Components(self.config.updated(**settings), self._parts))
+        return guard
 
     def decide(
         self,
-        messages: str | Iterable[Message],
-        tools: Iterable[Message] | None = None,
+        messages: Messages,
+        tools: Tools = None,
         *,
         conversation_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Decision:
-        """Decide the next action, from OpenAI-format messages and tools."""
+        """Choose the next action, and say whether it may run.
+
+        With the `hold` setting, an escalation waits in the review queue, and the decision that
+        comes back has the action that the reviewer allowed.
+
+        Args:
+            messages: The conversation as OpenAI-format dicts, or one message from the user.
+            tools: The tools that the model may call, in OpenAI's format.
+            conversation_id: Your id for the conversation. With it, an action that was held stays
+                held when the step is tried again.
+            context: Facts that rules may read, such as `{"user_id": 7}`.
+        """
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return run(self.step(prompt)).decision
+        return run(self._reviewed(prompt, Situation(context)))
 
     async def adecide(
         self,
-        messages: str | Iterable[Message],
-        tools: Iterable[Message] | None = None,
+        messages: Messages,
+        tools: Tools = None,
         *,
         conversation_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
     ) -> Decision:
+        """The async form of `decide`."""
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return (await arun(self.step(prompt))).decision
+        return await arun(self._reviewed(prompt, Situation(context)))
 
-    def replace(self, **settings: Any) -> Guard:
-        """A guard with some settings changed. It shares the loaded models and the observer."""
-        loaded: dict[str, Any] = {"model": self.backend, "scorer": self.scoring_backend}
-        loaded |= {"verify": self._checks, "calibration": self.watch and self.watch.calibration}
-        loaded |= {"same_meaning": self._same_meaning}
-        guard = replace(self, **(loaded | settings))
-        if "calibration" not in settings:
-            guard.watch = self.watch
-        if "observe_share" not in settings:
-            guard.observer = self.observer
-        return guard
+    def check(
+        self,
+        messages: Messages,
+        action: Action | Message,
+        tools: Tools = None,
+        *,
+        conversation_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        now: float | None = None,
+    ) -> Decision:
+        """Say whether an action that you already have may run. Nothing is sampled.
+
+        The action passes every check except the confidence threshold. If the outcome is "retry",
+        show `Decision.feedback` to your model and check its next action.
+
+        Args:
+            messages: The conversation before the action.
+            action: An `Action`, or an assistant message in OpenAI's format.
+            now: The time that rules see, in seconds since 1970. By default, the present.
+
+        The other arguments are those of `decide`.
+        """
+        prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
+        return run(self._reviewed(prompt, Situation(context, now=now), _as_action(action)))
+
+    async def acheck(
+        self,
+        messages: Messages,
+        action: Action | Message,
+        tools: Tools = None,
+        *,
+        conversation_id: str | None = None,
+        context: Mapping[str, Any] | None = None,
+        now: float | None = None,
+    ) -> Decision:
+        """The async form of `check`."""
+        prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
+        return await arun(self._reviewed(prompt, Situation(context, now=now), _as_action(action)))
 
     def flush(self, timeout: float = 30) -> bool:
-        """Wait until every step so far is in the store. This also happens at exit."""
+        """Wait until every step so far is stored, as happens at exit. Return whether all are."""
         observed, writer = self.observer.flush(timeout), self.recorder.writer
         return (not writer or writer.flush(timeout)) and observed
+
+    # The methods below are for integrations. docs/integrations.md describes how they fit together.
 
     def step(
         self,
         prompt: Prompt,
         model: Model | None = None,
+        situation: Situation | None = None,
+        *,
         stream: bool = False,
-        amend: Callable[[Decision], object] | None = None,
-    ) -> Flow[Outcome]:
-        """The step as a flow, for integrations. With `stream` it emits text that may be shown.
-
-        `amend` has the last word on the decision, before it is recorded.
-        """
-        model = model or self.backend
+    ) -> Flow[StepResult]:
+        """Run and record one step on `model`. With `stream`, emit the text that may be shown."""
+        model, situation = model or self.backend, situation or Situation()
         if model is None:
             raise InputError('This guard has no model: pass one, as in Guard("hf:NAME").')
-        request = self._request(prompt, stream=stream)
-        if self.mode == "enforce":
-            return (yield from self._guarded(model, request, amend=amend))
-        request.n, request.alpha, request.temperature = 1, None, self.temperature
-        request.unguarded, request.logprobs, request.meter = True, False, Meter()
-        outcome = yield from self._decide(model, request)
-        decision = outcome.decision
-        decision.escalate, decision.calls_to_review = False, []
-        decision.reason = "The guard only observes."
-        self.observe(prompt, model, outcome.samples[0])
-        return outcome
+        if self.config.gate.mode == "observe":
+            return (yield from self._pass_through(prompt, model, situation, stream))
+        result = yield from self._guarded(prompt, model, situation, stream=stream)
+        self._publish(result.decision, prompt, model)
+        return result
 
-    def letting_replies_through(self) -> Guard:
-        """This guard for an answer that is not an action, unless the user chose to guard those."""
-        chose = self.guard_replies is not None or self.escalate_if
-        return self if chose else self.replace(guard_replies=False)
+    def observe(
+        self, prompt: Prompt, model: Model, taken: Sample, situation: Situation, own: bool = True
+    ) -> None:
+        """Record, in the background, what the guard would have done where the agent did `taken`.
 
-    def holds(self, decision: Decision) -> bool:
-        """Whether a client that has no reviewer must keep the action from its caller.
-
-        Doubtful words are still an answer, unless the user chose to guard them.
+        `own` says that `model` drew that sample, so that it can count as a vote.
         """
-        chose_to = self.guard_replies or self.extract or self.escalate_if
-        return decision.escalate and bool(decision.action.tool_calls or chose_to)
-
-    def observe(self, prompt: Prompt, model: Model, taken: Sample, own: bool = True) -> None:
-        """Record, in the background, what the guard would have done where the agent took this.
-
-        `own` says that `model` drew it, so that it can count as a sample.
-        """
-        if not self.observer.covers(prompt):
-            return
 
         def step() -> Decision:
-            request = self._request(prompt, background=True)
             given = replace(taken, streamed="")
-            reuse = own and model.capabilities.remote and not self._policy.greedy
-            observed = self.reader(prompt).read(given).action
+            reuse = own and model.capabilities.remote and not self._parts.policy.greedy
             flow = self._guarded(
-                model, request, given if reuse else None, lambda d: setattr(d, "observed", observed)
+                prompt, model, situation, given if reuse else None, background=True
             )
-            decision = run(flow).decision
-            logger.info(
-                "Observed, escalate=%s: %s",
-                decision.escalate,
-                self.recorder.masker.text(decision.reason),
-            )
+            decision, reader = run(flow).decision, self.reader(prompt)
+            observed = reader.read(given)
+            decision.observed = observed.action
+            if (
+                reader.read(Sample(decision.action.content, action=decision.action)).key
+                == observed.key
+            ):
+                decision.action = observed.action
+            self._publish(decision, prompt, model)
+            reason = self.recorder.masker.text(decision.reason)
+            logger.info("Observed, escalate=%s: %s", decision.escalate, reason)
             return decision
 
-        self.observer.submit(step)
+        if self.observer.covers(prompt):
+            self.observer.submit(step)
+
+    def holds(self, decision: Decision) -> bool:
+        """Return whether a caller that cannot pause must keep the action from the agent.
+
+        A doubtful text is still an answer, unless the user chose to guard text.
+        """
+        config = self.config
+        chose_to = (
+            config.gate.guard_replies or config.sampling.extract or config.resources.escalate_if
+        )
+        is_unreadable = any(signal.name == "unreadable" for signal in decision.signals)
+        return decision.escalate and bool(decision.action.tool_calls or chose_to or is_unreadable)
+
+    def request_review(
+        self, prompt: Prompt, body: object, caller: object = None, handler: Handler | None = None
+    ) -> RequestReview:
+        """Return the review of one request. `caller` tells its sender from others."""
+        turn = Turn(prompt.messages, prompt.conversation_id, [self.config.recording.agent, caller])
+        return RequestReview(
+            self.config.reviews, self.reviews, self._parts.holds, prompt, turn, body, handler
+        )
+
+    def check_tools(self, tools: Toolbox) -> None:
+        """Raise an error if the settings name a tool or an argument that the agent lacks."""
+        check_names(self.config.gate, tools.schemas)
+        self._parts.inspector.rules.check(tools)
+
+    def reader(self, prompt: Prompt) -> Reader:
+        """Return the reader that turns this prompt's samples into actions."""
+        return self._parts.reader(prompt)
+
+    def _reviewed(
+        self, prompt: Prompt, situation: Situation, given: Action | None = None
+    ) -> Flow[Decision]:
+        """Decide or check an action and, with `hold`, wait for its verdict."""
+        review = self.request_review(prompt, [prompt.messages, prompt.tools.definitions, given])
+        situation = replace(situation, held_calls=review.held_calls)
+        if waiting := (yield from review.rejoin()):
+            decision = waiting[0]
+        elif given:
+            decision = yield from self._checked(prompt, given, situation)
+        else:
+            decision = (yield from self.step(prompt, situation=situation)).decision
+        if not self.holds(decision) or decision.outcome == "retry":
+            return decision
+        resolution = yield from review.settle(decision)
+        if resolution is None or decision.outcome == "block":
+            return decision
+        why = next((resolved.why for resolved in resolution.withheld), None)
+        return after_review(
+            decision, resolution.runnable or resolution.answer, why, resolution.notes
+        )
+
+    def _checked(self, prompt: Prompt, action: Action, situation: Situation) -> Flow[Decision]:
+        decision = yield from Step(self._parts, prompt, situation).check(action, self.backend)
+        is_observing = self.config.gate.mode == "observe"
+        decision.observed = decision.action if is_observing else None
+        self._publish(decision, prompt, self.backend)
+        return OBSERVING.applied_to(decision) if is_observing else decision
 
     def _guarded(
         self,
+        prompt: Prompt,
         model: Model,
-        request: Request,
+        situation: Situation,
         given: Sample | None = None,
-        amend: Callable[[Decision], object] | None = None,
-    ) -> Flow[Outcome]:
-        prompt = request.prompt
-        self._refuse_other_calibration(model)
+        **options: bool,
+    ) -> Flow[StepResult]:
+        self._parts.refuse_other_calibration(model)
+        has_own_tools = model.capabilities.provider_tools != "none"
+        step = Step(
+            self._parts,
+            prompt,
+            replace(situation, plain_replies=True) if has_own_tools else situation,
+        )
         try:
-            outcome = yield from self._decide(model, request, given)
+            return (
+                yield from step.run(
+                    model, self._parts.request(prompt, step.meter, **options), given
+                )
+            )
         except Exception as error:
             self.recorder.record_failure(
-                error, prompt, model, time.monotonic() - request.meter.started
+                error, prompt, model, time.monotonic() - step.meter.started
             )
             raise
-        decision = outcome.decision
-        decision.sampling = self._sampling | request.meter.sent
-        if decision.guarded:
-            yield from second_look(decision, prompt, self._rules(prompt), self._checks, self.watch)
-        if amend:
-            amend(decision)
-        self.recorder.record(decision, prompt, provider_of(model))
-        notify(self.on_decision, decision)
-        return outcome
-
-    def _refuse_other_calibration(self, model: Model | None) -> None:
-        if self.watch:
-            live = Setup(
-                model=model.name if model else None,
-                policy=self._policy.name,
-                sampling=self._sampling,
-            )
-            if mismatch := self.watch.calibration.mismatch(live):
-                raise InputError(f"{mismatch}: calibrate again.")
-
-    def _decide(self, model: Model, request: Request, given: Sample | None = None) -> Flow[Outcome]:
-        prompt = request.prompt
-        reader, rules = self.reader(prompt), self._rules(prompt)
-        request.until = reader.is_complete if self._extractor or prompt.stop else None
-        request.on_paths = watching(self.on_tree, request, reader)
-        pool = Pool(model, self.scoring_backend, self._policy, rules, reader, request)
-        try:
-            yield from pool.fill(given)
-            tree = yield from explore(pool, self.on_tree)
         finally:
-            request.meter.abandoned = True  # Stops work in other threads after a cancellation.
-        decision = assess(pool, tree)
-        rules.apply(
-            decision,
-            pool.chosen,
-            contradicted=pool.contradicted,
-            only_wording=lambda: only_wording(pool),
-        )
-        return Outcome(decision, [option.best.sample for option, _ in pool.ranked])
+            step.meter.abandoned = True  # This stops work in other threads after a cancellation.
 
-    def _request(self, prompt: Prompt, **options: Any) -> Request:
-        temperature = 0 if self._policy.greedy else self.temperature
-        seed = random.SystemRandom().getrandbits(64) if self.seed is None else self.seed
-        return Request(
-            prompt,
-            # At temperature 0 further samples would be copies, not votes.
-            n=1 if temperature == 0 else self.k,
-            meter=Meter(self.budget),
-            temperature=temperature,
-            max_tokens=self.max_tokens,
-            seed=stable_hash(seed, len(prompt.messages)),
-            alpha=self.alpha,
-            max_nodes=self.max_nodes,
-            **options,
+    def _pass_through(
+        self, prompt: Prompt, model: Model, situation: Situation, stream: bool
+    ) -> Flow[StepResult]:
+        """Give the agent one plain sample, and observe the step in the background."""
+        request = self._parts.request(
+            prompt, Meter(), stream=stream, unguarded=True, logprobs=False
         )
+        request.n, request.alpha, request.temperature = 1, None, self.config.sampling.temperature
+        result = yield from Step(self._parts, prompt, situation).sample_once(model, request)
+        self.observe(prompt, model, result.samples[0], situation)
+        return result
 
-    def reader(self, prompt: Prompt) -> Reader:
-        """What reads this prompt's samples as actions."""
-        tools = Toolbox() if prompt.tool_choice == "none" else prompt.tools
-        return Reader(tools, self._extractor, self.prose, prompt.stop, self._same_meaning)
+    def _publish(self, decision: Decision, prompt: Prompt, model: Model | None) -> None:
+        self.recorder.record(decision, prompt, provider_of(model) if model else "unknown")
+        notify(self.config.resources.on_decision, decision)
 
-    def _rules(self, prompt: Prompt) -> Rules:
-        replies = not prompt.tools if self.guard_replies is None else self.guard_replies
-        return Rules(
-            self.watch.calibration.threshold if self.watch else self.escalate_below,
-            self.read_only,
-            self.per_tool,
-            replies,
-            self.escalate_if,
-            exempt_replies=self.guard_replies is False,
-        )
+
+def _as_action(action: Action | Message) -> Action:
+    if isinstance(action, Action):
+        return action
+    if not isinstance(action, Mapping) or action.get("role") != "assistant":
+        raise InputError('The action must be an Action, or a dict with the "role" "assistant".')
+    return Action.from_message(action)

@@ -19,11 +19,12 @@ from harness import DATA, HERE, RESULTS, Log, table
 from logs import scored
 from sklearn.metrics import roc_auc_score
 
-from agentguard import Guard, Policy
+from agentguard import Guard
 from agentguard._internal.flow import run
 from agentguard.models import Capabilities, Prompt
 from agentguard.risk import learn_then_test
 from agentguard.risk.calibration import Label
+from agentguard.selection import as_policy
 from agentguard_envs import make
 from agentguard_envs.bench.pool import PooledModel
 from agentguard_envs.bench.report import paired_interval
@@ -141,7 +142,7 @@ def coverage():
 
 
 def remote():
-    rows, every = [], replace(Policy.of("auto"), frugal=False)
+    rows, every = [], replace(as_policy("auto"), frugal=False)
     for basis, black_box in (("log-probabilities", False), ("votes", True)):
         ours, full = decided("auto", True, black_box), decided(every, True, black_box)
         gaps = np.array([a.right - b.right for a, b in zip(ours, full, strict=True)])

@@ -21,9 +21,9 @@ def decide(step, tools=TOOLS, model=None, **settings):
 
 
 def test_the_public_names_are_pinned():
-    names = "Action Budget BudgetError Candidate Decision Guard GuardError InputError "
+    names = "Action Budget BudgetError Candidate Config Decision Guard GuardError InputError "
     names += "MissingExtraError Model ModelError Policy ResponseTree ReviewQueue ScriptedModel "
-    names += "Store StoreError ToolCall Usage Webhook calibrate"
+    names += "Signal Store StoreError ToolCall Usage Webhook calibrate"
     assert agentguard.__all__ == names.split()
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import entry_points
+from typing import Any
 
 import typer
 
 from agentguard._internal.terminal import printable
+from agentguard.cli import options
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
 from agentguard.cli.calibrate import calibrate
@@ -18,7 +22,26 @@ from agentguard.cli.serve import serve
 from agentguard.cli.traces import delete, export, import_
 
 
+def _with_config(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Give --config to a command that only needs the file to fill in its other options."""
+    signature = inspect.signature(command, eval_str=True)
+    if "config" in signature.parameters:
+        return command
+
+    def run(config: object = None, **arguments: Any) -> Any:
+        return command(**arguments)
+
+    extra = inspect.Parameter(
+        "config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=options.Config
+    )
+    signature = signature.replace(parameters=[*signature.parameters.values(), extra])
+    run.__doc__, run.__dict__["__signature__"] = command.__doc__, signature
+    run.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
+    return run
+
+
 def build() -> typer.Typer:
+    """Return the application, with the commands that installed packages add."""
     app = typer.Typer(
         help="Sample several actions, pick the best, and ask a person when the model is unsure.",
         no_args_is_help=True,
@@ -27,13 +50,14 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
     )
     for command in (ask, doctor, import_, export, delete, analyze, calibrate, review, serve):
-        app.command(command.__name__.rstrip("_"))(command)
+        app.command(command.__name__.rstrip("_"))(_with_config(command))
     for plugin in entry_points(group="agentguard.commands"):
-        app.command(plugin.name)(plugin.load())
+        app.command(plugin.name)(_with_config(plugin.load()))
     return app
 
 
 def main() -> None:
+    """Run the command line, and print any error as one line."""
     try:
         sys.exit(build()(args=sys.argv[1:] or ["--help"], standalone_mode=False))
     except Exception as error:

@@ -19,17 +19,18 @@ def ask(
     system: Annotated[str | None, Option(help="A system message.")] = None,
     tools: Annotated[Path | None, Option(help="A JSON file with a list of OpenAI tools.")] = None,
     extract: options.Extract = None,
-    policy: options.Policy = "auto",
-    k: options.K = 10,
-    alpha: Annotated[float, Option(help="The least probability of a branch.")] = 0.01,
+    policy: options.Policy = None,
+    k: options.K = None,
+    alpha: Annotated[float | None, Option(help="The least probability of a branch.")] = None,
     scorer: options.Scorer = None,
     scorer_url: options.ScorerUrl = None,
     read_only: options.ReadOnly = None,
     prose: options.Prose = None,
-    escalate_below: options.EscalateBelow = 0.5,
+    escalate_below: options.EscalateBelow = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
     seed: options.Seed = None,
+    config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
     """Make one decision, and show its candidates and response tree."""
@@ -47,7 +48,24 @@ def ask(
         live.start()
         live.update(Text(str(tree)))
 
-    guard = options.guard(locals(), on_tree=draw if sys.stderr.isatty() else None)
+    guard = options.guard(
+        config,
+        model=model,
+        base_url=base_url,
+        extract=extract,
+        policy=policy,
+        k=k,
+        alpha=alpha,
+        scorer=scorer,
+        scorer_url=scorer_url,
+        read_only=read_only,
+        prose=options.prose(prose),
+        escalate_below=escalate_below,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        seed=seed,
+        on_tree=draw if sys.stderr.isatty() else None,
+    )
     try:
         decision = guard.decide([*messages, {"role": "user", "content": text}], definitions)
     finally:
@@ -58,6 +76,7 @@ def ask(
 
 
 def read_tools(path: Path) -> list[Any]:
+    """Read a JSON file that lists tools in OpenAI's format."""
     try:
         tools = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

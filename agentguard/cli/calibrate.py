@@ -22,6 +22,9 @@ def calibrate(
         list[Path] | None, Argument(help="Labelled decisions. Without any, the store's audits.")
     ] = None,
     store: options.Store = None,
+    agent: Annotated[
+        str | None, Option(help="Whose labels, if the store has several agents.")
+    ] = None,
     certainty: Annotated[float, Option(help="How likely the promise is to hold.")] = 0.9,
     out: Annotated[Path, Option(help="The file for Guard(calibration=...).")] = Path(
         "calibration.json"
@@ -37,7 +40,7 @@ def calibrate(
     except ValueError:
         raise InputError(f"--risk {risk} is not a number: write 0.05 or 5%.") from None
     opened = options.existing_store(store) if store or not files else None
-    calibration = agentguard.calibrate(files or opened or [], share, certainty)
+    calibration = agentguard.calibrate(files or opened or [], share, certainty, agent=agent)
     calibration.save(out)
     if opened:
         opened.put_document("calibration", calibration.model_dump(mode="json"))

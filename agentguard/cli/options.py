@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,10 +15,37 @@ from agentguard.errors import InputError
 if TYPE_CHECKING:
     import agentguard
 
+
+def _fill_defaults(context: typer.Context, path: Path | None) -> Path | None:
+    """Let the configuration file supply the store, the agent and a model that the command needs."""
+    if path:
+        from agentguard.config import Config
+
+        config = Config.load(path)
+        settings = dict(config.resources) | dict(config.recording)
+        needs_model = any(p.name == "model" and p.required for p in context.command.params)
+        names = ["store", "redact", "agent", *(["model", "base_url"] if needs_model else [])]
+        context.default_map = {name: settings[name] for name in names if settings[name]}
+    return path
+
+
+Config = Annotated[
+    Path | None,
+    Option(
+        "--config",
+        envvar="AGENTGUARD_CONFIG",
+        is_eager=True,
+        callback=_fill_defaults,
+        help="A settings file, such as agentguard.toml. Options outrank it.",
+    ),
+]
 Model = Annotated[str, Option("--model", help="hf:NAME, openai:NAME, vllm:NAME or a folder.")]
 BaseUrl = Annotated[str | None, Option(help="The server's address, ending in /v1.")]
-Policy = Annotated[str, Option(help="auto, greedy, sc, adaptive-sc, soft-sc or adaptive-soft-sc.")]
-K = Annotated[int, Option("-k", "--k", help="The most samples in a step.")]
+Policy = Annotated[
+    str | None,
+    Option(help="auto (the default), greedy, sc, adaptive-sc, soft-sc or adaptive-soft-sc."),
+]
+K = Annotated[int | None, Option("-k", "--k", help="The most samples in a step. 10 by default.")]
 Scorer = Annotated[str | None, Option(help="A local model that scores when the model cannot.")]
 ScorerUrl = Annotated[str | None, Option(help="The address of a vllm: scorer's server.")]
 Prose = Annotated[
@@ -26,7 +53,9 @@ Prose = Annotated[
 ]
 Extract = Annotated[str | None, Option(help="Pick the action out of a text: code or action.")]
 ReadOnly = Annotated[list[str] | None, Option(help="A tool that changes nothing. Repeatable.")]
-EscalateBelow = Annotated[float, Option(help="The least confidence that goes ahead.")]
+EscalateBelow = Annotated[
+    float | None, Option(help="The least confidence that goes ahead. 0.5 by default.")
+]
 Seed = Annotated[int | None, Option(help="Repeats a run.")]
 Store = Annotated[
     str | None, Option(help="A SQLite file or a PostgreSQL URL. By default, AGENTGUARD_STORE.")
@@ -42,29 +71,26 @@ Webhook = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def guard(given: dict[str, Any], **settings: Any) -> "agentguard.Guard":
-    """From those of a command's arguments that are named after a setting, and these settings."""
+def guard(config: Path | None, **given: Any) -> "agentguard.Guard":
+    """Build a guard from the settings file and the options that were given, which outrank it."""
     from agentguard import Guard
 
-    names = {field.name for field in fields(Guard)}
-    chosen: dict[str, Any] = {
-        name: given[name] for name in names & given.keys() if given[name] is not None
-    }
-    chosen["prose"] = _prose_arguments(given["prose"])
-    return Guard(**chosen | settings)
+    return Guard(config=config, **{name: v for name, v in given.items() if v is not None})
 
 
-def _prose_arguments(entries: list[str] | None) -> dict[str, list[str]]:
+def prose(entries: list[str] | None) -> dict[str, list[str]] | None:
+    """Read the values of --prose, each of which is TOOL.ARGUMENT."""
     arguments: dict[str, list[str]] = {}
     for entry in entries or ():
         tool, _, argument = entry.rpartition(".")
         if not tool:
             raise InputError(f"--prose {entry} names no tool: write TOOL.ARGUMENT.")
         arguments.setdefault(tool, []).append(argument)
-    return arguments
+    return arguments or None
 
 
 def pairs(entries: list[str] | None, option: str) -> dict[str, str]:
+    """Read the values of an option that are each NAME=VALUE."""
     for entry in entries or ():
         if "=" not in entry:
             raise InputError(f"{option} {entry} has no value: write NAME=VALUE.")
@@ -81,14 +107,14 @@ def values(entries: list[str] | None, option: str) -> dict[str, Any]:
 
 
 def accept(cost: str, yes: bool, otherwise: str) -> None:
-    """Shows what something will cost and, in a terminal, asks."""
+    """Show what something will cost and, in a terminal, ask whether to go on."""
     typer.echo(cost, err=True)
     if not yes and sys.stdin.isatty() and not typer.confirm("Go on?", err=True):
         raise InputError(otherwise)
 
 
 def existing_store(location: str | None) -> "agentguard.Store":
-    """A mistyped path would otherwise read as an empty store."""
+    """Open a store that must exist, since a mistyped path would read as an empty one."""
     from agentguard import Store
 
     store = Store(location)

@@ -30,15 +30,20 @@ def serve(
         list[str] | None, Option(help="A name by which the dashboard is reached. Repeatable.")
     ] = None,
     redact: options.Redact = None,
-    hold: Annotated[float, Option(help="Seconds for which a request waits for a verdict.")] = 0,
-    audit_rate: Annotated[float, Option(help="The share of guarded steps to be labelled.")] = 0,
+    hold: Annotated[
+        float | None, Option(help="Seconds for which a request waits for a verdict.")
+    ] = None,
+    audit_rate: Annotated[
+        float | None, Option(help="The share of guarded steps to be labelled.")
+    ] = None,
     webhook: options.Webhook = None,
     calibration: Annotated[Path | None, Option(help="A file from agentguard calibrate.")] = None,
     verify: Annotated[
-        list[str] | None, Option(help="'identifiers' or a model, to check each write. Repeatable.")
+        list[str] | None,
+        Option(help="'identifiers', 'self' or a model, to check each write. Repeatable."),
     ] = None,
-    policy: options.Policy = "auto",
-    k: options.K = 10,
+    policy: options.Policy = None,
+    k: options.K = None,
     scorer: options.Scorer = None,
     scorer_url: options.ScorerUrl = None,
     read_only: options.ReadOnly = None,
@@ -46,26 +51,48 @@ def serve(
     per_tool: Annotated[
         list[str] | None, Option(help="TOOL=always, TOOL=never or TOOL=0.8. Repeatable.")
     ] = None,
-    escalate_below: options.EscalateBelow = 0.5,
+    escalate_below: options.EscalateBelow = None,
     observe: Annotated[bool, Option("--observe", help="Only log what the guard would do.")] = False,
     budget_seconds: Annotated[float | None, Option(help="For each step.")] = None,
     budget_tokens: Annotated[int | None, Option(help="For each step.")] = None,
     budget_requests: Annotated[int | None, Option(help="For each step.")] = None,
     max_tokens: int | None = None,
     seed: options.Seed = None,
+    agent: Annotated[str | None, Option(help="The agent's name in the store.")] = None,
+    config: options.Config = None,
 ) -> None:
     """Run the dashboard, the review inbox, the OTLP receiver and, with a model, the proxy."""
     with needs_extra("server", "The server"):
         from agentguard.web import listen, prepare, run
 
-    store = store or os.environ.get("AGENTGUARD_STORE") or (None if model else "agentguard.db")
+    has_model = model or (config and agentguard.Config.load(config).resources.model)
+    store = store or os.environ.get("AGENTGUARD_STORE") or (None if has_model else "agentguard.db")
+    limits = budget_tokens, budget_requests, budget_seconds
     with listen(host, port) as listener:
         guard = options.guard(
-            locals(),
-            per_tool=options.values(per_tool, "--per-tool"),
-            mode="observe" if observe else "enforce",
-            budget=agentguard.Budget(budget_tokens, budget_requests, budget_seconds),
+            config,
+            model=model,
+            base_url=base_url,
+            store=store,
+            redact=redact,
+            agent=agent,
+            hold=hold,
+            audit_rate=audit_rate,
             webhook=agentguard.Webhook(webhook) if webhook else None,
+            calibration=calibration,
+            verify=verify,
+            policy=policy,
+            k=k,
+            scorer=scorer,
+            scorer_url=scorer_url,
+            read_only=read_only,
+            prose=options.prose(prose),
+            per_tool=options.values(per_tool, "--per-tool") or None,
+            escalate_below=escalate_below,
+            mode="observe" if observe else None,
+            budget=None if limits == (None,) * 3 else agentguard.Budget(*limits),
+            max_tokens=max_tokens,
+            seed=seed,
         )
         app = prepare(
             guard, listener, typer.echo, token, operator_token, [host, *(allow_host or ())]

@@ -34,6 +34,8 @@ class _FromProvider(Record):
 
 
 class ToolCall(_FromProvider):
+    """One call to a tool: its `name`, its parsed `arguments`, and the provider's `id` for it."""
+
     name: str
     arguments: dict[str, Any] = {}
     id: str | None = None
@@ -69,6 +71,8 @@ class ToolCall(_FromProvider):
 
 
 class Action(_FromProvider):
+    """What the model does in one step: it says `text`, makes `tool_calls`, or does both."""
+
     text: str = ""
     """The reply, the words beside the tool calls, or the span that an extractor picked."""
     tool_calls: list[ToolCall] = []

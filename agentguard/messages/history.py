@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from agentguard.messages.action import Action, ToolCall
 from agentguard.messages.content import Message, text_of
 
+GUARD_NOTE = "[agentguard]"
+"""The start of a message in which the guard speaks to the model."""
+
 _OPENING = 200
 _FAILED = re.compile(
-    r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens)\b
+    r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens|not\ run)\b
         (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
       | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b""",
     re.IGNORECASE | re.VERBOSE,
@@ -24,6 +27,8 @@ class PastCall:
 
     call: ToolCall
     result: str | None = None
+    message: int = 0
+    """The position of the assistant message that made the call."""
 
     @property
     def succeeded(self) -> bool:
@@ -45,9 +50,9 @@ def past_calls(messages: Sequence[Message]) -> list[PastCall]:
     """Return every call in the messages, oldest first, with its result."""
     calls: list[PastCall] = []
     unanswered: list[PastCall] = []
-    for message in messages:
+    for position, message in enumerate(messages):
         if message["role"] == "assistant" and message.get("tool_calls"):
-            made = list(map(PastCall, calls_in(message)))
+            made = [PastCall(call, message=position) for call in calls_in(message)]
             calls += made
             unanswered = made + unanswered  # Some servers reuse ids, so the latest come first.
         elif message["role"] in ("tool", "function") and unanswered:
@@ -57,9 +62,14 @@ def past_calls(messages: Sequence[Message]) -> list[PastCall]:
     return calls
 
 
+def is_from_user(message: Message) -> bool:
+    """Return whether the user wrote the message. The guard's notes have the user's role too."""
+    return message["role"] == "user" and not text_of(message).startswith(GUARD_NOTE)
+
+
 def current_turn(messages: Sequence[Message]) -> Sequence[Message]:
     """Return the messages that follow the user's latest message."""
     start = len(messages)
-    while start and messages[start - 1]["role"] != "user":
+    while start and not is_from_user(messages[start - 1]):
         start -= 1
     return messages[start:]

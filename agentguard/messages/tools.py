@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import getitem
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -11,8 +12,18 @@ import jsonschema_rs
 from agentguard.errors import InputError
 from agentguard.messages.action import ToolCall
 
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,14})?")
+_COMPOSITIONS = frozenset(["allOf", "anyOf", "oneOf", "$ref", "if"])
+
 
 class Toolbox:
+    """The tools that a model is offered in one step, given as OpenAI-format definitions.
+
+    Attributes:
+        definitions: Each tool in the Chat Completions format.
+        schemas: The JSON Schema of each tool's arguments, by the tool's name.
+    """
+
     def __init__(self, tools: Iterable[Mapping[str, Any]] = ()) -> None:
         self.definitions = [_in_chat_format(tool) for tool in tools]
         self.schemas: dict[str, Mapping[str, Any]] = {
@@ -24,12 +35,13 @@ class Toolbox:
         return bool(self.definitions)
 
     def argument_schema(self, tool: str, argument: str) -> Mapping[str, Any]:
+        """Return the schema of one argument, which is empty if the tool does not list it."""
         properties = self.schemas.get(tool, {}).get("properties")
         schema = properties.get(argument) if isinstance(properties, Mapping) else None
         return schema if isinstance(schema, Mapping) else {}
 
     def problem(self, call: ToolCall) -> str | None:
-        """Why the call may not run unasked, or None."""
+        """Return why the call is not valid, or None if it is."""
         if call.unparsed is not None:
             return f"the call to {call.name} cannot be parsed"
         if call.name not in self.schemas:
@@ -46,8 +58,31 @@ class Toolbox:
             return f"{call.name}{where} breaks its schema ({fault.message})"
         return None
 
+    def problem_with_edit(self, call: ToolCall) -> str | None:
+        """Like `problem`, but an argument that the schema does not list is a problem too.
+
+        Most tools would drop a misspelt argument without a word, and run with its default.
+        """
+        if problem := self.problem(call):
+            return problem
+        strict = _validator(json.dumps(_closed(self.schemas[call.name])))
+        faults = strict.iter_errors(call.arguments)
+        return next((f"{call.name} has no such argument ({f.message})" for f in faults), None)
+
+    def repaired(self, call: ToolCall) -> ToolCall:
+        """Return the call with numbers in place of texts such as "3", if that makes it valid."""
+        if call.unparsed is not None or call.name not in self.schemas or not self.problem(call):
+            return call
+        fixed = call.model_copy(deep=True)
+        for fault in _validator(json.dumps(self.schemas[call.name])).iter_errors(call.arguments):
+            if isinstance(fault.instance, str) and _NUMBER.fullmatch(fault.instance):
+                *path, last = fault.instance_path
+                parent: Any = reduce(getitem, path, fixed.arguments)  # type: ignore[arg-type]
+                parent[last] = json.loads(fault.instance)
+        return call if self.problem(fixed) else fixed
+
     def meaning(self, call: ToolCall, ignore: Collection[str] = ()) -> Hashable:
-        """Equal for calls that differ in key order, spacing, id or spelled-out defaults."""
+        """Return a key that ignores the call's id, its key order and its spelled-out defaults."""
         kept = []
         for name, value in call.arguments.items():
             schema, given = self.argument_schema(call.name, name), frozen(value)
@@ -58,7 +93,7 @@ class Toolbox:
 
 
 def frozen(value: Any) -> Hashable:
-    """Parsed JSON in a form that can be a key."""
+    """Return parsed JSON in a form that can be a dictionary's key."""
     if isinstance(value, dict):
         return frozenset((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):
@@ -81,6 +116,25 @@ def _in_chat_format(tool: Any) -> Mapping[str, Any]:
     if function is tool:
         function = {key: value for key, value in tool.items() if key != "type"}
     return {"type": "function", "function": function}
+
+
+def _closed(schema: Any) -> Any:
+    """Return the schema with `additionalProperties` false wherever it lists properties."""
+    if isinstance(schema, list):
+        return list(map(_closed, schema))
+    if not isinstance(schema, Mapping):
+        return schema
+    closed = dict(schema)
+    lists_properties = isinstance(schema.get("properties"), Mapping)
+    is_composed = not _COMPOSITIONS.isdisjoint(schema)
+    for key in schema.keys() & {"properties", "$defs", "definitions"}:
+        closed[key] = {name: _closed(part) for name, part in (schema[key] or {}).items()}
+    # Alternatives that only add to their parent's properties must stay open.
+    for key in schema.keys() & ({"items"} if lists_properties else {"items", "anyOf"}):
+        closed[key] = _closed(schema[key])
+    if lists_properties and not is_composed:
+        closed.setdefault("additionalProperties", False)
+    return closed
 
 
 def _never_fetch(address: str) -> NoReturn:

@@ -243,6 +243,17 @@ class Model(Protocol):
 
 
 @runtime_checkable
+class CarriesRequest(Protocol):
+    """A model that sends the caller's own request, and so does not read `Request.prompt`."""
+
+    def with_note(self, note: str) -> Model:
+        """Return this model with one more user message at the end of the caller's request."""
+
+    def without_request(self) -> Model:
+        """Return the same model, free of the caller's messages and tools, for other questions."""
+
+
+@runtime_checkable
 class Scorer(Protocol):
     def score(
         self, prompt: Prompt, actions: Sequence[Action], meter: Meter

@@ -21,25 +21,28 @@ MAX_KEPT = 1000
 
 
 class Observer:
+    """Runs observed steps in background threads. A guard keeps its own in `guard.observer`."""
+
     def __init__(self, share: float) -> None:
         self.decisions: deque[Decision] = deque(maxlen=MAX_KEPT)
-        """The latest of them. `on_decision` sees them all."""
+        """The latest decisions. `on_decision` sees all of them."""
         self.lost = 0
         """Steps that went unobserved because the queue was full or the model failed."""
-        self._share = share
+        self.share = share
         self._workers = ThreadPoolExecutor(4, "agentguard-observer")
         self._waiting: set[Future[None]] = set()
         self._lock = threading.Lock()
 
     def covers(self, prompt: Prompt) -> bool:
-        """The same answer for every step of a conversation, in every process."""
-        if self._share == 1:
+        """Return whether to observe a step. All steps of a conversation get the same answer."""
+        if self.share == 1:
             return True
         openers = (text_of(message) for message in prompt.messages if message["role"] == "user")
         name = prompt.conversation_id or next(openers, "")
-        return stable_hash(name) / 2**64 < self._share
+        return stable_hash(name) / 2**64 < self.share
 
     def submit(self, step: Callable[[], Decision]) -> None:
+        """Run a step in the background, or count it as lost if too many are waiting."""
         with self._lock:
             self._waiting = {future for future in self._waiting if not future.done()}
             if len(self._waiting) < MAX_WAITING:
@@ -53,7 +56,7 @@ class Observer:
         return list(self.decisions)
 
     def flush(self, timeout: float | None) -> bool:
-        """Whether they finished in time."""
+        """Wait for the steps that are under way, and return whether they finished in time."""
         with self._lock:
             waiting = list(self._waiting)
         return not wait(waiting, timeout).not_done
@@ -65,6 +68,7 @@ class Observer:
             self.lose(repr(error))
 
     def lose(self, cause: str) -> None:
+        """Count and log a step that could not be observed."""
         with self._lock:
             self.lost += 1
         logger.warning("A step went unobserved (%d so far): %s", self.lost, cause)

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from agentguard.config import Settings
+from agentguard.config import Config
 from agentguard.models import Prompt
 from agentguard.risk import Decision
 from agentguard.traces import Masker
@@ -26,11 +26,14 @@ _dice = random.SystemRandom()
 
 
 class Recorder:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self.masker = Masker.of(settings.redact)
+    """Sends a guard's decisions to the store and to OpenTelemetry. It never raises an error."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.masker = Masker.of(config.recording.redact)
         self.writer: Writer | None = None
-        location = os.environ.get("AGENTGUARD_STORE") if settings.store is None else settings.store
+        given: Any = config.resources.store
+        location = os.environ.get("AGENTGUARD_STORE") if given is None else given
         if location:
             from agentguard.recording.writer import writer_for  # SQLAlchemy is slow to import.
 
@@ -38,15 +41,18 @@ class Recorder:
 
     @property
     def store(self) -> Store | None:
+        """The store that steps are recorded in, if there is one."""
         return self.writer.store if self.writer else None
 
     def record(self, decision: Decision, prompt: Prompt, provider: str) -> None:
+        """Record a decision. This also draws it for an audit, and finds its conversation."""
         try:
             self._record(decision, prompt, provider)
         except Exception:
             logger.exception("A step was not recorded, and the agent went on")
 
     def record_failure(self, error: Exception, prompt: Prompt, model: Any, seconds: float) -> None:
+        """Record, as a span, a step that ended in an error."""
         try:
             if telemetry := _telemetry():
                 conversation = self.masker.id(prompt.conversation_id or "")
@@ -63,16 +69,17 @@ class Recorder:
             decision.conversation_id = _heads.join(
                 prompt.messages, taken.to_message(), decision.escalate
             )
-        decision.sampled = decision.guarded and _dice.random() < self._settings.audit_rate
+        decision.sampled = decision.guarded and _dice.random() < self._config.reviews.audit_rate
         if self.writer:
             self.writer.put(
-                decision, prompt, self.masker, self._settings.agent_version, time.time()
+                decision, prompt, self.masker, self._config.recording.agent_version, time.time()
             )
         if telemetry:
-            telemetry.decided(decision, prompt, provider, self._settings, self.masker)
+            telemetry.decided(decision, prompt, provider, self._config, self.masker)
 
 
 def provider_of(model: Any) -> str:
+    """Return the provider's name for a span, such as "openai"."""
     return type(model).__name__.removesuffix("Model").lower()
 
 

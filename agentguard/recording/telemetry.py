@@ -9,7 +9,7 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 
-from agentguard.config import Settings
+from agentguard.config import Config
 from agentguard.messages import Json, text_of
 from agentguard.models import Prompt
 from agentguard.risk import Decision
@@ -35,6 +35,7 @@ _decisions = _meter.create_counter("agentguard.decisions", "{decision}", "Steps,
 
 
 def is_wanted() -> bool:
+    """Return whether the application has set up a tracer or a meter."""
     providers = trace.get_tracer_provider(), metrics.get_meter_provider()
     return any("Proxy" not in type(provider).__name__ for provider in providers)
 
@@ -52,6 +53,7 @@ def _span(model: str, provider: str, conversation: str | None, seconds: float) -
 
 
 def failed(error: Exception, conversation: str, model: str, provider: str, seconds: float) -> None:
+    """Record a step that ended in an error."""
     # The error's own message can quote the request.
     kind = type(error).__name__
     span = _span(model, provider, conversation, seconds)
@@ -62,16 +64,18 @@ def failed(error: Exception, conversation: str, model: str, provider: str, secon
 
 
 def decided(
-    decision: Decision, prompt: Prompt, provider: str, settings: Settings, masker: Masker
+    decision: Decision, prompt: Prompt, provider: str, config: Config, masker: Masker
 ) -> None:
+    """Record a decision as a span and as metrics."""
     usage, tree = decision.usage, decision.tree
     labels: Json = {
         "gen_ai.request.model": decision.model,
         "agentguard.policy": decision.policy,
         "agentguard.basis": decision.basis,
-        "agentguard.mode": settings.mode,
+        "agentguard.mode": config.gate.mode,
         "agentguard.guarded": decision.guarded,
         "agentguard.escalate": decision.escalate,
+        "agentguard.outcome": decision.outcome,
     }
     _duration.record(usage.seconds, labels)
     _samples.record(usage.samples, labels)
@@ -79,9 +83,10 @@ def decided(
     span = _span(decision.model, provider, masker.id(decision.conversation_id or ""), usage.seconds)
     if span.is_recording():
         attributes = labels | {
-            "gen_ai.agent.version": settings.agent_version,
-            "gen_ai.request.temperature": settings.temperature,
-            "gen_ai.request.seed": settings.seed,
+            "gen_ai.agent.version": config.recording.agent_version,
+            "gen_ai.agent.name": decision.agent,
+            "gen_ai.request.temperature": config.sampling.temperature,
+            "gen_ai.request.seed": config.sampling.seed,
             "gen_ai.request.choice.count": usage.samples if usage.samples != 1 else None,
             "gen_ai.usage.input_tokens": usage.prompt_tokens,
             "gen_ai.usage.output_tokens": usage.completion_tokens,
@@ -89,19 +94,20 @@ def decided(
             "agentguard.confidence": decision.confidence,
             "agentguard.p_correct": decision.p_correct,
             "agentguard.candidates": len(decision.candidates),
+            "agentguard.retries": len(decision.attempts),
             "agentguard.requests": usage.requests,
         }
         for name in ("leaf_count", "best_logprob", "covered_mass", "entropy") if tree else ():
             attributes[f"agentguard.tree.{name}"] = getattr(tree, name)
-        if _captures(settings):
+        if _captures(config):
             attributes |= _content(decision, prompt, masker)
         span.set_attributes({name: v for name, v in attributes.items() if v is not None})
     span.end()
 
 
-def _captures(settings: Settings) -> bool:
-    if settings.export_content is not None:
-        return settings.export_content
+def _captures(config: Config) -> bool:
+    if config.recording.export_content is not None:
+        return config.recording.export_content
     return os.environ.get(_CAPTURE, "").upper() in ("SPAN_ONLY", "SPAN_AND_EVENT")
 
 

@@ -6,23 +6,19 @@ import logging
 import os
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
-from sqlalchemy import select
-
-from agentguard.messages import Json
 from agentguard.models import Message, Prompt
-from agentguard.reviews import ReviewQueue, rows
+from agentguard.reviews.steps import update_reviews
 from agentguard.risk import Decision
-from agentguard.risk.calibration import Watch
-from agentguard.store import Store, schema
-from agentguard.store.database import is_outage, rows_in, upsert
-from agentguard.store.ingest import IngestBatch
+from agentguard.store import Store
+from agentguard.store.database import is_outage
+from agentguard.store.decisions import add_steps
 from agentguard.traces import Masker, Step
 from agentguard.traces.dialects import read_messages
 
@@ -30,7 +26,6 @@ logger = logging.getLogger("agentguard")
 
 MAX_QUEUED = 20_000
 _BATCH = 500
-_SECONDS_BETWEEN_AUDITS = 300
 _GATHERING_SECONDS = 0.1
 _LONGEST_PAUSE = 5
 _PATIENCE_AT_EXIT = 2
@@ -40,7 +35,7 @@ _writers: WeakValueDictionary[Store, Writer] = WeakValueDictionary()
 
 
 def writer_for(location: Store | str | os.PathLike[str]) -> Writer:
-    """Guards with one store share its queue and connections."""
+    """Return the store's writer. Guards with one store share its queue and connections."""
     store = Store.of(location)
     return _writers.setdefault(store, Writer(store))
 
@@ -75,9 +70,10 @@ class _Entry:
 
 
 class Writer:
+    """Stores recorded steps in batches, and keeps them queued while the store is down."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.watches: WeakSet[Watch] = WeakSet()
         self._reset()
 
     def _reset(self) -> None:
@@ -95,6 +91,7 @@ class Writer:
     def put(
         self, decision: Decision, prompt: Prompt, masker: Masker, version: str | None, now: float
     ) -> None:
+        """Queue one step. It is masked and stored later, in the writer's own thread."""
         messages = prompt.messages
         messages = list(map(dict, messages)) if isinstance(messages, list) else messages
         tools, session = prompt.tools.definitions, prompt.conversation_id
@@ -118,7 +115,7 @@ class Writer:
         return None
 
     def flush(self, timeout: float) -> bool:
-        """Whether every step so far is stored. It does not wait for those that come meanwhile."""
+        """Wait for the steps queued so far, and return whether every step has been stored."""
         with self._changed:
             self._awaited = wanted = self._finished + len(self._queue)
             self._changed.notify_all()
@@ -151,7 +148,7 @@ class Writer:
                     return
 
     def _pause(self, seconds: float) -> None:
-        """Cut short by a flush, or by the end of the program, of which no thread is told."""
+        """Wait, but wake early for a flush. Poll too, as no thread is told of an exit."""
         until = time.monotonic() + seconds
         while time.monotonic() < until and (self._failing or self._awaited <= self._finished):
             self._changed.wait(_GATHERING_SECONDS)
@@ -159,7 +156,7 @@ class Writer:
                 return
 
     def _write(self, batch: list[_Entry]) -> int:
-        """How many of them are done with. The rest wait for the store to come back."""
+        """Return how many entries were stored or lost. The rest wait for the store to come back."""
         try:
             self._store([entry.masked() for entry in batch])
         except Exception as error:
@@ -168,29 +165,12 @@ class Writer:
                 return 0
             if len(batch) > 1:
                 return sum(takewhile(bool, (self._write([entry]) for entry in batch)))
-            self._lose(1, f"{type(error).__name__} while masking or filing it")
+            self._lose(1, f"{type(error).__name__} while masking or storing it")
         return len(batch)
 
     def _store(self, steps: list[tuple[Step, Decision]]) -> None:
         self.store.tidy()
-        table = schema.decisions
-        with self.store.database.exclusive() as connection:
-            # A commit can succeed though its answer is lost, and the batch then comes again.
-            ids = [decision.id for _, decision in steps]
-            known = {row.id for row in rows_in(connection, select(table.c.id), table.c.id, ids)}
-            steps = [(step, decision) for step, decision in steps if decision.id not in known]
-            homes = IngestBatch(connection).add([step for step, _ in steps]).homes
-            for _, decision in steps:
-                decision.conversation_id = homes[decision.id]
-            upsert(connection, table, [_row(*pair) for pair in steps], keep=True)
-            upsert(connection, schema.hours, _totals(steps), add=True)
-            rows.after_steps(connection, steps)
-        for watch in [
-            watch for watch in self.watches.copy() if watch.next_audit < time.monotonic()
-        ]:
-            watch.next_audit = time.monotonic() + _SECONDS_BETWEEN_AUDITS
-            audits = ReviewQueue(self.store).labels(since=watch.calibration.created)
-            watch.warn("audits", watch.calibration.contradiction(audits))
+        add_steps(self.store.database, steps, update_reviews)
 
     def _lose(self, count: int, cause: str) -> None:
         self._next_warning *= bool(self.lost)  # The first loss is always told.
@@ -201,34 +181,6 @@ class Writer:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             logger.warning("%s", message)
-
-
-def _row(step: Step, decision: Decision) -> Json:
-    return {
-        "id": decision.id,
-        "conversation": decision.conversation_id,
-        "time": step.end,
-        "guarded": decision.guarded,
-        "escalate": decision.escalate,
-        "confidence": decision.confidence,
-        "body": decision.model_dump(mode="json", exclude_computed_fields=True),
-    }
-
-
-def _totals(steps: list[tuple[Step, Decision]]) -> list[Json]:
-    hours: dict[int, Counter[str]] = {}
-    for step, decision in steps:
-        measured = decision.guarded and decision.confidence is not None
-        counts: Json = {
-            "decisions": 1,
-            "guarded": int(decision.guarded),
-            "escalations": int(decision.escalate),
-            "measured": int(measured),
-            "confidence": decision.confidence if measured else 0.0,
-            **decision.usage.model_dump(include={"samples", "tokens", "seconds"}),
-        }
-        hours.setdefault(int((step.end or 0) // 3600), Counter()).update(counts)
-    return [{"hour": hour, **counts} for hour, counts in hours.items()]
 
 
 def _after_fork() -> None:

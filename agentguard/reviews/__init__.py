@@ -1,7 +1,9 @@
-"""One durable queue of escalations and audits, for every integration."""
+"""One review protocol for every integration: verdicts, their state machine, and the queue.
 
-from agentguard.reviews.desk import Desk
-from agentguard.reviews.items import Item, Verdict
-from agentguard.reviews.queue import AlreadyClosedError, ReviewQueue
+Reviewers use `queue.py`, and agents use `client.py`. Both change items only through `states.py`.
+"""
 
-__all__ = ["AlreadyClosedError", "Desk", "Item", "ReviewQueue", "Verdict"]
+import lazy_loader
+
+# The names are listed in __init__.pyi. A guard with no store must not pay to import SQLAlchemy.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

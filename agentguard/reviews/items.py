@@ -1,82 +1,120 @@
-"""What a reviewer is shown, and what they answer."""
+"""An item of the review queue, as reviewers and operators see it."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from agentguard.errors import InputError
-from agentguard.messages import Action, Record, Toolbox, ToolCall
+from agentguard.messages import Action, Json, Record, ToolCall
+from agentguard.reviews.verdicts import Verdict
 from agentguard.risk import Decision
 
-Status = Literal["pending", "decided", "expired", "voided", "audit"]
+Status = Literal["pending", "decided", "delivered", "expired", "voided", "audit"]
+Ending = Literal["ran", "did not run", "unknown"]
+
+_CONTEXT_MESSAGES = 16
 
 
-class Verdict(Record):
-    type: Literal["approve", "pick", "edit", "reject", "respond"]
-    index: int | None = None
-    """For "pick": which candidate, from 0."""
-    arguments: list[dict[str, Any]] | None = None
-    """For "edit": the arguments of each of the action's calls."""
-    message: str | None = None
-    """The reason for "reject", the answer for "respond", or the new text for "edit"."""
+class CallResult(Record):
+    """How one call of a reviewed or audited action ended, and why, unless it simply ran."""
 
-    def action(self, decision: Decision) -> Action | None:
-        """What goes ahead in place of the decision's action."""
-        proposed = decision.action
-        if self.type in ("approve", "pick"):
-            return decision.candidates[self.index or 0].action if self.type == "pick" else proposed
-        if self.type == "edit" and proposed.tool_calls:
-            pairs = zip(proposed.tool_calls, self.arguments or (), strict=True)
-            calls = [ToolCall.from_json(call.name, new, call.id) for call, new in pairs]
-            return Action(text=proposed.text, tool_calls=calls)
-        return None if self.type == "reject" else Action(text=self.message or "")
-
-    def check(self, decision: Decision, tools: Toolbox) -> None:
-        calls = decision.action.tool_calls
-        valid = [index for index, c in enumerate(decision.candidates) if not c.problem]
-        if self.type == "approve" and any(call.unparsed is not None for call in calls):
-            raise InputError("The call cannot be parsed: edit or reject it.")
-        if self.type == "pick" and self.index not in valid:
-            raise InputError("That is not one of the valid candidates.")
-        if (self.type == "respond" or (self.type == "edit" and not calls)) and not self.message:
-            raise InputError("The message is empty: write one, or reject the action.")
-        if self.type != "edit" or not calls:
-            return
-        if len(self.arguments or ()) != len(calls):
-            raise InputError(f"Give the arguments of each call: there are {len(calls)}.")
-        edited = self.action(decision)
-        for index, (call, new) in enumerate(
-            zip(calls, edited.tool_calls if edited else (), strict=True)
-        ):
-            if index not in decision.calls_to_review and new != call:
-                raise InputError(f"The call to {call.name} is not under review: leave it as it is.")
-            if index in decision.calls_to_review and (problem := tools.problem(new)):
-                raise InputError(f"The edit is not valid: {problem}.")
-
-    def agrees_with(self, decision: Decision) -> bool:
-        return self.action(decision) == decision.action
+    call: ToolCall
+    outcome: Ending
+    why: str | None = None
 
 
 class Item(Record):
+    """One escalation or audit in the review queue.
+
+    Attributes:
+        id: The id of the decision.
+        status: Where the review stands, as described in `agentguard.reviews.states`.
+        source: "langgraph" for a paused thread, "request" for a request that waits, and
+            "application" for a verdict from `on_escalate`. An audit has none.
+        decision: The decision. It is unmasked while it waits, because it is what would run.
+        messages: The user's first message, and the latest messages.
+        tools: The definitions of the tools that the candidates call.
+        verdict: The reviewer's answer, once there is one.
+        turned_down: The positions of the calls that the reviewer did not accept as they stood.
+        correct: Whether the guard's chosen action was right. Calibration uses this label.
+        observed_correct: In observe mode, whether the action that the agent took was right.
+        outcome: "ran", "did not run" or "unknown". It is None until the review is over.
+        why: Why the action did not run, or why nobody knows whether it did.
+        results: The same for each call, once the agent has collected the verdict.
+    """
+
     id: str
-    """The decision's."""
+    agent: str | None
     conversation_id: str | None
     status: Status
-    """An "audit" did not wait: it is labelled after the fact."""
     source: str | None
     created: float
     deadline: float | None
     decision: Decision
-    """Unmasked while it waits, since it is what would run."""
     messages: list[dict[str, Any]]
-    """The user's first message, and the latest ones."""
     tools: list[dict[str, Any]]
     verdict: Verdict | None
+    turned_down: list[int] = []
     correct: bool | None
+    observed_correct: bool | None
     reviewer: str | None
     decided: float | None
+    outcome: Ending | None
+    why: str | None
+    results: list[CallResult] = []
+
+    @classmethod
+    def from_row(cls, row: Any) -> Item:
+        """Read a row of the store's reviews table."""
+        fields = {**row._mapping, **row.context, **(row.waiting or {})}
+        lists = {name: fields[name] or [] for name in ("turned_down", "results")}
+        return cls.model_validate(fields | lists | {"conversation_id": row.conversation})
+
+    @property
+    def taken(self) -> Action:
+        """The action that an audit is about. In observe mode that is the agent's own action."""
+        return self.decision.observed or self.decision.action
+
+    @property
+    def guard_chose_otherwise(self) -> bool:
+        """Whether, in observe mode, the guard would have taken another action than the agent."""
+        taken, chosen = (
+            [(call.name, call.arguments) for call in action.tool_calls] or action.text
+            for action in (self.taken, self.decision.action)
+        )
+        return taken != chosen
 
     @property
     def doubtful_argument(self) -> tuple[str, float] | None:
+        """The name and confidence of the argument that the model was least sure of."""
         values = (pair for call in self.decision.argument_confidence for pair in call.items())
         return min(values, key=lambda pair: pair[1], default=None)
+
+
+def new_row(masked: Decision, messages: list[Json], tools: Sequence[Any], now: float) -> Json:
+    """Return the columns that every new item has. The decision and messages are already masked."""
+    earlier = [m for m in messages[:-_CONTEXT_MESSAGES] if m["role"] == "user"]
+    called = {call.name for c in masked.candidates for call in c.action.tool_calls}
+    return {
+        "id": masked.id,
+        "agent": masked.agent,
+        "conversation": masked.conversation_id,
+        "created": now,
+        "sampled": masked.sampled,
+        "decision": masked.model_dump(mode="json", exclude={"tree"}),
+        "context": {
+            "messages": earlier[:1] + messages[-_CONTEXT_MESSAGES:],
+            "tools": [tool for tool in tools if tool["function"]["name"] in called],
+        },
+    }
+
+
+def ending_columns(results: Sequence[CallResult]) -> Json:
+    """Return the columns that say how an item ended. A text has no results, and counts as run."""
+    order = ("unknown", "ran", "did not run")
+    lead = min(results, key=lambda result: order.index(result.outcome), default=None)
+    return {
+        "results": [result.model_dump(mode="json") for result in results],
+        "outcome": lead.outcome if lead else "ran",
+        "why": lead and lead.why,
+    }

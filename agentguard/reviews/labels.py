@@ -8,21 +8,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import func, select
-
 from agentguard.errors import InputError
 from agentguard.messages import Json
-from agentguard.reviews import ReviewQueue
+from agentguard.reviews.queue import ReviewQueue
 from agentguard.risk import Decision, learn_then_test
 from agentguard.risk.calibration import Calibration, Label, Setup
 from agentguard.store import Store
-from agentguard.store.schema import reviews
+from agentguard.traces.conversation import stated_id
 from agentguard.traces.formats.labels import read_facts, truth
+from agentguard.traces.formats.tables import COLUMNS
 
 _SPELLINGS = {
     "confidence": "confidence score",
     "correct": "correct right label success",
-    "conversation": "conversationid conversation sessionid threadid",
+    "conversation": COLUMNS["id"],
     "model": "model",
     "basis": "basis",
 }
@@ -32,34 +31,45 @@ Source = Store | str | os.PathLike[str] | Label | tuple[Decision | float, bool]
 
 
 def calibrate(
-    labels: Store | str | os.PathLike[str] | Iterable[Source], risk: float, certainty: float = 0.9
+    labels: Store | str | os.PathLike[str] | Iterable[Source],
+    risk: float,
+    certainty: float = 0.9,
+    *,
+    agent: str | None = None,
 ) -> Calibration:
-    """The lowest threshold at which at most `risk` of the writes that run unasked are wrong.
+    """Find the lowest threshold at which at most `risk` of the writes that run unasked are wrong.
 
-    `labels` is a store, a file, or any number of these and of (decision, correct) pairs.
-    A confidence can stand for a decision.
+    Args:
+        labels: A store, a label file, or any number of these and of (decision, correct) pairs.
+            A confidence can stand for a decision.
+        risk: The share that may be wrong, such as 0.05.
+        certainty: The chance, over the draw of the labels, that the promise holds.
+        agent: Whose labels to use, if a store holds those of several agents.
+
+    Raises:
+        InputError: No threshold can be promised. The message says what would help.
     """
     if not isinstance(labels, Store):
         sources = [labels] if isinstance(labels, str | os.PathLike) else labels
-        return learn_then_test.calibrate(
-            (x for s in sources for x in labels_in(s)), risk, certainty
-        )
+        found = (label for source in sources for label in labels_in(source, agent))
+        return learn_then_test.calibrate(found, risk, certainty)
     try:
         each = labels.writes_each()
-        return learn_then_test.calibrate(labels_in(labels), risk, certainty, writes_each=each)
+        return learn_then_test.calibrate(
+            labels_in(labels, agent), risk, certainty, writes_each=each
+        )
     except learn_then_test.NotEnoughLabelsError as error:
+        if error.more is None:
+            raise
         raise learn_then_test.NotEnoughLabelsError(f"{error} {_cure(labels)}", error.more) from None
 
 
 def labels_held_back(store: Store) -> str | None:
-    """Says so, if labels were given that do not count because an older step has none."""
-    given = select(func.count()).where(reviews.c.sampled.is_(True), reviews.c.correct.is_not(None))
-    counted = len(ReviewQueue(store).labels())
-    with store.database.transaction() as connection:
-        held = (connection.scalar(given) or 0) - counted
-    if not held:
-        return None
-    return f"Labels that do not count until every older step has one: {held:,}."
+    """Say how many labels do not count yet because an older audit has none, or return None."""
+    queue = ReviewQueue(store)
+    if held := len(queue.all_labels()) - len(queue.labels()):
+        return f"Labels that do not count until every older step has one: {held:,}."
+    return None
 
 
 def _cure(store: Store) -> str:
@@ -68,7 +78,8 @@ def _cure(store: Store) -> str:
     return " ".join(filter(None, [held_back, audits])) or "Set audit_rate to collect them."
 
 
-def labels_in(source: Source) -> list[Label]:
+def labels_in(source: Source, agent: str | None = None) -> list[Label]:
+    """Read the labels of one source. Of a store's, only one agent's current set-up counts."""
     if isinstance(source, Label):
         return [source]
     if isinstance(source, tuple):
@@ -77,36 +88,50 @@ def labels_in(source: Source) -> list[Label]:
             return [Label.of(judged, correct)] if judged.guarded else []
         return [_bare_label({"confidence": judged}, truth(correct))]
     if isinstance(source, Store):
-        labels = ReviewQueue(source).labels()
-        # A store outlives a change of model or settings, and only today's set-up matters.
-        recent = Counter(label.setup.model_dump_json() for label in labels[-_LATEST:])
-        current = [Setup.model_validate_json(setup) for setup, _ in recent.most_common(1)]
-        return [label for label in labels if label.setup in current]
+        return _current_labels(ReviewQueue(source).labels(agent=agent))
     rows = read_facts(os.fspath(source), _SPELLINGS, ("confidence", "correct"), _label)
     return [label for label in rows if label]
+
+
+def _current_labels(labels: list[Label]) -> list[Label]:
+    agents = {(label.setup.settings or {}).get("agent") for label in labels} - {None}
+    if len(agents) > 1:
+        raise InputError(
+            f"The store has the labels of several agents ({', '.join(sorted(map(str, agents)))}): "
+            "name one with agent= or --agent."
+        )
+    # A store outlives a change of model or settings, and only today's set-up matters.
+    recent = Counter(label.setup.model_dump_json() for label in labels[-_LATEST:])
+    current = [Setup.model_validate_json(setup) for setup, _ in recent.most_common(1)]
+    return [label for label in labels if label.setup in current]
 
 
 def _label(row: Json) -> Label | None:
     correct = truth(row["correct"])
     if "decision" in row:
         decision = Decision.model_validate(row["decision"])
-        return Label.of(decision, correct, row.get("conversation")) if decision.guarded else None
+        return Label.of(decision, correct, _conversation(row)) if decision.guarded else None
     return _bare_label(row, correct)
+
+
+def _conversation(row: Json) -> str | None:
+    return stated_id(str(row.get("conversation")).strip())
 
 
 def _bare_label(row: Json, correct: bool) -> Label:
     stated = {name: str(row[name]).strip() for name in ("model", "basis") if row.get(name)}
     return Label(
         confidence=_confidence(row["confidence"]),
+        pinned=row.get("pinned") is True,
         correct=correct,
-        conversation=str(row.get("conversation") or os.urandom(8).hex()).strip(),
+        conversation=_conversation(row) or os.urandom(8).hex(),
         setup=row.get("setup") or stated,  # type: ignore[arg-type]
         schemas=row.get("schemas") or {},
     )
 
 
 def read_share(text: str) -> float:
-    """As people write one: 0.05, 0,05 or 5%."""
+    """Read a share as people write one: 0.05, 0,05 or 5%."""
     text = text.strip().replace(",", ".")
     return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 

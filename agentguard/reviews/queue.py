@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
-from pydantic import ValidationError
-from sqlalchemy import ColumnElement, func, select
-
 from agentguard.errors import InputError
 from agentguard.messages import Toolbox
-from agentguard.reviews import rows
-from agentguard.reviews.items import Item, Verdict
+from agentguard.reviews import states
+from agentguard.reviews.items import Item
+from agentguard.reviews.verdicts import Verdict
+from agentguard.risk import Decision
 from agentguard.risk.calibration import Label
 from agentguard.store import Store
-from agentguard.store.ids import id_forms
-from agentguard.store.schema import reviews
+from agentguard.store.reviews import ReviewTable, review_table
 from agentguard.traces.conversation import as_id
-
-_PENDING = reviews.c.status == "pending"
-_UNLABELLED = reviews.c.sampled.is_(True) & reviews.c.correct.is_(None) & ~_PENDING
 
 
 class AlreadyClosedError(InputError):
@@ -29,103 +26,154 @@ class AlreadyClosedError(InputError):
 
 
 class ReviewQueue:
+    """The escalations and audits in a store, for the people or programs that answer them.
+
+    Example:
+        queue = ReviewQueue("reviews.db")
+        for item in queue.pending():
+            queue.decide(item.id, "approve", reviewer="support")
+
+    Args:
+        store: A `Store`, a SQLite file's path or a PostgreSQL URL. By default, AGENTGUARD_STORE.
+    """
+
     def __init__(self, store: Store | str | os.PathLike[str] | None = None) -> None:
         self.store = Store.of(store)
 
     def pending(self, limit: int = 100) -> list[Item]:
-        """The escalations that are waiting, oldest first."""
-        return self._items(_PENDING, limit)
+        """Return the escalations that wait for a verdict, oldest first."""
+        with self._table() as table:
+            return list(map(Item.from_row, table.pending(limit)))
 
     def audits(self, limit: int = 100) -> list[Item]:
-        """The random sample's steps that still lack a label, oldest first."""
-        return self._items(_UNLABELLED, limit)
+        """Return the randomly sampled steps that still lack a label, oldest first."""
+        with self._table() as table:
+            return list(map(Item.from_row, table.unlabelled(limit)))
 
     def of_conversation(self, conversation: str) -> list[Item]:
-        with self.store.database.transaction() as connection:
-            forms = id_forms(connection, [conversation])[conversation]
-        return self._items(reviews.c.conversation.in_(forms), None)
+        """Return all of one conversation's items, oldest first."""
+        with self._table() as table:
+            return list(map(Item.from_row, table.of_conversation(conversation)))
 
     def counts(self) -> dict[str, int]:
-        with self.store.database.transaction() as connection:
-            rows.expire(connection)
-            return {
-                name: connection.scalar(select(func.count()).where(which)) or 0
-                for name, which in (("pending", _PENDING), ("audits", _UNLABELLED))
-            }
+        """Return how many escalations are `pending`, and how many `audits` lack a label."""
+        with self._table() as table:
+            return table.counts()
 
     def get(self, id: str) -> Item:
-        if items := self._items(reviews.c.id == as_id(id), 1):
-            return items[0]
-        raise InputError(f"There is no review {id!r:.60}.")
+        """Return one item, whatever its status."""
+        with self._table() as table:
+            row = table.get(as_id(id))
+        if row is None:
+            raise InputError(f"There is no review {id!r:.60}.")
+        return Item.from_row(row)
 
-    def decide(self, id: str, type: str, *, reviewer: str, **details: Any) -> Item:
-        """Approve, pick (`index`), edit (`arguments`), reject or respond (`message`)."""
-        try:
-            verdict = Verdict.model_validate({"type": type, **details})
-        except ValidationError as error:
-            fault = error.errors()[0]
-            raise InputError(f"The verdict's {fault['loc'][0]} is wrong: {fault['msg']}.") from None
-        item = self.get(id)
+    def decide(self, id: str, type: str | None = None, *, reviewer: str, **details: Any) -> Item:
+        """Give a verdict on an escalation, and return the item. Only the first verdict counts.
+
+        Args:
+            id: The item's id.
+            type: For the whole action: "approve", "pick" (with `index`), "edit" (with `arguments`,
+                or `message` for a text), "reject" or "respond" (with `message`).
+            reviewer: Who decided.
+            **details: The fields named above. To answer parallel calls one by one, give no type
+                and `calls=[{"type": "approve"}, {"type": "reject"}]`, one for each call in
+                `decision.calls_to_review`.
+
+        Raises:
+            AlreadyClosedError: Another verdict came first, or the item no longer waits.
+        """
+        verdict, signed, item = Verdict.parse(type, **details), _name(reviewer), self.get(id)
+        if verdict.automatic:
+            raise InputError("A reviewer's verdict cannot be `automatic`.")
         if item.status == "pending":
             verdict.check(item.decision, Toolbox(item.tools))
-            with self.store.database.transaction() as connection:
-                waiting = connection.scalar(select(reviews.c.waiting).filter_by(id=id)) or {}
-            changes = {
-                "status": "decided",
-                "waiting": waiting | {"verdict": verdict.model_dump()},
-                # Its words are kept only by the agent that collects it, which knows what to mask.
-                "verdict": verdict.model_dump(include={"type", "index"}),
-                "correct": verdict.agrees_with(item.decision),
-            }
-            is_open = _PENDING & (reviews.c.deadline >= time.time())
-            return self._settle(id, is_open, reviewer, changes)
-        raise self._closed(id)
+            with review_table(self.store.database) as table:
+                if states.decide(table, item.decision, verdict, signed):
+                    return Item.from_row(table.get(item.id))
+        raise _why_closed(self.get(id))
 
-    def label(self, id: str, correct: bool, *, reviewer: str) -> Item:
-        """Say whether an audited step was right. Nothing runs or is undone."""
-        return self._settle(id, _UNLABELLED, reviewer, {"correct": correct})
-
-    def labels(self, since: float = 0) -> list[Label]:
-        """Only those of the random sample: the rest are of doubtful steps, and so are biased."""
-        sampled = reviews.c.sampled.is_(True) & (reviews.c.created >= since)
-        query = select(
-            reviews.c.decision, reviews.c.correct, reviews.c.conversation, reviews.c.created
-        )
-        with self.store.database.transaction() as connection:
-            found = connection.execute(query.where(sampled).order_by(reviews.c.created)).all()
-        # Past the first unlabelled step, reviewers may have been choosing the easy ones.
-        return [Label.of(*row) for row in takewhile(lambda row: row.correct is not None, found)]
-
-    def _settle(
-        self, id: str, is_open: ColumnElement[bool], reviewer: str, changes: dict[str, Any]
+    def label(
+        self,
+        id: str,
+        correct: bool,
+        *,
+        reviewer: str,
+        guard_correct: bool = False,
+        overwrite: bool = False,
     ) -> Item:
-        """One statement, so that of two reviewers exactly one succeeds."""
-        if not reviewer.strip():
-            raise InputError(
-                "The reviewer has no name: give one, so that the verdict can be traced."
-            )
-        update = reviews.update().where(reviews.c.id == as_id(id), is_open)
-        with self.store.database.transaction() as connection:
-            signed = changes | {"reviewer": as_id(reviewer), "decided": time.time()}
-            row = connection.execute(update.values(signed).returning(reviews)).first()
-        if row is None:
-            raise self._closed(id)
-        return rows.item_of(row)
+        """Say whether an audited step was right, and return the item. Nothing runs or is undone.
 
-    def _closed(self, id: str) -> InputError:
-        item = self.get(id)
-        if item.reviewer:
-            return AlreadyClosedError(f"{item.reviewer} has already decided this.")
-        reasons = {
-            "pending": "This step is waiting to run: give it a verdict, not a label.",
-            "audit": "This step did not wait for a verdict: label it right or wrong.",
-            "expired": "Its deadline has passed, and the action did not run.",
-            "voided": "The conversation has moved on, and the action did not run.",
+        Args:
+            id: The item's id.
+            correct: Whether the action that the agent took was right.
+            reviewer: Who labelled it.
+            guard_correct: In observe mode the guard may have chosen another action than the agent
+                (`Item.guard_chose_otherwise`). That choice counts as wrong unless this is set.
+            overwrite: Whether to replace an earlier label, to correct a mistake.
+        """
+        signed, item = _name(reviewer), self.get(id)
+        changes = {
+            "correct": guard_correct if item.guard_chose_otherwise else correct,
+            "observed_correct": correct if item.decision.observed else None,
+            "reviewer": signed,
+            "decided": time.time(),
         }
-        return AlreadyClosedError(reasons[item.status])
+        unchanged = {"sampled": True, "verdict": None} | ({} if overwrite else {"correct": None})
+        with review_table(self.store.database) as table:
+            if table.update([item.id], changes, ["audit", "expired", "voided"], **unchanged):
+                return Item.from_row(table.get(item.id))
+        raise _why_closed(self.get(id))
 
-    def _items(self, which: ColumnElement[bool], limit: int | None) -> list[Item]:
-        with self.store.database.transaction() as connection:
-            rows.expire(connection)
-            query = select(reviews).where(which).order_by(reviews.c.created).limit(limit)
-            return list(map(rows.item_of, connection.execute(query)))
+    def labels(self, since: float = 0, agent: str | None = None) -> list[Label]:
+        """Return the labels that a calibration may use, of one agent or else of all.
+
+        Only the random sample counts, because other verdicts cover only doubtful steps. Each
+        agent's labels count up to its oldest unlabelled step, because past that step reviewers may
+        have been choosing the easy ones.
+        """
+        by_agent: dict[str | None, list[Any]] = {}
+        with review_table(self.store.database) as table:
+            for row in table.sample(since):
+                if agent in (None, row.agent):
+                    by_agent.setdefault(row.agent, []).append(row)
+        runs = (takewhile(lambda row: row.correct is not None, own) for own in by_agent.values())
+        rows = sorted((row for run in runs for row in run), key=lambda row: row.created)
+        return list(map(_label, rows))
+
+    def all_labels(self, since: float = 0) -> list[Label]:
+        """Return the random sample's labels in the order given, those after a gap included.
+
+        They can show that a calibration is wrong, but they cannot support a new one.
+        """
+        with review_table(self.store.database) as table:
+            rows = [row for row in table.sample(since) if row.correct is not None]
+        return list(map(_label, sorted(rows, key=lambda row: row.decided)))
+
+    @contextmanager
+    def _table(self) -> Iterator[ReviewTable]:
+        with review_table(self.store.database) as table:
+            states.expire(table)
+            yield table
+
+
+def _label(row: Any) -> Label:
+    decision = Decision.model_validate(row.decision)
+    return Label.of(decision, row.correct, row.conversation, row.created)
+
+
+def _name(reviewer: str) -> str:
+    if not reviewer.strip():
+        raise InputError("The reviewer has no name: give one, so that the verdict can be traced.")
+    return as_id(reviewer)
+
+
+def _why_closed(item: Item) -> AlreadyClosedError:
+    if item.reviewer:
+        return AlreadyClosedError(f"{item.reviewer} has already decided this.")
+    reasons = {
+        "pending": "This step is waiting to run: give it a verdict, not a label.",
+        "audit": "This step did not wait for a verdict: label it right or wrong.",
+        "expired": f"Its deadline has passed, and the action did not run. {item.why}",
+    }
+    return AlreadyClosedError(reasons.get(item.status, f"The action did not run. {item.why}"))

@@ -15,7 +15,7 @@ from typing import Any
 
 import httpx2
 
-from agentguard.config import Settings, Webhook
+from agentguard.config import Webhook
 from agentguard.risk import Decision
 from agentguard.traces.conversation import iso
 
@@ -25,10 +25,8 @@ _ATTEMPTS = 3
 _senders = ThreadPoolExecutor(2, "agentguard-webhook")
 
 
-def announce(settings: Settings, masked: Decision, deadline: float) -> None:
-    """It names the tools, and holds no message or argument."""
-    if settings.webhook is None:
-        return
+def announce(hook: Webhook, masked: Decision, deadline: float) -> None:
+    """Announce a new review in the background. The event names tools, but holds no content."""
     tools = [call.name for call in masked.action.tool_calls]
     data = {
         "id": masked.id,
@@ -41,10 +39,11 @@ def announce(settings: Settings, masked: Decision, deadline: float) -> None:
         f"{', '.join(tools)[:200] or 'A reply'} is waiting for review until {iso(int(deadline))}."
     )
     with suppress(RuntimeError):  # The interpreter is shutting down.
-        _senders.submit(send, settings.webhook, "review.created", text, data)
+        _senders.submit(send, hook, "review.created", text, data)
 
 
 def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
+    """Send one event, trying three times, and return whether it was delivered."""
     payload: dict[str, Any] = {
         "type": event,
         "timestamp": iso(time.time()),

@@ -1,6 +1,9 @@
-"""The decision, and the rules that say when a person must see it."""
+"""Whether an action may run: the signals about it, the gate that weighs them, and calibration.
 
-from agentguard.risk.decision import Basis, Candidate, Decision, Usage
-from agentguard.risk.gate import Override, Rules
+`inspector.py` collects the signals, and `gate.py` turns them into an outcome.
+"""
 
-__all__ = ["Basis", "Candidate", "Decision", "Override", "Rules", "Usage"]
+from agentguard.risk.decision import Attempt, Candidate, Decision, Outcome, Usage
+from agentguard.risk.signals import Case, Signal
+
+__all__ = ["Attempt", "Candidate", "Case", "Decision", "Outcome", "Signal", "Usage"]

@@ -2,47 +2,52 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import os
-import threading
 from bisect import bisect_right
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import AliasChoices, Field, ValidationError
 
 from agentguard.errors import InputError
-from agentguard.messages import Json, Record
-from agentguard.risk.decision import Basis, Decision
-
-logger = logging.getLogger("agentguard")
-
+from agentguard.messages import Record
+from agentguard.risk.decision import Decision
+from agentguard.selection.sampler import Basis
 
 THRESHOLDS = [step / 100 for step in range(1, 100)]
-_WINDOW = 200
-_CHECK_EVERY = 25
 _FALSE_ALARM = 1e-4
+_FALSE_LAPSE = 0.01
+_EXCESSES = (0.02, 0.06, 0.2, 0.6)
 
 
 class Setup(Record):
-    """What a confidence depends on. None stands for a setting that the labels did not state."""
+    """The guard that a label or a calibration describes.
+
+    A field is None, or a key of `settings` is missing, if the labels did not state it.
+    """
 
     model: str | None = None
-    basis: Basis | None = None
+    basis: Basis | Literal["given"] | None = None
     policy: str | None = None
-    sampling: dict[str, int | float | str | None] | None = None
+    settings: dict[str, int | float | str | None] | None = Field(
+        None,
+        validation_alias=AliasChoices("settings", "sampling"),  # Its name in version 1.
+    )
 
     @classmethod
     def of(cls, decision: Decision) -> Setup:
+        """Return the set-up that a decision was made under."""
         return cls(**{name: getattr(decision, name) for name in cls.model_fields})
 
 
 class Label(Record):
+    """Whether one guarded action was right, with the confidence that the guard gave it."""
+
     confidence: float
-    """Where a rule pinned the step, 0 if it was held and 1 if not: no threshold changes those."""
+    """For a pinned step, which no threshold changes, this is 0 if it was held and 1 if it ran."""
     pinned: bool = False
     correct: bool
     conversation: str
@@ -53,28 +58,31 @@ class Label(Record):
     @classmethod
     def of(
         cls,
-        decision: Decision | Json,
+        decision: Decision,
         correct: bool,
         conversation: str | None = None,
         time: float | None = None,
     ) -> Label:
-        known = decision if isinstance(decision, dict) else vars(decision)
+        """Return the label for a decision whose action was right or wrong."""
         return cls(
-            confidence=_standing(known),
-            pinned=known["pinned"],
+            confidence=standing(decision),
+            pinned=decision.pinned,
             correct=correct,
-            conversation=conversation or known["conversation_id"] or known["id"],
-            setup=Setup.model_validate(known),
-            schemas=known["schemas"],
+            conversation=conversation or decision.conversation_id or decision.id,
+            setup=Setup.of(decision),
+            schemas=decision.schemas,
             time=time,
         )
 
 
-def _standing(decision: Json) -> float:
-    return float(not decision["escalate"] if decision["pinned"] else decision["confidence"] or 0)
+def standing(decision: Decision) -> float:
+    """Return the highest common threshold at which the decision's action would run unasked."""
+    return float(not decision.escalate if decision.pinned else decision.confidence or 0)
 
 
 class Point(Record):
+    """What one threshold would do on the labelled steps."""
+
     threshold: float
     coverage: float
     """The share of guarded writes that would run unasked."""
@@ -85,7 +93,12 @@ class Point(Record):
 
 
 class Calibration(Record):
-    version: Literal[1] = 1
+    """A threshold under which at most `risk` of the writes that run unasked are wrong.
+
+    `calibrate` makes one from labels, and `Guard(calibration=...)` puts it to use.
+    """
+
+    version: Literal[1, 2] = 2
     risk: float
     certainty: float
     """The chance, over the draw of the labels, that the risk is truly kept."""
@@ -132,11 +145,16 @@ class Calibration(Record):
         return float(chances[at - 1] + share * (chances[at] - chances[at - 1]))
 
     def mismatch(self, live: Setup) -> str | None:
-        ours, theirs = (vars(setup) | (setup.sampling or {}) for setup in (self.setup, live))
-        for name in sorted(ours.keys() & theirs.keys() - {"sampling"}):
+        """Say how a live set-up differs from the calibrated one, or return None if it does not."""
+        ours, theirs = (vars(setup) | (setup.settings or {}) for setup in (self.setup, live))
+        for name in sorted(ours.keys() & theirs.keys() - {"settings"}):
             is_stated = name not in Setup.model_fields or None not in (ours[name], theirs[name])
             if is_stated and ours[name] != theirs[name]:
-                return f"The calibration was made for the {name} {ours[name]}, not {theirs[name]}"
+                made, live_value = (
+                    side[name] if side[name] not in (None, "") else "(none)"
+                    for side in (ours, theirs)
+                )
+                return f"The calibration was made for the {name} {made}, not {live_value}"
         return None
 
     def drift(self, confidences: Sequence[float]) -> str | None:
@@ -153,17 +171,28 @@ class Calibration(Record):
             f"of the last {size} writes cleared the threshold, against {self.chosen.coverage:.0%}."
         )
 
-    def contradiction(self, audits: Sequence[Label]) -> str | None:
-        passed = [
-            a for a in audits if a.confidence >= self.threshold and not self.mismatch(a.setup)
-        ]
-        wrong = sum(not audit.correct for audit in passed)
-        if not wrong or 1 - binomial_cdf(wrong - 1, len(passed), self.risk) > 0.01:
-            return None
-        return (
-            f"Audits contradict the calibration: {wrong} of {len(passed)} writes that ran unasked "
-            f"were wrong, against a promised {self.risk:.0%}."
-        )
+    def contradiction(self, audits: Iterable[Label]) -> str | None:
+        """Say how later audits, in the order labelled, contradict the promise, or return None.
+
+        The test is a likelihood ratio against several higher error rates. It may be repeated after
+        every audit, and raises a false alarm with a chance of at most 1% in all. Once some audits
+        have contradicted the promise, later ones that are right do not restore it.
+        """
+        rates = [self.risk + share * (1 - self.risk) for share in _EXCESSES]
+        evidence, ran, wrong = [0.0] * len(rates), 0, 0
+        for audit in audits:
+            if audit.confidence < self.threshold - 1e-9 or self.mismatch(audit.setup):
+                continue
+            ran, wrong = ran + 1, wrong + (not audit.correct)
+            for index, rate in enumerate(rates):
+                ratio = (1 - rate) / (1 - self.risk) if audit.correct else rate / self.risk
+                evidence[index] += math.log(ratio)
+            if fmean(map(math.exp, evidence)) >= 1 / _FALSE_LAPSE:
+                return (
+                    f"Audits contradict the calibration: {wrong} of {ran} writes that cleared its "
+                    f"threshold were wrong, against a promised {self.risk * 100:g}%."
+                )
+        return None
 
     def __str__(self) -> str:
         shown = [p for p in self.curve if round(p.threshold * 100) % 10 == 0 or p is self.chosen]
@@ -206,33 +235,3 @@ def binomial_cdf(successes: int, trials: int, chance: float) -> float:
         if term <= total * 1e-12:
             break
     return min(1.0, total)
-
-
-class Watch:
-    """Follows live decisions, and logs each sign of a stale calibration once."""
-
-    def __init__(self, calibration: Calibration) -> None:
-        self.calibration = calibration
-        self.warnings: dict[str, str] = {}
-        self._recent: deque[float] = deque(maxlen=_WINDOW)
-        self._count = 0
-        self.next_audit = 0.0
-        self._lock = threading.Lock()
-
-    def see(self, decision: Decision) -> None:
-        known = self.calibration.schemas
-        for tool, schema in decision.schemas.items() if known else ():
-            if schema not in known.get(tool, ()):
-                change = "has another schema than in" if tool in known else "was never called in"
-                self.warn(f"tool {tool}", f"The tool {tool} {change} the calibration set.")
-        with self._lock:
-            self._recent.append(_standing(vars(decision)))
-            self._count += 1
-            recent = list(self._recent) if self._count % _CHECK_EVERY == 0 else None
-        if recent:
-            self.warn("drift", self.calibration.drift(recent))
-
-    def warn(self, kind: str, message: str | None) -> None:
-        if message and kind not in self.warnings:
-            self.warnings[kind] = message
-            logger.warning("%s The risk may no longer hold: calibrate again.", message)

@@ -3,28 +3,44 @@
 from __future__ import annotations
 
 import os
-from typing import Literal
+import time
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, computed_field, model_validator
 
 from agentguard._internal.terminal import printable
 from agentguard.messages import Action, Record
+from agentguard.models import Meter
+from agentguard.risk.signals import Signal
+from agentguard.selection.sampler import Basis
 from agentguard.uncertainty.tree import ResponseTree
 
-Basis = Literal["logprobs", "scorer", "votes"]
+Outcome = Literal["run", "retry", "ask", "block"]
+
+_SHOWN_AS = {"run": "go ahead", "ask": "escalate", "retry": "retry", "block": "blocked"}
 
 
 class Candidate(Record):
+    """One of the distinct actions that the model proposed in a step.
+
+    Attributes:
+        action: The action.
+        count: How many samples proposed it. It is 0 for an action found in the response tree.
+        score: The selection policy's score for it.
+        confidence: How likely the model is to take it, or None if there is no evidence.
+        problem: Why the action is not valid, if it is not.
+    """
+
     action: Action
     count: int
     score: float
-    """The policy's score."""
     confidence: float | None = None
     problem: str | None = None
-    """Why the action is invalid, if it is."""
 
 
 class Usage(Record):
+    """What one step spent, over all of its samples, retries and checks."""
+
     requests: int = 0
     samples: int = 0
     tokens: int = 0
@@ -32,52 +48,124 @@ class Usage(Record):
     completion_tokens: int = 0
     seconds: float = 0.0
 
+    @classmethod
+    def of(cls, meter: Meter, samples: int) -> Usage:
+        """Return what a meter has counted so far."""
+        return cls(
+            requests=meter.requests,
+            samples=samples,
+            tokens=meter.tokens,
+            prompt_tokens=meter.prompt_tokens,
+            completion_tokens=meter.completion_tokens,
+            seconds=time.monotonic() - meter.started,
+        )
+
+
+class Attempt(Record):
+    """An action that the guard sent back to the model, with the evidence against it."""
+
+    action: Action
+    reason: str
+    signals: list[Signal]
+
 
 class Decision(Record):
-    version: Literal[1] = 1
+    """What the guard chose in one step, and whether that action may run.
+
+    Example:
+        decision = guard.decide(messages, tools)
+        if decision.escalate:
+            print(decision.reason)
+        else:
+            run(decision.action)
+
+    Attributes:
+        action: The chosen action.
+        outcome: "run", "ask" (a person must decide) or "block" (it must not run). `Guard.check`
+            can also give "retry", which means that the model should see `feedback` and try again.
+        reason: One sentence on why the outcome is what it is.
+        feedback: What to tell the model about calls that do not run. Never show it to the user.
+        signals: Every piece of evidence that the gate saw.
+        attempts: The earlier actions of this step, which the model was asked to correct.
+        calls_to_review: The positions of the calls that wait for a person.
+        blocked_calls: The positions of the calls that must not run, whatever a person says.
+        candidates: The distinct actions that the model proposed, the chosen one first.
+        confidence: How likely the model is to take the action, or None if there is no evidence.
+        p_correct: The chance that the action is right, if the guard has a calibration.
+        argument_confidence: For each call, how likely each argument's value was.
+        basis: Where the confidence came from. It is "given" for `Guard.check`, which has none.
+        guarded: False for a reply or a look-up, which needs no confidence to go ahead.
+        pinned: True if the outcome would be the same at every common threshold.
+        observed: In observe mode, what the agent really did.
+        sampled: True if the step was drawn at random to be labelled.
+        settings: The settings that a calibration made from this decision is valid for.
+        schemas: A digest of each called tool's schema.
+    """
+
+    version: Literal[2] = 2
     id: str = Field(default_factory=lambda: os.urandom(16).hex())
+    agent: str | None = None
     conversation_id: str | None = None
     model: str
     policy: str
     action: Action
     candidates: list[Candidate]
-    """The distinct actions, the chosen one first."""
     confidence: float | None
     p_correct: float | None = None
-    """The chance that the action is right, if the guard has a calibration."""
     argument_confidence: list[dict[str, float]] = []
-    """For each of the action's calls, how likely each argument's value was."""
-    basis: Basis
+    basis: Basis | Literal["given"]
     tree: ResponseTree | None = None
+    signals: list[Signal] = []
+    attempts: list[Attempt] = []
     guarded: bool = False
-    """False for a reply or a look-up that goes ahead whatever its confidence."""
-    escalate: bool = False
+    outcome: Outcome = "ask"
     pinned: bool = False
-    """A rule other than the common threshold settled whether it escalates."""
     reason: str = ""
+    feedback: str | None = None
     calls_to_review: list[int] = []
-    """Which of the action's calls must wait for a person."""
+    blocked_calls: list[int] = []
     observed: Action | None = None
-    """In observe mode, what the agent really did."""
     sampled: bool = False
-    """It was drawn at random, to be labelled."""
-    sampling: dict[str, int | float | str | None] = {}
-    """The settings that its confidence depends on."""
+    settings: dict[str, int | float | str | None] = {}
     schemas: dict[str, str] = {}
-    """A digest of each called tool's schema."""
     usage: Usage = Field(default_factory=Usage)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def escalate(self) -> bool:
+        """Whether the action must not run unasked: true for every outcome except "run"."""
+        return self.outcome != "run"
+
+    @property
+    def public_reason(self) -> str:
+        """The reason in words that the end user may read. A rule's or a check's words are not."""
+        private = ("rule:", "judge", "check")
+        is_private = any(
+            s.name.startswith(private) and s.message == self.reason for s in self.signals
+        )
+        return "A check objected to it." if is_private else self.reason
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict) or stored.get("version") != 1:
+            return stored
+        outcome = "ask" if stored.get("escalate") else "run"
+        return stored | {"version": 2, "outcome": outcome, "settings": stored.get("sampling", {})}
 
     def __str__(self) -> str:
         confidence = "unknown" if self.confidence is None else f"{self.confidence:.2f}"
         lines = [
+            *(f"sent back   {attempt.action}: {attempt.reason}" for attempt in self.attempts),
             f"action      {self.action}",
             *([f"observed    {self.observed}"] if self.observed else []),
-            f"confidence  {confidence}, from {self.basis}",
-            f"{'escalate' if self.escalate else 'go ahead'}    {self.reason}",
+            *[f"confidence  {confidence}, from {self.basis}"] * (self.basis != "given"),
+            f"{_SHOWN_AS[self.outcome]:<12}{self.reason}",
             *(
                 f"{number:>3}. {c.count:>2}x  score {c.score:.2f}  {c.action}"
                 + (f"  (invalid: {c.problem})" if c.problem else "")
                 for number, c in enumerate(self.candidates, 1)
+                if self.basis != "given"
             ),
         ]
         return "\n".join(map(printable, lines))

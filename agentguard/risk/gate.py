@@ -1,140 +1,197 @@
-"""When a step needs a person, and the sentence that says why."""
+"""The gate: the one place that decides whether an action runs, is retried, waits or is blocked."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from agentguard.errors import InputError
 from agentguard.messages import Action
-from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
-from agentguard.risk.decision import Decision
-from agentguard.selection import Proposal
+from agentguard.risk.config import GateConfig
+from agentguard.risk.decision import Decision, Outcome
+from agentguard.risk.signals import OBJECTS_FROM, Signal
 
-Override = Literal["always", "never"] | float
+EFFECTS: dict[str, Outcome] = {
+    "confidence": "run",  # It is compared with a threshold instead.
+    "wording": "run",  # It only explains a low confidence.
+    "invalid": "retry",
+    "judge": "retry",
+    "rejected": "block",
+}
+"""What a signal of each name leads to. A rule states its own effect, and any other name asks."""
 
 
-@dataclass(frozen=True)
-class Rules:
-    threshold: float
-    read_only: Collection[str]
-    overrides: Mapping[str, Override]
-    guard_replies: bool
-    predicate: Callable[[Decision], bool | str | None] | None
-    exempt_replies: bool
-    """Whether replies escape the predicate too."""
+class Ruling(NamedTuple):
+    """What the gate decided. `Decision` describes each field."""
 
-    @property
-    def may_hold_replies(self) -> bool:
-        return self.guard_replies or bool(self.predicate and not self.exempt_replies)
+    outcome: Outcome
+    reason: str
+    feedback: str | None = None
+    calls_to_review: Sequence[int] = ()
+    blocked_calls: Sequence[int] = ()
+    pinned: bool = True
 
-    def bars(self, proposal: Proposal) -> list[float | None]:
-        """The confidence that each call, or else the text, must reach. None is unguarded."""
-        if proposal.action.tool_calls:
-            return [self._bar(call.name) for call in proposal.action.tool_calls]
-        return [None if proposal.is_reply and not self.guard_replies else self.threshold]
+    def applied_to(self, decision: Decision) -> Decision:
+        """Return a copy of the decision that carries this ruling."""
+        calls = {
+            "calls_to_review": list(self.calls_to_review),
+            "blocked_calls": list(self.blocked_calls),
+        }
+        return decision.model_copy(update=self._asdict() | calls)
 
-    def guards(self, proposal: Proposal) -> bool:
-        """Whether the action is worth more samples."""
-        broken_call = bool(proposal.problem and proposal.action.tool_calls)
-        return broken_call or any(bar is not None for bar in self.bars(proposal))
 
-    def falls_short(self, proposal: Proposal, confidence: float | None) -> list[int]:
-        bars = enumerate(self.bars(proposal))
-        return [index for index, bar in bars if bar and _is_below(confidence or 0, bar)]
+OBSERVING = Ruling("run", "The guard only observes.")
 
-    def apply(
-        self,
-        decision: Decision,
-        chosen: Proposal,
-        *,
-        contradicted: bool,
-        only_wording: Callable[[], tuple[str, str] | None],
-    ) -> None:
-        """Fill in whether the decision escalates, why, and which calls wait."""
-        calls = chosen.action.tool_calls
-        waiting = list(range(len(calls)))
-        decision.guarded = self.guards(chosen)
-        own = [i for i in self.writes(chosen.action) if calls[i].name in self.overrides]
-        decision.pinned = True
-        if chosen.problem and self.guards(chosen):
-            reason = f"The action is not valid: {chosen.problem}."
-        elif contradicted:
-            reason = "The other samples prefer another action than the streamed text led up to."
-        elif verdict := self._ask_predicate(decision, chosen):
-            reason = verdict if isinstance(verdict, str) else "Your escalate_if rule matched."
-        elif short := self.falls_short(chosen, decision.confidence):
-            reason = self._shortfall(decision, chosen, only_wording)
-            waiting = short if calls else []
-            decision.pinned = not set(own).isdisjoint(short)
-        else:
-            decision.pinned = bool(own) and own == self.writes(chosen.action)
-            decision.reason = self._clearance(decision, chosen)
-            return
-        decision.escalate, decision.reason, decision.calls_to_review = True, reason, waiting
 
-    def writes(self, action: Action) -> list[int]:
-        """Which of its calls are guarded."""
-        return [i for i, call in enumerate(action.tool_calls) if self._bar(call.name) is not None]
+class _Objection(NamedTuple):
+    effect: Outcome
+    reason: str
+    calls: Sequence[int]
+    pins: bool = True
 
-    def _ask_predicate(self, decision: Decision, chosen: Proposal) -> bool | str | None:
-        if self.predicate is None or (chosen.is_reply and self.exempt_replies):
-            return None
-        return self.predicate(decision)
 
-    def _bar(self, tool: str) -> float | None:
-        override = self.overrides.get(tool)
-        if override is None:
-            return None if tool in self.read_only else self.threshold
-        if isinstance(override, str):
-            return math.inf if override == "always" else None
-        return override
+def gate(
+    action: Action,
+    signals: Sequence[Signal],
+    config: GateConfig,
+    *,
+    is_reply: bool = False,
+    may_retry: bool = False,
+) -> Ruling:
+    """Decide what happens to an action. The result depends on nothing but the arguments.
 
-    def _shortfall(
-        self,
-        decision: Decision,
-        chosen: Proposal,
-        only_wording: Callable[[], tuple[str, str] | None],
-    ) -> str:
-        bars, calls = self.bars(chosen), chosen.action.tool_calls
-        if math.inf in bars:
-            return f"Calls to {calls[bars.index(math.inf)].name} always need approval."
-        if decision.confidence is None:
-            return (
-                "There is no evidence of how sure the model is: that takes log-probabilities, "
-                f"or several samples at a temperature of {LEAST_VOTING_TEMPERATURE} or more."
+    Args:
+        action: The action that the model wants to take.
+        signals: The evidence about it.
+        config: The thresholds, and the rules' effects.
+        is_reply: Whether the action is plain text for the user.
+        may_retry: Whether the model has a try left. Without one, a retry becomes a question.
+    """
+    guarded = config.guards(action, is_reply)
+    objections = list(_objections(action, signals, config))
+    objections += _shortfalls(action, signals, config) if guarded else ()
+    if not objections:
+        writes = [action.tool_calls[index].name for index in config.writes(action)]
+        own_thresholds = bool(writes) and all(name in config.per_tool for name in writes)
+        return Ruling("run", _clearance(action, signals, config, guarded), pinned=own_thresholds)
+    pinned = any(objection.pins for objection in objections)
+    blocks = [objection for objection in objections if objection.effect == "block"]
+    told = [objection.reason for objection in objections if objection.effect in ("retry", "block")]
+    feedback = " ".join(dict.fromkeys(told)) or None
+    retries = [objection for objection in objections if objection.effect == "retry"]
+    if retries and may_retry and not blocks:
+        return Ruling("retry", retries[0].reason, feedback)
+    blocked = sorted({index for objection in blocks for index in objection.calls})
+    open_calls = {index for objection in objections for index in objection.calls} - {*blocked}
+    if blocks and not open_calls:
+        return Ruling("block", blocks[0].reason, feedback, blocked_calls=blocked)
+    first = next(o for o in objections if not blocks or open_calls.intersection(o.calls))
+    return Ruling("ask", first.reason, feedback, sorted(open_calls), blocked, pinned)
+
+
+def after_review(
+    decision: Decision, allowed: Action | None, why_not: str | None, feedback: str | None
+) -> Decision:
+    """Return the decision once a reviewer has allowed an action, a part of it, or nothing."""
+    if allowed is None:
+        calls = range(len(decision.action.tool_calls))
+        return Ruling("block", str(why_not), feedback, blocked_calls=calls).applied_to(decision)
+    ruling = Ruling("run", "A reviewer allowed this action.", feedback)
+    return ruling.applied_to(decision.model_copy(update={"action": allowed}))
+
+
+def refuse_unreachable(action: Action, ceiling: float, config: GateConfig) -> None:
+    """Raise an error if the action's threshold is above `ceiling`, the most that votes can give."""
+    for _, tool, threshold in _thresholds(action, config):
+        if threshold != math.inf and is_below(ceiling, threshold):
+            setting = f"per_tool[{tool!r}]" if tool in config.per_tool else "escalate_below"
+            cure = 'Use per_tool "always" to have a person see every call.'
+            if threshold < 1:
+                needed = math.ceil(threshold / (1 - threshold) - 1e-9)
+                cure = f"Set both min_votes and k to at least {needed}, or lower the threshold."
+            raise InputError(
+                f"{setting} is {threshold:g}, which no action can reach: this model gives no "
+                f"log-probabilities, and its votes give at most {ceiling:.2f}. {cure}"
             )
-        bar = max(filter(None, bars))
-        below = f"Confidence {_beside(decision.confidence, bar)} is below {bar:g}"
-        if wording := only_wording():
-            tool, argument = wording
-            return (
-                f"{below} only over the wording of {argument!r}; if that is free text, "
-                f"set prose={{{tool!r}: [{argument!r}]}}."
-            )
-        values = [(p, name) for call in decision.argument_confidence for name, p in call.items()]
-        least, name = min(values, default=(1.0, ""))
-        # An argument is to blame only if it accounts for a fair part of the doubt.
-        if 1 - least > (1 - decision.confidence) / 2:
-            return f"{below}, and the least sure argument is {name!r} ({least:.2f})."
-        return f"{below}."
-
-    def _clearance(self, decision: Decision, chosen: Proposal) -> str:
-        if not self.guards(chosen):
-            return "Replies are not guarded." if chosen.is_reply else "The call is not guarded."
-        bar = max(filter(None, self.bars(chosen)), default=0)
-        if not bar:
-            return "The threshold is 0."
-        return f"Confidence {_beside(decision.confidence or 0, bar)} is at least {bar:g}."
 
 
-def _is_below(confidence: float, bar: float) -> bool:
-    return confidence < bar - 1e-9  # Summed probabilities are not exact.
+def effect_of(signal: Signal, config: GateConfig) -> Outcome:
+    """Return what a signal alone would lead to. "run" means that it is no objection."""
+    if signal.value is not None and signal.value < OBJECTS_FROM:
+        return "run"
+    rules = (rule.effect for rule in config.rules if signal.name == rule.signal_name)
+    return next(rules, EFFECTS.get(signal.name, "ask"))
 
 
-def _beside(confidence: float, bar: float) -> str:
-    """With as many digits as it takes to show on which side of the bar it is."""
-    is_short = _is_below(confidence, bar)
-    digits = next((n for n in range(2, 9) if (round(confidence, n) < bar) == is_short), 9)
+def _objections(
+    action: Action, signals: Sequence[Signal], config: GateConfig
+) -> Iterator[_Objection]:
+    for signal in signals:
+        if (effect := effect_of(signal, config)) != "run":
+            calls = range(len(action.tool_calls)) if signal.call is None else [signal.call]
+            # The next calibration replaces this one, so its labels must ignore this one's state.
+            yield _Objection(effect, signal.message, calls, pins=signal.name != "calibration")
+
+
+def _shortfalls(
+    action: Action, signals: Sequence[Signal], config: GateConfig
+) -> Iterator[_Objection]:
+    """Object to each guarded call, or to the guarded text, that does not reach its threshold."""
+    confidence = _named("confidence", signals)
+    for index, tool, threshold in _thresholds(action, config):
+        calls = [] if index is None else [index]
+        if threshold == math.inf:
+            yield _Objection("ask", f"Calls to {tool} always need approval.", calls)
+        elif confidence and threshold and is_below(confidence.value or 0, threshold):
+            reason = _explained(confidence, _named("wording", signals), threshold)
+            yield _Objection("ask", reason, calls, pins=tool in config.per_tool)
+
+
+def _thresholds(action: Action, config: GateConfig) -> list[tuple[int | None, str, float]]:
+    """Return each guarded call's position, tool and threshold, the strictest first."""
+    if not action.tool_calls:
+        return [(None, "", config.escalate_below)]
+    tools = {index: action.tool_calls[index].name for index in config.writes(action)}
+    found = [(index, tool, config.threshold_of(tool) or 0) for index, tool in tools.items()]
+    return [*sorted(found, key=lambda entry: -entry[2])]
+
+
+def _explained(confidence: Signal, wording: Signal | None, threshold: float) -> str:
+    if confidence.value is None:
+        return confidence.message
+    below = f"Confidence {_beside(confidence.value, threshold)} is below {threshold:g}"
+    if wording and not is_below(wording.value or 0, threshold):
+        return f"{below} only because {_as_clause(wording.message)}"
+    return f"{below}, and {_as_clause(confidence.message)}" if confidence.argument else f"{below}."
+
+
+def _clearance(action: Action, signals: Sequence[Signal], config: GateConfig, guarded: bool) -> str:
+    if not guarded:
+        return "The call is not guarded." if action.tool_calls else "Replies are not guarded."
+    confidence, threshold = _named("confidence", signals), _thresholds(action, config)[0][2]
+    if confidence is None:
+        return "No check objected."
+    if not threshold:
+        return "The threshold is 0."
+    return f"Confidence {_beside(confidence.value or 0, threshold)} is at least {threshold:g}."
+
+
+def is_below(confidence: float, threshold: float) -> bool:
+    """Compare with some tolerance, because summed probabilities are not exact."""
+    return not confidence >= threshold - 1e-9  # In this form NaN counts as below.
+
+
+def _named(name: str, signals: Sequence[Signal]) -> Signal | None:
+    return next((signal for signal in signals if signal.name == name), None)
+
+
+def _as_clause(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
+
+
+def _beside(confidence: float, threshold: float) -> str:
+    """Write a confidence with enough digits to show on which side of the threshold it lies."""
+    is_short = is_below(confidence, threshold)
+    digits = next((n for n in range(2, 9) if (round(confidence, n) < threshold) == is_short), 9)
     return f"{confidence:.{digits}f}"

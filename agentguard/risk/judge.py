@@ -18,10 +18,7 @@ from agentguard.messages import Message, Record, calls_in, text_of
 from agentguard.messages.action import STRICT_JSON
 from agentguard.messages.markup import visible_text
 from agentguard.models import Meter, Model, Prompt, Request
-from agentguard.risk.signals import Case, Signal
-
-OBJECTS_FROM = 0.5
-"""The judge objects to a call when the probability that it is wrong is at least this."""
+from agentguard.risk.signals import OBJECTS_FROM, Case, Signal
 
 LOCAL_MAX_TOKENS = 8192
 """The room that a local model gets to think and answer. A hosted model keeps its own limit."""

@@ -16,6 +16,7 @@ _BETS = (0.1, 0.25, 0.5, 0.75, 0.95)
 _STARTS = ((0.0, 0.2), (0.15, 0.3), (0.45, 0.5))
 """Where each sequence of tests begins, as a share of the labels, and its share of the doubt."""
 _MOST_NEEDED = 1 << 20
+_LUCK = 0.01
 
 Tally = Counter[tuple[int, int]]
 """How many conversations have each pair of (writes let through, wrong ones among them)."""
@@ -165,6 +166,21 @@ def calibrate(
     )
 
 
+def _wrong(tally: Tally) -> int:
+    return sum(wrong * count for (_, wrong), count in tally.items())
+
+
+def _has_safe_part(tallies: list[tuple[float, Tally]], risk: float) -> bool:
+    """Whether the writes above some threshold meet the risk, and not merely by luck."""
+    parts = [(_wrong(tally), _let_through(tally)) for _, tally in tallies if tally]
+    overall = parts[-1][0] / parts[-1][1] if parts else 1.0
+    return overall < risk or any(
+        wrong < risk * ran and binomial_cdf(wrong, ran, overall) < _LUCK
+        for wrong, ran in parts
+        if overall < 1
+    )
+
+
 def _shortage(
     tallies: list[tuple[float, Tally]], size: int, risk: float, doubt: float, most_writes: int
 ) -> NotEnoughLabelsError:
@@ -173,6 +189,15 @@ def _shortage(
     if not size:
         return NotEnoughLabelsError(
             f"There are no labels, and {promise} needs at least {least}.", least
+        )
+    if size >= least and not _has_safe_part(tallies, risk):
+        wrong = _wrong(tallies[-1][1]) / max(_let_through(tallies[-1][1]), 1)
+        return NotEnoughLabelsError(
+            f"No threshold keeps {promise}, because the scores do not separate right writes from "
+            f"wrong ones: of these {size} writes, the surest are wrong too often as well "
+            f"({wrong:.0%} overall). More labels will not help. Add rules or a verify check, or "
+            "raise the risk.",
+            None,
         )
     needed = size
     while (needed := math.ceil(needed * 1.2)) < min(_MOST_NEEDED, 100 * size / risk):

@@ -10,6 +10,9 @@ from typing import Any
 
 from agentguard.messages import Action, Message, PastCall, Record, Toolbox, past_calls
 
+OBJECTS_FROM = 0.5
+"""A signal with a lower value, such as a judge's slight doubt, is no objection."""
+
 
 class Signal(Record):
     """One piece of evidence about an action, as kept in `Decision.signals`.
@@ -55,3 +58,8 @@ class Case:
     def history(self) -> list[PastCall]:
         """The conversation's earlier calls, oldest first, each with its result."""
         return past_calls(self.messages)
+
+    def about_writes(self, name: str, message: str) -> list[Signal]:
+        """Return the same signal for each write, or one for the whole action if it has no write."""
+        positions: Sequence[int | None] = self.writes if self.writes else [None]
+        return [Signal(name=name, message=message, call=index) for index in positions]

@@ -2,11 +2,12 @@
 
 from agentguard.selection.policies import (
     POLICIES,
-    Policy,
     adaptive_sc,
     adaptive_soft_sc,
+    as_policy,
     soft_sc,
 )
+from agentguard.selection.policy import Policy
 from agentguard.selection.proposals import Option, Proposal, group
 from agentguard.selection.reader import Reader
 
@@ -18,6 +19,7 @@ __all__ = [
     "Reader",
     "adaptive_sc",
     "adaptive_soft_sc",
+    "as_policy",
     "group",
     "soft_sc",
 ]

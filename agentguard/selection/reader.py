@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from agentguard.messages import Action, Extractor, Toolbox
+from agentguard.messages import Action, Extractor, Toolbox, ToolCall
 from agentguard.messages.extractors import Span, trimmed
 from agentguard.messages.markup import (
     Markup,
@@ -73,6 +73,10 @@ class Reader:
                 self._group_texts.setdefault(self._group_of[key], text)
             reply.key, reply.by_meaning = self._group_of[key], True
 
+    def meaning(self, call: ToolCall) -> Hashable:
+        """Return a key that is equal for calls that differ only in form, or in declared prose."""
+        return self.tools.meaning(call, self.prose.get(call.name, ()))
+
     def is_complete(self, text: str) -> bool:
         """Return whether a text holds its whole action, so that the model can stop writing."""
         if any(stop in text for stop in self.stop):
@@ -116,8 +120,10 @@ class Reader:
         return proposal
 
     def _calls(self, sample: Sample, action: Action, markup: Markup | None) -> Proposal:
-        calls = action.tool_calls
-        meanings = Counter(self.tools.meaning(c, self.prose.get(c.name, ())) for c in calls)
+        calls = list(map(self.tools.repaired, action.tool_calls))
+        if calls != action.tool_calls:
+            action = action.model_copy(update={"tool_calls": calls})
+        meanings = Counter(map(self.meaning, calls))
         problems = filter(None, map(self.tools.problem, calls))
         # Even whole calls are unsafe in a cut-off turn, because the rest of the plan is missing.
         problem = next(problems, None) if sample.finished else CUT_OFF

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, exists, func, select
 from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.store.database import Database, batches, rows_in, upsert
+from agentguard.store.reviews import OPEN
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.traces.conversation import plain
 
@@ -20,7 +21,7 @@ UNNAMED = "Unnamed"
 
 def waiting_conversations(database: Database) -> set[str]:
     """Return the ids of the conversations that are paused for a review."""
-    is_open = reviews.c.delivered.is_(False) & (reviews.c.deadline > time.time())
+    is_open = reviews.c.status.in_(OPEN) & (reviews.c.deadline > time.time())
     with database.transaction() as connection:
         return set(connection.scalars(select(reviews.c.conversation).where(is_open)))
 

@@ -17,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 
 class Document(TypeDecorator[Any]):
@@ -84,6 +84,7 @@ decisions = Table(
     Column("escalate", Boolean, nullable=False),
     Column("confidence", Double),
     Column("body", Document, nullable=False),
+    Column("agent", Text),
     Index("decisions_by_conversation", "conversation", "guarded", "escalate", "confidence"),
     Index("decisions_escalated", "escalate", "time", "conversation"),
 )
@@ -114,7 +115,6 @@ reviews = Table(
     Column("user_turns", Integer),
     Column("holder", Text),  # The held request that gets the verdict.
     Column("claims", Document),  # When each part of acting on it was taken up.
-    Column("delivered", Boolean, nullable=False),
     Column("sampled", Boolean, nullable=False),
     Column("correct", Boolean),
     Column("reviewer", Text),
@@ -123,8 +123,15 @@ reviews = Table(
     Column("decision", Document, nullable=False),
     Column("waiting", Document),  # What may yet run, unmasked, until it is delivered or closed.
     Column("context", Document),
+    Column("agent", Text),
+    Column("turn", Text, index=True),  # The same for every request until the user speaks again.
+    Column("turned_down", Document),
+    Column("observed_correct", Boolean),
+    Column("outcome", Text),
+    Column("why", Text),
+    Column("results", Document),
     Index("reviews_by_status", "status", "created"),
-    Index("reviews_undelivered", "delivered", "deadline"),
+    Index("reviews_by_label_time", "sampled", "decided"),
     Index("reviews_sampled", "sampled", "correct", "created"),
 )
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json, ToolCall
-from agentguard.risk import Decision
+from agentguard.risk import Attempt, Decision, Signal
 from agentguard.traces.conversation import Conversation, Step, as_id, split_suffix
 from agentguard.traces.dialects import decoded
 from agentguard.uncertainty import ResponseTree
@@ -227,16 +227,14 @@ class Masker:
             known = self._last_id = id, id if is_random or self.text(id) == id else masked_id(id)
         return known[1]
 
+    def call(self, call: ToolCall) -> ToolCall:
+        """Return the call with its arguments masked."""
+        masked = {"arguments": self.value(call.arguments), "unparsed": self.value(call.unparsed)}
+        return call.model_copy(update=masked)
+
     def action(self, action: Action) -> Action:
-        calls = [
-            call.model_copy(
-                update={
-                    "arguments": self.value(call.arguments),
-                    "unparsed": self.value(call.unparsed),
-                }
-            )
-            for call in action.tool_calls
-        ]
+        """Return the action with its text and arguments masked."""
+        calls = list(map(self.call, action.tool_calls))
         return Action(
             text=self.text(action.text), tool_calls=calls, source=self.value(action.source)
         )
@@ -253,10 +251,23 @@ class Masker:
                 "action": self.action(decision.action),
                 "candidates": candidates,
                 "reason": self.text(decision.reason),
+                "feedback": self.value(decision.feedback),
+                "signals": self._signals(decision.signals),
+                "attempts": [
+                    Attempt(
+                        action=self.action(attempt.action),
+                        reason=self.text(attempt.reason),
+                        signals=self._signals(attempt.signals),
+                    )
+                    for attempt in decision.attempts
+                ],
                 "observed": decision.observed and self.action(decision.observed),
                 "tree": decision.tree and self._tree(decision.tree, changed),
             }
         )
+
+    def _signals(self, signals: list[Signal]) -> list[Signal]:
+        return [s.model_copy(update={"message": self.text(s.message)}) for s in signals]
 
     def _tree(self, tree: ResponseTree, holds_secret: bool) -> ResponseTree:
         """A fork can split a secret into pieces that no pattern knows, so only the shape stays."""

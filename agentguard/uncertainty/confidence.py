@@ -3,62 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from statistics import fmean
+from collections.abc import Hashable, Sequence
 
 from agentguard.messages import ToolCall
 from agentguard.messages.extractors import Span
 from agentguard.selection import Option, Proposal, Reader
+from agentguard.selection.sampler import Votes
 
 _NUMBER_CHARACTERS = tuple("0123456789.eE")
 
 
 def shrunk_share(votes: int, samples: int) -> float | None:
-    """The chance that one more sample agrees, leaving room for an action not yet seen."""
+    """Return the chance that one more sample agrees. The added 1 leaves room for a new action."""
     return votes / (samples + 1) if samples > 1 else None
 
 
-def masses(proposals: Iterable[Proposal]) -> dict[Hashable, float]:
-    """For each action, the summed probability of its distinct finished paths."""
-    paths = {
-        tuple([token.id for token in proposal.path]): proposal
-        for proposal in {id(proposal): proposal for proposal in proposals}.values()
-        if proposal.layout and not proposal.problem
-    }
-    # Paths that differ only from a prose argument onwards are one event, measured several times.
-    events: dict[tuple[Hashable, Hashable], list[float]] = {}
-    for ids, proposal in paths.items():
-        prose = proposal.prose_tokens
-        logprob = sum([token.logprob for i, token in enumerate(proposal.path) if i not in prose])
-        event = proposal.key, ids[: min(prose, default=None)]
-        events.setdefault(event, []).append(math.exp(logprob) * _chance_of_ending(ids, paths))
-    totals: dict[Hashable, float] = {}
-    for (key, _), estimates in events.items():
-        totals[key] = min(1.0, totals.get(key, 0.0) + fmean(estimates))
-    return totals
+def confidence(option: Option, votes: Votes, mass: dict[Hashable, float] | None) -> float | None:
+    """Return how likely the model is to take this action, or None if there is no evidence.
 
-
-def _chance_of_ending(
-    ids: tuple[Hashable, ...], paths: dict[tuple[Hashable, ...], Proposal]
-) -> float:
-    """Hosted models report no end token, so stopping has what going on leaves over."""
-    length = len(ids)
-    if not paths[ids].path[-1].text:
-        return 1.0
-    onward = {
-        other[length]: proposal.path[length].logprob
-        for other, proposal in paths.items()
-        if len(other) > length and other[:length] == ids
-    }
-    return max(0.0, 1 - sum(map(math.exp, onward.values())))
-
-
-def confidence(option: Option, samples: int, mass: dict[Hashable, float] | None) -> float | None:
-    """`mass` is None when the model's own log-probabilities are not known."""
+    Args:
+        option: The action, with the samples that proposed it.
+        votes: The step's votes.
+        mass: Each action's summed probability. It is None without log-probabilities.
+    """
     if not option.valid:
         return 0.0
     if mass is None or any(proposal.goes_by_votes for proposal in option.proposals):
-        return shrunk_share(option.count, samples)
+        agreeing = sum(voter.key == option.best.key for voter in votes.cast)
+        return min(agreeing / (votes.wanted + 1), votes.ceiling) if len(votes.cast) > 1 else None
     return mass[option.best.key]
 
 
@@ -68,7 +40,7 @@ def argument_confidences(
     reader: Reader,
     mass: dict[Hashable, float] | None,
 ) -> list[dict[str, float]]:
-    """For each call, the chance of each value. Prose and values without evidence are left out."""
+    """Return how likely each call's values are. Prose and values with no evidence are omitted."""
     result = []
     for index, call in enumerate(chosen.action.tool_calls):
         rivals = [p for p in proposals if any(c.name == call.name for c in p.action.tool_calls)]

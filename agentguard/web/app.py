@@ -43,7 +43,7 @@ def build_app(
     has a store. Agents send `token`, and the dashboard needs `operator_token`. `hosts` are the
     names, besides localhost, that the dashboard may be reached by.
     """
-    store, access = guard.recorder.store, Access(token, operator_token, hosts)
+    store, access = guard.store, Access(token, operator_token, hosts)
     if guard.backend is None and store is None:
         raise InputError("There is nothing to serve: give --store, --model or both.")
     app = FastAPI(openapi_url=None)

@@ -28,7 +28,7 @@ def prepare(
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    store = guard.recorder.store
+    store = guard.store
     if store:
         store.tidy()  # This opens the store, so that a fault in it is reported now.
     app = build_app(guard, agents, operators, hosts)

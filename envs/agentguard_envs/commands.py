@@ -117,16 +117,17 @@ def replay(
     model: options.Model,
     base_url: options.BaseUrl = None,
     policy: Policies = None,
-    k: options.K = 10,
+    k: options.K = None,
     tools: Annotated[Path | None, Option(help="A JSON list, for lines with no tools.")] = None,
     extract: options.Extract = None,
     read_only: options.ReadOnly = None,
     prose: options.Prose = None,
-    escalate_below: options.EscalateBelow = 0.5,
+    escalate_below: options.EscalateBelow = None,
     limit: Limit = None,
     max_tokens: int | None = None,
     seed: options.Seed = 0,
     yes: Annotated[bool, Option("--yes", help="Accept the cost without asking.")] = False,
+    config: options.Config = None,
     as_json: options.Json = False,
 ) -> None:
     """Decide logged steps again, without running tools."""
@@ -134,11 +135,25 @@ def replay(
         from agentguard_envs.bench import replay
         from agentguard_envs.bench.runner import policy_of
 
+    from agentguard.config import UNRECORDED, Config
+
     policies = list(map(policy_of, policy or ["auto"]))
     steps = replay.read_steps(file, read_tools(tools) if tools else None)[:limit]
-    cost = replay.estimate(steps, len(policies), k)
+    cost = replay.estimate(steps, len(policies), k or Config().updated(config=config).sampling.k)
     options.accept(cost, yes, "Nothing was replayed: --limit makes it cheaper.")
-    guard = options.guard(locals(), policy="auto", store=False)
+    guard = options.guard(
+        config,
+        model=model,
+        base_url=base_url,
+        k=k,
+        extract=extract,
+        read_only=read_only,
+        prose=options.prose(prose),
+        escalate_below=escalate_below,
+        max_tokens=max_tokens,
+        seed=seed,
+        **UNRECORDED,
+    )
     report = replay.replay(steps, guard, policies, _progress)
     print(report.model_dump_json() if as_json else report)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.utils import message_chunk_to_message
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
@@ -20,7 +20,7 @@ from langgraph.constants import TAG_NOSTREAM
 from pydantic import BaseModel
 
 from agentguard import ModelError, ToolCall
-from agentguard._internal.flow import Call, Flow
+from agentguard.integration import Call, Flow
 from agentguard.messages.action import new_call_id
 from agentguard.models import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote import (
@@ -104,6 +104,17 @@ class LangChainModel:
         model._body = _body_of(self._model, model.turn)
         model.capabilities = Capabilities(provider_tools=provider_tools_of(model._body))
         return model
+
+    def with_note(self, note: str) -> LangChainModel:
+        """Return this model with one more user message at the end of the agent's messages."""
+        if self.turn is None:
+            return self
+        messages = [*self.turn.messages, HumanMessage(note)]
+        return self.given(messages, self.turn.tools, self.turn.options)
+
+    def without_request(self) -> LangChainModel:
+        """Return the same model, free of the agent's messages and tools."""
+        return LangChainModel(self.chat_model)
 
     def sample(self, request: Request) -> Flow[Draw]:
         """Draw each sample with a request of its own, which LangChain traces as a run."""

@@ -3,42 +3,51 @@
 from __future__ import annotations
 
 import asyncio
-import dataclasses
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import aclosing, closing
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_to_dict
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import set_config_context
 from pydantic import Field, InstanceOf
 
 from agentguard import Budget, Decision, Guard, InputError
-from agentguard._internal.flow import Emit, Flow, arun, astream, run, stream
-from agentguard.guard import Outcome
-from agentguard.models import Model, Piece, Prompt
+from agentguard.integration import (
+    Emit,
+    Flow,
+    SettingsWithModel,
+    StepResult,
+    arun,
+    astream,
+    run,
+    stream,
+)
+from agentguard.models import Model, Piece
+from agentguard_langgraph.answers import answer_of, is_repaired, situation_of
 from agentguard_langgraph.backend import LangChainModel, Native
-from agentguard_langgraph.convert import definition_of, to_chunk, to_message, to_prompt
+from agentguard_langgraph.convert import definition_of, to_chunk, to_prompt
 from agentguard_langgraph.history import (
     KEY,
     as_it_happened,
-    insist_on_refusals,
-    refusals,
-    with_notes,
+    calls_noted,
+    notes_of,
+    with_retry_notes,
 )
 from agentguard_langgraph.pending import Pending
+from agentguard_langgraph.routes import is_subagent
 
-_SUMMARY = {"id", "confidence", "basis", "escalate", "reason", "usage"}
-_SETTINGS = {field.name for field in dataclasses.fields(Guard)}
+_SETTINGS = SettingsWithModel.__annotations__.keys()
 # LangChain requires every chat model to accept these. Here they are the inner model's business.
 _INNER_MODELS = {"api_key", "max_retries", "streaming"}
 _CALL_SETTINGS = ("temperature", "max_tokens", "seed")
 
 
 class GuardedChatModel(BaseChatModel):
-    """Answers with the guard's chosen action.
+    """A LangChain chat model that answers with the guard's chosen action.
 
     An escalated tool call is withheld, so that no tool node can run it by accident. Add
     `review_node` or `GuardMiddleware` to put it to a person.
@@ -69,10 +78,10 @@ class GuardedChatModel(BaseChatModel):
         if "api_key" in fields and isinstance(settings.get("model", guard), str):
             raise InputError("Give the key to the model, as in OpenAIModel(NAME, api_key=...).")
         if not isinstance(guard, Guard):
-            guard = Guard(**{"model": guard} | settings)
+            guard = Guard(settings.pop("model", guard), **settings)
         elif settings:
             guard = guard.replace(**settings)
-        if fields.get("timeout") and not guard.budget:
+        if fields.get("timeout") and not guard.config.sampling.budget:
             guard = guard.replace(budget=Budget(seconds=fields["timeout"]))
         # A cached answer would repeat a decision without the guard having seen the step.
         fields.setdefault("cache", False)
@@ -166,91 +175,62 @@ class GuardedChatModel(BaseChatModel):
     def _pieces(
         self, messages: list[BaseMessage], stop: Any, options: dict[str, Any]
     ) -> Flow[None]:
-        message, outcome = yield from self._answer(messages, stop, options, streaming=True)
-        sample, last = outcome.samples[0], to_chunk(message)
-        notes = message.response_metadata[KEY]
-        if isinstance(sample.native, Native) and sample.native.unsent is not None:
+        message, result = yield from self._answer(messages, stop, options, streaming=True)
+        streamed, last, notes = result.streamed, to_chunk(message), notes_of(message)
+        if streamed and (
+            streamed is not result.samples[0] or is_repaired(streamed, result.decision.action)
+        ):
+            # The words that streamed stay, and the corrected action follows them.
+            rest = message.text.removeprefix(streamed.streamed)
+            if isinstance(last.content, str) or rest != message.text:
+                last.content = f"\n\n{rest}" if rest else ""
+        elif (
+            streamed and isinstance(streamed.native, Native) and streamed.native.unsent is not None
+        ):
             if not notes.get("withheld"):
-                for chunk in sample.native.unsent:
+                for chunk in streamed.native.unsent:
                     yield Emit(Piece("", chunk))
             last = AIMessageChunk(content="", response_metadata={KEY: notes})
-        elif sample.streamed:
-            last.content = message.text.removeprefix(sample.streamed)
+        elif streamed:
+            last.content = message.text.removeprefix(streamed.streamed)
         last.chunk_position = "last"
         yield Emit(Piece("", last))
 
     def _answer(
         self, messages: list[BaseMessage], stop: Any, options: dict[str, Any], streaming: bool
-    ) -> Flow[tuple[AIMessage, Outcome]]:
+    ) -> Flow[tuple[AIMessage, StepResult]]:
         tools = options.pop("tools", [])
         options.pop("stream", None)
         told = as_it_happened(messages)
         stop = stop or options.get("stop") or self.stop
         prompt = to_prompt(told, tools, options.get("tool_choice"), stop)
         guard, backend = self.guard, self._backend
-        changes = {}
         if isinstance(backend, LangChainModel):
             originals = tools.originals if isinstance(tools, _Tools) else tools
-            backend = backend.given(told, originals, options | ({"stop": stop} if stop else {}))
-        else:
-            changes = {name: options[name] for name in _CALL_SETTINGS if name in options}
-        if self.answer_tools is not None:
-            changes["read_only"] = {*guard.read_only, *self.answer_tools}
-            guard = guard.letting_replies_through()
-        guard = guard.replace(**changes) if changes else guard
-        repeats: list[int] = []
-
-        def amend(decision: Decision) -> None:
-            calls = decision.action.tool_calls
-            if calls and all(call.name in (self.answer_tools or ()) for call in calls):
-                decision.escalate = False  # LangChain deals with an answer that does not parse.
-            refused = refusals(self.history or messages)
-            repeats.extend(insist_on_refusals(decision, refused, prompt.tools, guard.prose))
-
-        outcome = yield from guard.step(prompt, backend, streaming, amend)
-        return self._message(guard, backend, outcome, prompt, repeats), outcome
-
-    def _message(
-        self,
-        guard: Guard,
-        backend: Model,
-        outcome: Outcome,
-        prompt: Prompt,
-        repeats: list[int],
-    ) -> AIMessage:
-        decision, calls = outcome.decision, outcome.decision.action.tool_calls
-        notes = decision.model_dump(mode="json", include=_SUMMARY)
-        candidates = [
-            sample.native.message
-            # After an extracted action the provider's own text may go on, unguarded.
-            if isinstance(sample.native, Native) and not c.action.source
-            else to_message(c.action)
-            for c, sample in zip(decision.candidates, outcome.samples, strict=True)
-            if decision.escalate or c is decision.candidates[0]
-        ]
-        message, pending = _with_usage(candidates[0], backend, outcome), None
-        if decision.escalate:
-            if self.on_step:
-                withheld = not calls and self.answer_tools is None
-            else:
-                withheld = guard.holds(decision)
-            pending = Pending(
-                decision=decision,
-                messages=[message_to_dict(m) for m in candidates],
-                tools=[dict(tool) for tool in prompt.tools.definitions],
-                repeats=repeats,
-                withheld=withheld,
-                store=store.database.name if (store := guard.recorder.store) else None,
-            )
-            if withheld:
-                notes["withheld"] = True
-                notice = "" if self.on_step else f"[Withheld for review. {decision.reason}]"
-                message = AIMessage(notice, usage_metadata=message.usage_metadata)
+            own = options | ({"stop": stop} if stop else {})
+            backend = backend.given(with_retry_notes(told), originals, own)
+        elif changes := {name: options[name] for name in _CALL_SETTINGS if name in options}:
+            guard = guard.replace(**changes)
+        situation = situation_of(messages, self.history, self.answer_tools)
+        if self.on_step and not is_subagent():
+            situation = replace(situation, names_are_checked=True)
+        result = yield from guard.step(prompt, backend, situation, stream=streaming)
+        earlier = calls_noted(self.history or messages, "blocked")
+        message, pending, usage = answer_of(
+            guard, backend, prompt, result, earlier, self._withholds
+        )
         if self.on_step:
-            self.on_step(pending, candidates[0].usage_metadata)
+            self.on_step(pending, usage)
         elif pending and pending.withheld:
-            notes["pending"] = pending.model_dump(mode="json")
-        return with_notes(message, notes)
+            message.content = f"[Withheld for review. {result.decision.public_reason}]"
+            notes_of(message)["pending"] = pending.model_dump(mode="json")
+        return message, result
+
+    def _withholds(self, decision: Decision) -> bool:
+        """The middleware pauses before any tool runs, so it has to hide only a held text."""
+        if self.on_step:
+            return not decision.action.tool_calls and self.answer_tools is None
+        return self.guard.holds(decision)
 
 
 class _Tools(list[Any]):
@@ -259,20 +239,6 @@ class _Tools(list[Any]):
     def __init__(self, tools: Sequence[Any]) -> None:
         super().__init__(map(definition_of, tools))
         self.originals = list(tools)
-
-
-def _with_usage(message: AIMessage, backend: Model, outcome: Outcome) -> AIMessage:
-    if isinstance(backend, LangChainModel):
-        # Its samples have reported theirs to the callbacks, which would count this one twice.
-        return message.model_copy(update={"usage_metadata": None})
-    usage = outcome.decision.usage
-    message.response_metadata["model_name"] = backend.name
-    message.usage_metadata = {
-        "input_tokens": usage.prompt_tokens,
-        "output_tokens": usage.completion_tokens,
-        "total_tokens": usage.tokens,
-    }
-    return message
 
 
 def _generation(piece: Piece) -> ChatGenerationChunk:

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from agentguard import Decision, Guard
-from agentguard._internal.terminal import printable
+from agentguard.integration import printable
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.middleware import GuardMiddleware
 
@@ -57,14 +57,14 @@ def _start(
 
 
 def run_web_demo(guard: Guard, show: Callable[[str], None]) -> None:
-    from agentguard_langgraph.inbox import resume
+    from agentguard_langgraph.wakeup import resume
 
     agent = _agent(guard, show)
     for number, request in enumerate((*REQUESTS, *_MORE_REQUESTS), 1):
         state, config = _start(agent, show, number, request)
         if state.get("__interrupt__"):
             show("\npaused      Decide it in the dashboard's inbox.")
-            Thread(target=resume, args=(agent, config, guard.recorder.store), daemon=True).start()
+            Thread(target=resume, args=(agent, config, guard.store), daemon=True).start()
 
 
 def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> None:

@@ -2,74 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from agentguard import Decision, ToolCall
-from agentguard.messages import Toolbox
+from agentguard import ToolCall
+from agentguard.integration import HeldCall
+from agentguard_langgraph.pending import Pending
 
-REPLY = "reply"
 KEY = "agentguard"
 """Our entry in a message's response_metadata."""
 
 
 def notes_of(message: BaseMessage) -> dict[str, Any]:
+    """Return what the guard has noted in a message's metadata."""
     notes: dict[str, Any] = message.response_metadata.get(KEY) or {}
     return notes
 
 
 def with_notes(message: AIMessage, notes: dict[str, Any]) -> AIMessage:
+    """Return a copy of the message with these notes in its metadata."""
     metadata = {**message.response_metadata, KEY: notes}
     return message.model_copy(update={"response_metadata": metadata})
 
 
-def refusals(messages: Sequence[BaseMessage]) -> list[ToolCall]:
-    """The calls that were turned down since the user last spoke."""
-    calls: list[ToolCall] = []
+def held_calls(messages: Sequence[BaseMessage]) -> list[HeldCall]:
+    """Return the calls that were turned down or withheld since the user last spoke."""
+    held = [HeldCall(call, turned_down=True) for call in calls_noted(messages, "refused")]
+    for notes in _notes_of_turn(messages):
+        if "pending" in notes:  # Nobody reviewed it.
+            decision = Pending.load(notes["pending"]).decision
+            held += [HeldCall(decision.action.tool_calls[i]) for i in decision.calls_to_review]
+    return held
+
+
+def calls_noted(messages: Sequence[BaseMessage], kind: str) -> list[ToolCall]:
+    """Return the calls that reviews noted as "refused" or "blocked" since the user last spoke."""
+    noted = (call for notes in _notes_of_turn(messages) for call in notes.get(kind, ()))
+    return list(map(ToolCall.model_validate, noted))
+
+
+def _notes_of_turn(messages: Sequence[BaseMessage]) -> Iterator[dict[str, Any]]:
     for message in reversed(messages):
         if isinstance(message, HumanMessage) and not notes_of(message):
-            break
-        calls += map(ToolCall.model_validate, notes_of(message).get("refused", ()))
-    return calls
+            return
+        yield notes_of(message)
 
 
-def insist_on_refusals(
-    decision: Decision,
-    refused: Sequence[ToolCall],
-    tools: Toolbox,
-    prose: Mapping[str, Collection[str]],
-) -> list[int]:
-    """Escalate a return to what was turned down. Gives how often each very call has been.
-
-    Any new call to such a tool goes to the person, since a small change can leave its effect.
-    """
-    calls = decision.action.tool_calls or [reply_as_call(decision.action.text)]
-
-    def meaning(call: ToolCall) -> Hashable:
-        return tools.meaning(call, prose.get(call.name, ()))
-
-    repeats = [sum(meaning(call) == meaning(other) for other in refused) for call in calls]
-    again = {
-        i
-        for i, c in enumerate(decision.action.tool_calls)
-        if any(c.name == r.name for r in refused)
-    }
-    if again or any(repeats):
-        decision.calls_to_review = sorted(again.union(decision.calls_to_review))
-        decision.escalate = decision.pinned = True
-        decision.reason = "A reviewer has just turned down an action like this one."
-    return repeats[: len(decision.action.tool_calls)]
+def result_text(message: ToolMessage) -> str:
+    """Return a tool's result as text that reads as an error if its status says that it is one."""
+    return f"Error: {message.text}" if message.status == "error" else str(message.text)
 
 
-def reply_as_call(text: str) -> ToolCall:
-    """Approval screens show only calls, so text is reviewed as one."""
-    return ToolCall(name=REPLY, arguments={"text": text})
+def for_checks(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the history for rules and the judge. OpenAI's format has no status for a result."""
+    return [
+        message.model_copy(update={"content": result_text(message)})
+        if isinstance(message, ToolMessage) and message.status == "error"
+        else message
+        for message in messages
+    ]
+
+
+def with_retry_notes(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Put back what the model was told before a retry. Claude's signed thinking depends on it."""
+    return [
+        told
+        for message in messages
+        for told in (*map(HumanMessage, notes_of(message).get("retry_notes", ())), message)
+    ]
 
 
 def as_it_happened(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Say which calls were edited, and answer those whose review was abandoned."""
+    """Return the history for the model: with notes and edits, and every call answered."""
     told: list[BaseMessage] = []
     notes: dict[str, Any] = {}
     edits: dict[str, str] = {}
@@ -94,6 +100,8 @@ def as_it_happened(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
             ]
             notes, unanswered, answered = notes_of(message), {}, set()
             edits = notes.get("edits", {})
+            if note := notes.get("note"):
+                message = message.model_copy(update={"content": f"{message.text} {note}"})
             if notes.get("escalate") and "verdicts" not in notes and isinstance(message, AIMessage):
                 unanswered = {call["id"]: call["name"] for call in message.tool_calls}
         told.append(message)

@@ -9,21 +9,25 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, NotRequired, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr, hook_config
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage
 from langgraph.types import Command
 
 from agentguard import Guard, InputError
-from agentguard._internal.flow import Call, Flow, arun, run
+from agentguard.integration import Call, Flow, SettingsWithModel, arun, run
+from agentguard.messages import Toolbox
+from agentguard_langgraph.answers import situation_of
 from agentguard_langgraph.backend import LangChainModel, read_message
 from agentguard_langgraph.chat_model import GuardedChatModel
-from agentguard_langgraph.convert import to_prompt
+from agentguard_langgraph.convert import definition_of, to_prompt
 from agentguard_langgraph.pending import Pending
-from agentguard_langgraph.review import MAX_REPEATS, Review
+from agentguard_langgraph.review import MAX_REPEATS, client_of, review
+from agentguard_langgraph.routes import is_subagent, refuse_renamed_calls, watching_subagents
+from agentguard_langgraph.tool_calls import run_once
 
 _PENDING = "agentguard_pending"
 _REVIEWED = "agentguard_reviewed"
@@ -34,6 +38,8 @@ Response = ModelResponse[Any] | ExtendedModelResponse[Any]
 
 
 class GuardState(AgentState[Any]):
+    """What the middleware keeps in the checkpoint between its nodes."""
+
     agentguard_pending: NotRequired[Annotated[dict[str, Any] | None, PrivateStateAttr]]
     agentguard_reviewed: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
     """The latest message that was reviewed through a store, with that review's id and store."""
@@ -42,14 +48,22 @@ class GuardState(AgentState[Any]):
 class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
     """Guards the agent's own model, and pauses for a person when a step escalates.
 
-    Takes the settings of `Guard`, or a guard, whose model then stands in for the agent's. List
-    it last, so that other middleware sees the real model and only reviewed calls.
+    List it last, so that other middleware sees the real model and only reviewed calls.
+
+    Args:
+        guard: A guard to use. If it has a model, that model stands in for the agent's.
+        max_repeats: How often the model may propose a blocked call before the run ends.
+        **settings: Any of the settings of `Guard`.
     """
 
     state_schema = GuardState
 
     def __init__(
-        self, guard: Guard | None = None, *, max_repeats: int = MAX_REPEATS, **settings: Any
+        self,
+        guard: Guard | None = None,
+        *,
+        max_repeats: int = MAX_REPEATS,
+        **settings: Unpack[SettingsWithModel],
     ) -> None:
         super().__init__()
         if not isinstance(guard, Guard | None):
@@ -59,6 +73,8 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         self._own = self._latest = guard.replace(**settings) if guard else Guard(**settings)
         self._settings = settings
         self._max_repeats = max_repeats
+        self._offered: dict[str, Any] = {}
+        self._checked: set[str] = set()
         self._stand_ins: dict[int, tuple[Any, GuardedChatModel]] = {}
 
     @property
@@ -77,43 +93,33 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         return await arun(self._step(request, handler))
 
     def wrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return run(self._call_tool(request, handler))
+        with watching_subagents(request.tool_call["id"], self._guarded_tools(request)):
+            return run(self._call_tool(request, handler))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
-        return await arun(self._call_tool(request, handler))
+        with watching_subagents(request.tool_call["id"], self._guarded_tools(request)):
+            return await arun(self._call_tool(request, handler))
 
     @hook_config(can_jump_to=["model", "end"])
     def after_model(self, state: GuardState, runtime: Any) -> dict[str, Any] | None:
-        stored = state.get(_PENDING)
-        if not stored:
+        if last := _last_answer(state):
+            refuse_renamed_calls(last, self.guard)
+        if not (stored := state.get(_PENDING)):
             return None
-        answered = set()
-        for shown in reversed(state["messages"]):
-            if isinstance(shown, AIMessage):
-                break
-            if isinstance(shown, ToolMessage):
-                answered.add(shown.tool_call_id)
-        assert isinstance(shown, AIMessage)
-        review = Review(
-            Pending.load(stored),
-            shown,
-            self._max_repeats,
-            answered,
-            self.guard,
-            state["messages"],
-        ).resolve()
-        update: dict[str, Any] = {"messages": review.updates(), _PENDING: None}
-        if review.pending.store and review.to_run:
+        pending = Pending.load(stored)
+        result = review(pending, state["messages"], self.guard, self._max_repeats)
+        update: dict[str, Any] = {"messages": result.updates(), _PENDING: None}
+        if pending.store and result.to_run:
             update[_REVIEWED] = {
-                "message": review.message.id,
-                "review": review.pending.decision.id,
-                "store": review.pending.store,
+                "message": result.message.id,
+                "review": pending.decision.id,
+                "store": pending.store,
             }
-        if review.changed and state.get("structured_response") is not None:
+        if result.changed and state.get("structured_response") is not None:
             update["structured_response"] = None  # It was parsed from the answer that was replaced.
         # Otherwise the agent's own routing is right, and later middleware must still run.
-        if review.after and not review.to_run:
-            update["jump_to"] = review.next
+        if result.after and not result.to_run:
+            update["jump_to"] = result.next
         return update
 
     @hook_config(can_jump_to=["model", "end"])
@@ -125,14 +131,30 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
 
     def _call_tool(self, request: Any, handler: Callable[[Any], Any]) -> Flow[Any]:
         execute, reviewed = Call(*[partial(handler, request)] * 2), request.state.get(_REVIEWED)
-        calling = (m.id for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
-        if not reviewed or reviewed["message"] != next(calling, None):
+        last = _last_answer(request.state)
+        if not (reviewed and last and reviewed["message"] == last.id):
             return (yield execute)
-        from agentguard_langgraph.inbox import store_of
-        from agentguard_langgraph.once import once
+        client = client_of(self.guard, reviewed["store"])
+        return (yield from run_once(client, reviewed["review"], request.tool_call, execute))
 
-        store = store_of(self.guard, reviewed["store"])
-        return (yield from once(store, reviewed["review"], request.tool_call, execute))
+    def _guarded_tools(self, request: Any) -> set[str]:
+        """Return the agent's guarded tools, and raise an error if the settings name another.
+
+        Only a tool call shows all of the tools: other middleware may hide some from the model.
+        """
+        gate, tools = (
+            self.guard.config.gate,
+            self._offered | {t.name: t for t in request.runtime.tools},
+        )
+        if gate.mode == "observe":
+            return set()
+        # A subagent may share its parent's settings while it has only some of the tools.
+        if tools.keys() != self._checked and (gate.per_tool or gate.rules) and not is_subagent():
+            self.guard.check_tools(Toolbox(map(definition_of, tools.values())))
+            self._checked = set(tools)
+        return {
+            name for name in tools if gate.threshold_of(name) is not None
+        } | gate.restricted_tools
 
     def _step(self, request: Request, handler: Callable[[Request], Any]) -> Flow[Response]:
         def call(request: Request) -> Flow[ModelResponse[Any]]:
@@ -140,7 +162,12 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             return answer
 
         stand_in = self._stand_in(request.model)
-        if stand_in.guard.mode == "observe" and not isinstance(request.model, GuardedChatModel):
+        self._offered = self._offered | {
+            t.name: t for t in request.tools if not isinstance(t, dict)
+        }
+        if stand_in.guard.config.gate.mode == "observe" and not isinstance(
+            request.model, GuardedChatModel
+        ):
             response = yield from call(request)
             _observe(stand_in, request, response)
             return response
@@ -165,7 +192,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         return ExtendedModelResponse(response, Command(update={_PENDING: stored}))
 
     def _stand_in(self, model: Any) -> GuardedChatModel:
-        """Kept for each model, since it remembers which parameters the server refuses."""
+        """Return the model's guarded twin. It is kept, as it learns what the server rejects."""
         known = self._stand_ins.get(id(model))
         if known is None:
             guard, backend = self._own, None
@@ -178,6 +205,10 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             known = model, GuardedChatModel(guard, backend=backend)
             self._stand_ins[id(model)] = known
         return known[1]
+
+
+def _last_answer(state: Any) -> AIMessage | None:
+    return next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
 
 
 def _answer_specs(request: Request) -> list[Any]:
@@ -203,14 +234,12 @@ def _observe(stand_in: GuardedChatModel, request: Request, response: ModelRespon
         messages = [*system, *request.messages]
         answers = [{"name": s.name, "parameters": s.json_schema} for s in _answer_specs(request)]
         tools = [*request.tools, *answers]
-        if request.response_format is not None:
-            read_only = {*guard.read_only, *(answer["name"] for answer in answers)}
-            guard = guard.letting_replies_through().replace(read_only=read_only)
         options = {"tool_choice": request.tool_choice} if request.tool_choice else {}
         backend = guard.backend or stand_in.backend.given(
             messages, tools, options | request.model_settings
         )
         prompt = to_prompt(messages, tools, request.tool_choice)
-        guard.observe(prompt, backend, read_message(taken), own=guard.backend is None)
+        situation = situation_of(messages, request.state["messages"], _answer_tools(request))
+        guard.observe(prompt, backend, read_message(taken), situation, own=guard.backend is None)
     except Exception as error:
         guard.observer.lose(repr(error))

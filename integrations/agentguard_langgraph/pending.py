@@ -11,24 +11,42 @@ from agentguard.messages import Record
 
 
 class Pending(Record):
-    version: Literal[1] = 1
+    """A held decision, with all that its review needs.
+
+    Attributes:
+        messages: Each candidate as the model's own message, serialised by LangChain.
+        tools: The definitions of the tools that the model was offered.
+        times_blocked: How often in this turn, now included, one of its calls has been blocked.
+        withheld: Whether the history holds a stand-in for the chosen message.
+        store: The store whose queue may get a verdict before the application gives one.
+    """
+
+    version: Literal[2] = 2
     decision: Decision
     messages: list[dict[str, Any]]
-    """Each candidate as the model's own message, serialised by LangChain."""
     tools: list[dict[str, Any]]
-    repeats: list[int]
-    """For each of the action's calls, how often it has been turned down before."""
+    times_blocked: int
     withheld: bool
-    """Whether the history holds a stand-in, and not the chosen message."""
     store: str | None = None
-    """Whose queue may hold a verdict that comes before the application's."""
 
     @classmethod
     def load(cls, stored: Any) -> Pending:
+        """Read a paused decision that this release or an earlier one wrote."""
         try:
-            return cls.model_validate(stored)
-        except ValidationError as error:
+            return _from_version_1(stored) if stored["version"] == 1 else cls.model_validate(stored)
+        except (ValidationError, KeyError, TypeError) as error:
             raise InputError(
-                "This paused decision is damaged or from a newer agentguard "
-                f"({error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}): upgrade agentguard."
+                "This paused decision is damaged, or is from a newer release: upgrade agentguard."
             ) from error
+
+
+def _from_version_1(stored: dict[str, Any]) -> Pending:
+    """Version 1 counted, for each call, how often it had been turned down before."""
+    counts = stored["repeats"]
+    pending = Pending.model_validate(stored | {"version": 2, "times_blocked": max([0, *counts])})
+    decision = pending.decision
+    decision.blocked_calls = [index for index, count in enumerate(counts) if count]
+    decision.calls_to_review = [index for index in decision.calls_to_review if not counts[index]]
+    if decision.blocked_calls:
+        decision.feedback = "This call has already been turned down. Do not retry it."
+    return pending

@@ -1,10 +1,11 @@
-"""Turning a person's verdicts into the history, and into what runs next."""
+"""Reviewing one held message, and turning the verdict into the thread's next messages."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, cast
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, cast
 from uuid import uuid4
 
 from langchain_core.messages import (
@@ -13,161 +14,175 @@ from langchain_core.messages import (
     HumanMessage,
     RemoveMessage,
     ToolMessage,
-    messages_from_dict,
 )
 
-from agentguard import Guard, ToolCall
-from agentguard_langgraph.asking import Verdict, ask
-from agentguard_langgraph.convert import to_action, with_calls
-from agentguard_langgraph.history import KEY, notes_of, reply_as_call, with_notes
+from agentguard import Decision, Guard, ToolCall
+from agentguard.integration import GUARD_NOTE, Resolution, Verdict, as_calls, not_run, resolve
+from agentguard.messages import Toolbox
+from agentguard_langgraph.convert import load_message, to_action, to_message, to_prompt, with_calls
+from agentguard_langgraph.history import KEY, notes_of, with_notes
+from agentguard_langgraph.interrupts import ask
 from agentguard_langgraph.pending import Pending
+
+if TYPE_CHECKING:
+    from agentguard.reviews import ReviewClient
 
 MAX_REPEATS = 2
 
+_GIVING_UP = "I stopped, because I kept proposing a call that had been turned down."
+
 
 @dataclass
-class Review:
-    """One paused message. `resolve` may run many times, and depends only on what is stored."""
+class Reviewed:
+    """What a review changes in the thread.
 
-    pending: Pending
+    Attributes:
+        shown: The held message, as it stands in the history.
+        message: The message that takes its place.
+        to_run: The calls of that message which may run.
+        after: What follows the message: the results of calls that do not run, or a closing note.
+        next: Where the graph goes next.
+        changed: Whether the verdict was anything other than an approval.
+    """
+
     shown: AIMessage
-    """The message as it stands in the history."""
-    max_repeats: int = MAX_REPEATS
-    answered: Collection[str | None] = ()
-    """Calls that other middleware has already dealt with."""
-    guard: Guard | None = None
-    """If it has a store, the question also goes to the review queue there."""
-    history: Sequence[BaseMessage] = ()
-    message: AIMessage = field(init=False)
-    to_run: list[ToolCall] = field(default_factory=list)
-    after: list[BaseMessage] = field(default_factory=list)
-    """What follows the message: the results of calls that will not run, or a closing note."""
-    next: Literal["tools", "model", "end"] = "end"
-    changed: bool = False
-    _notes: dict[str, Any] = field(default_factory=dict)
-
-    def resolve(self) -> Review:
-        self._notes = {
-            k: v for k, v in notes_of(self.shown).items() if k not in ("pending", "withheld")
-        }
-        self._notes |= {"verdicts": [], "refused": [], "edits": {}}
-        self.message = self._candidate(0) if self.pending.withheld else self.shown
-        if self.pending.decision.action.tool_calls:
-            self._review_calls()
-        else:
-            self._review_text()
-        # A stream shows each id once, and has already shown the stand-in's.
-        is_new = self.pending.withheld or "pick" in self._notes["verdicts"]
-        self.message = with_notes(self.message, self._notes)
-        self.message.id = f"{self.pending.decision.id}-reviewed" if is_new else self.shown.id
-        self.message.name = self.shown.name
-        return self
+    message: AIMessage
+    to_run: list[ToolCall]
+    after: list[BaseMessage]
+    next: Literal["tools", "model", "end"]
+    changed: bool
 
     def updates(self) -> list[BaseMessage]:
+        """Return the update for the graph's messages."""
         replaced = [] if self.message.id == self.shown.id else [RemoveMessage(str(self.shown.id))]
         return [*replaced, self.message, *self.after]
 
-    def _candidate(self, index: int) -> AIMessage:
-        return cast(AIMessage, messages_from_dict([self.pending.messages[index]])[0])
 
-    def _ask(self, calls: list[ToolCall]) -> list[Verdict] | None:
-        """The verdicts, or None if the person picked a candidate, which has then been taken."""
-        inbox = None
-        if self.pending.store:
-            from agentguard_langgraph.inbox import Inbox
+def review(
+    pending: Pending,
+    history: Sequence[BaseMessage],
+    guard: Guard | None,
+    max_repeats: int = MAX_REPEATS,
+) -> Reviewed:
+    """Review the latest AI message in the history. This may pause the graph.
 
-            history = [message for message in self.history if message is not self.shown]
-            inbox = Inbox(self.pending, calls, self.guard, history)
-        verdicts = ask(self.pending, calls, inbox)
-        self._notes["verdicts"] = [verdict.type for verdict in verdicts]
-        self.changed = any(verdict.type != "approve" for verdict in verdicts)
-        if verdicts[0].type != "pick":
-            return verdicts
-        self.message = self._candidate(verdicts[0].index or 0)
-        self.to_run = to_action(self.message).tool_calls
-        self.next = "tools" if self.to_run else "end"
-        kept = [(call.name, call.arguments) for call in self.to_run]
-        for call in calls:
-            if (call.name, call.arguments) not in kept:
-                self._refuse(call)
-        for call in self.to_run:
-            self._notes["edits"][call.id] = (
-                f"A reviewer chose this call instead of {self.pending.decision.action}."
-            )
-        if not verdicts[0].index:
-            self._notes["edits"] = {}
-        return None
+    The result depends only on what is stored, because LangGraph runs this again on every resume.
+    """
+    at = next(i for i in reversed(range(len(history))) if isinstance(history[i], AIMessage))
+    shown = cast(AIMessage, history[at])
+    # Other middleware may already have dealt with some calls.
+    answered = {m.tool_call_id for m in history[at:] if isinstance(m, ToolMessage)}
+    proposed = _candidate(pending, 0) if pending.withheld else shown
+    decision = _as_it_stands(pending.decision, proposed, answered)
+    gives_up = bool(decision.blocked_calls) and pending.times_blocked >= max_repeats
+    verdict: Verdict | None = not_run("The run has ended.") if gives_up else None
+    if not gives_up and (decision.calls_to_review or not decision.action.tool_calls):
+        verdict = _ask(pending, decision, [*history[:at], *history[at + 1 :]], guard)
+    resolution = resolve(decision, verdict)
+    message, after = _messages(pending, proposed, resolution, answered)
+    # A stream shows each id once, and has already shown the stand-in's.
+    is_new = pending.withheld or resolution.candidate
+    message = with_notes(message, _notes(shown, decision, verdict, resolution))
+    message.id, message.name = f"{decision.id}-reviewed" if is_new else shown.id, shown.name
+    to_run = [r.call for r in resolution.calls if r.runs and r.call.id not in answered]
+    is_changed = bool(resolution.turned_down or resolution.candidate)
+    if gives_up:
+        return Reviewed(
+            shown, message, [], [*after, AIMessage(_GIVING_UP, id=str(uuid4()))], "end", True
+        )
+    goes_on = resolution.calls or resolution.withheld_text
+    return Reviewed(
+        shown,
+        message,
+        to_run,
+        after,
+        "tools" if to_run else "model" if goes_on else "end",
+        is_changed,
+    )
 
-    def _review_text(self) -> None:
-        verdicts = self._ask([])
-        if not verdicts or verdicts[0].type == "approve":
-            return
-        verdict = verdicts[0]
-        self._refuse(reply_as_call(self.pending.decision.action.text))
-        if verdict.type == "reject":
-            self.message, self.next = AIMessage("[A reviewer withheld this reply.]"), "model"
-            advice = f" {verdict.message}" if verdict.message else ""
-            note = f"A reviewer rejected your last reply, so it was not sent.{advice} Answer again."
-            self.after = [HumanMessage(note, response_metadata={KEY: {"review": True}})]
-        else:
-            edit = verdict.edited_action if verdict.type == "edit" else None
-            self.message = AIMessage(edit.args["text"] if edit else verdict.message)
 
-    def _review_calls(self) -> None:
-        decision = self.pending.decision
-        proposed = decision.action.tool_calls
-        # Unless other middleware has changed the message, these are the calls proposed.
-        calls = to_action(self.message).tool_calls
-        repeats = {
-            call.id: times for call, times in zip(proposed, self.pending.repeats, strict=True)
+def client_of(guard: Guard | None, store: str) -> ReviewClient:
+    """Return the guard's own queue if it has one, since a checkpoint keeps no password."""
+    from agentguard import Store
+    from agentguard.reviews import ReviewClient
+
+    return (guard and guard.reviews) or ReviewClient(
+        Store.of(store), guard.config if guard else None
+    )
+
+
+def _ask(
+    pending: Pending, decision: Decision, history: list[BaseMessage], guard: Guard | None
+) -> Verdict:
+    # A guard with no store queues nothing, but a verdict that is already queued still counts.
+    client, submit = client_of(guard, pending.store) if pending.store else None, None
+    if client and guard and guard.reviews:
+        prompt, seconds = to_prompt(history, pending.tools), guard.config.reviews.review_deadline
+        submit = partial(client.submit, decision, prompt, "langgraph", seconds)
+    return ask(decision, Toolbox(pending.tools), client, submit)
+
+
+def _candidate(pending: Pending, index: int) -> AIMessage:
+    return load_message(pending.messages[index])
+
+
+def _as_it_stands(decision: Decision, message: AIMessage, answered: Collection[str]) -> Decision:
+    """Other middleware may have changed a call, and the reviewer must see what would run."""
+    proposed = decision.action.tool_calls
+    if not proposed:
+        return decision
+    calls, held = (
+        to_action(message).tool_calls,
+        {*decision.calls_to_review, *decision.blocked_calls},
+    )
+    cleared = [call for index, call in enumerate(proposed) if index not in held]
+    blocked = {proposed[index].id for index in decision.blocked_calls}
+    is_open = [not (call in cleared or call.id in blocked or call.id in answered) for call in calls]
+    return decision.model_copy(
+        update={
+            "action": decision.action.model_copy(update={"tool_calls": calls}),
+            "calls_to_review": [index for index, waits in enumerate(is_open) if waits],
+            "blocked_calls": [index for index, call in enumerate(calls) if call.id in blocked],
         }
-        cleared = [call for i, call in enumerate(proposed) if i not in decision.calls_to_review]
-        open_calls = [call for call in calls if call.id not in self.answered]
-        asked = [call for call in open_calls if call not in cleared and not repeats.get(call.id)]
-        gives_up = max(repeats.values()) >= self.max_repeats
-        verdicts = self._ask(asked) if asked and not gives_up else []
-        if verdicts is None:
-            return
-        by_id = {call.id: verdict for call, verdict in zip(asked, verdicts, strict=False)}
-        final = []
-        for call in calls:
-            verdict = by_id.get(call.id)
-            if verdict and verdict.type == "edit":
-                call = self._edit(call, verdict.edited(call))
-            final.append(call)
-            if call.id in self.answered:
-                continue
-            if repeats.get(call.id) or gives_up:
-                self._answer(
-                    call, "Not run: a reviewer has already turned this down. Do not retry it."
-                )
-            elif verdict and verdict.type == "reject":
-                why = f" Their reason: {verdict.message}" if verdict.message else ""
-                self._answer(call, f"Not run: a reviewer rejected this call. Do not retry it.{why}")
-            elif verdict and verdict.type == "respond":
-                self._answer(call, str(verdict.message), "success")
-            else:
-                self.to_run.append(call)
-        self.message = with_calls(self.message, final)
-        self.next = "end" if gives_up else "tools" if self.to_run else "model"
-        if gives_up:
-            closing = "I stopped, because I kept proposing a call that a reviewer had turned down."
-            self.after.append(AIMessage(closing, id=str(uuid4())))
+    )
 
-    def _edit(self, call: ToolCall, edited: ToolCall) -> ToolCall:
-        if edited != call:
-            self._refuse(call)
-            self._notes["edits"][call.id] = (
-                f"A reviewer changed {call} to {edited}, and that is what ran. "
-                "Do not retry the first form."
-            )
-        return edited
 
-    def _refuse(self, call: ToolCall) -> None:
-        self._notes["refused"].append(call.model_dump(mode="json"))
+def _messages(
+    pending: Pending, proposed: AIMessage, resolution: Resolution, answered: Collection[str]
+) -> tuple[AIMessage, list[BaseMessage]]:
+    """Return the reviewed message, and the messages that tell the model what did not go ahead."""
+    if withheld := resolution.withheld_text:
+        # A chat window shows a human message, so the reviewer's note travels in its metadata.
+        text = f"{GUARD_NOTE} Your last reply was not sent. Answer again."
+        note = HumanMessage(text, response_metadata={KEY: {"note": withheld.note}})
+        return AIMessage("[A reviewer withheld this reply.]"), [note]
+    base = _candidate(pending, resolution.candidate) if resolution.candidate else proposed
+    if not resolution.calls:
+        is_edited = resolution.turned_down and not resolution.candidate
+        return to_message(resolution.action) if is_edited else base, []
+    results: list[BaseMessage] = [
+        ToolMessage(
+            str(resolved.note),
+            tool_call_id=resolved.call.id,
+            name=resolved.call.name,
+            status="success" if resolved.answered else "error",
+        )
+        for resolved in resolution.withheld
+        if resolved.call.id not in answered
+    ]
+    return with_calls(base, resolution.action.tool_calls), results
 
-    def _answer(
-        self, call: ToolCall, text: str, status: Literal["error", "success"] = "error"
-    ) -> None:
-        self._refuse(call)
-        self.after.append(ToolMessage(text, tool_call_id=call.id, name=call.name, status=status))
+
+def _notes(
+    shown: AIMessage, decision: Decision, verdict: Verdict | None, resolution: Resolution
+) -> dict[str, Any]:
+    """Return what later steps must know of this review. It is kept in the message's metadata."""
+    calls = as_calls(decision.action)
+    given: Sequence[Any] = (verdict.calls or [verdict]) if verdict else []
+    kept = {k: v for k, v in notes_of(shown).items() if k not in ("pending", "withheld")}
+    return kept | {
+        "verdicts": [entry.type for entry in given],
+        "refused": [calls[index].model_dump(mode="json") for index in resolution.turned_down],
+        "blocked": [calls[index].model_dump(mode="json") for index in decision.blocked_calls],
+        "edits": {r.call.id: r.note for r in resolution.calls if r.runs and r.note},
+    }

@@ -1,5 +1,6 @@
 """agentguard for the OpenAI SDK, and as a proxy for any other client."""
 
-from agentguard_openai.client import EscalationError, decision_of, wrap
+from agentguard_openai.client import decision_of, wrap
+from agentguard_openai.errors import EscalationError
 
 __all__ = ["EscalationError", "decision_of", "wrap"]

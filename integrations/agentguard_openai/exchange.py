@@ -1,77 +1,102 @@
-"""One guarded request in OpenAI's wire format. The wrapped client and the proxy both use it."""
+"""One guarded request in a provider's wire format. The wrapped client and the proxy both use it."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentguard import Action, Decision, Guard, InputError
-from agentguard._internal.flow import Call, Emit, Flow, relabelled
-from agentguard.guard import Outcome
+from agentguard.integration import (
+    Emit,
+    Flow,
+    Handler,
+    Resolution,
+    Situation,
+    StepResult,
+    not_run,
+    relabelled,
+    resolve,
+)
+from agentguard.messages import Json
 from agentguard.models import Meter, Model, Piece, Prompt, Sample
-from agentguard.models.openai import Json, Native, OpenAIModel
-from agentguard.models.remote import check_repeatable
+from agentguard.models.remote.hosted import HostedModel, Native
 from agentguard.models.remote.relay import Relay
-from agentguard.traces.conversation import digest
-from agentguard_openai import chat, responses
+from agentguard.wire import CODECS, Codec, TokenCounts, responses
+from agentguard_openai.errors import EscalationError
+from agentguard_openai.notices import with_notes, with_notice
+from agentguard_openai.stored_responses import STORED
 
-if TYPE_CHECKING:
-    from agentguard.reviews.desk import Desk, Ticket
-
-FORMATS = {side.API.PATH: side for side in (chat, responses)}
+FORMATS = {CODECS[name].PATH: CODECS[name] for name in ("chat", "responses")}
 CONVERSATION_HEADER = "x-agentguard-conversation"
+CONTEXT_HEADER = "x-agentguard-context"
 
-Reviewer = Callable[[Decision, Prompt], Flow[Action | None]]
-"""Gives the action to go ahead with, or None to withhold it."""
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key")
+_USER_FIELDS = ("user", "safety_identifier")
 
 
 @dataclass
 class Exchange:
+    """A request on its way through the guard.
+
+    Attributes:
+        headers: The request's headers, with lower-case names.
+        handler: The application's own reviewer, if it has one.
+        raises: Whether an escalation that nobody can review raises an error, or is only withheld.
+        upstream: The address and options with which a hosted back end sends the request on.
+    """
+
     guard: Guard
     model: Model
-    side: Any
-    """The `chat` or the `responses` module."""
+    codec: Codec
     body: Json
-    conversation_id: str | None = None
-    reviewer: Reviewer | None = None
+    headers: Mapping[str, str]
+    handler: Handler | None = None
+    raises: bool = False
     upstream: dict[str, Any] = field(default_factory=dict)
-    """The address and options with which an OpenAI back end sends the request on."""
     _sent: list[Json] = field(default_factory=list)
 
     @property
     def streams(self) -> bool:
+        """Whether the caller asked for server-sent events."""
         return bool(self.body.get("stream"))
 
     def answer(self) -> Flow[None]:
-        """Emits the answer's bytes: one JSON document, or server-sent events."""
-        if self.guard.mode == "observe" and isinstance(self.model, OpenAIModel):
-            yield from self._observe(self.model.given(self.side.API, self.body, **self.upstream))
+        """Emit the answer's bytes: one JSON document, or server-sent events."""
+        if self.guard.config.gate.mode == "observe" and isinstance(self.model, HostedModel):
+            yield from self._observe(self.model.given(self.codec, self.body, **self.upstream))
             return
-        prompt = self._prompt()
-        guard, model = self._for_this_request(prompt)
-        blank = self.side.blank_reply(model.name)
-        ticket = (yield Call(lambda: self._desk.rejoin(prompt, self._key))) if guard.hold else None
-        if ticket:
-            decision, blank = ticket.decision, ticket.attachment
-            outcome = Outcome(decision, [Sample("") for _ in decision.candidates])
+        prompt, situation = self._read()
+        # `previous_response_id` may be all that tells two requests apart, so the whole body counts.
+        asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
+        review = self.guard.request_review(prompt, asked, self._caller(situation), self.handler)
+        if waiting := (yield from review.rejoin()):
+            decision, blank = waiting
+            result = StepResult(decision, [Sample("") for _ in decision.candidates])
         else:
-            step = guard.step(prompt, model, self.streams)
-            outcome = yield from relabelled(
-                step, lambda piece: self._encode(self._events(piece, blank))
-            )
-        reply = yield from self._reply(guard, prompt, outcome, blank, ticket)
+            if notes := (yield from review.notes()):
+                self.body = with_notes(self.body, notes)
+                prompt.messages = with_notes(prompt.messages, notes)
+            guard, model = self._for_this_request()
+            blank = self.codec.blank_reply(model.name)
+            situation.held_calls = review.held_calls
+            step = guard.step(prompt, model, situation, stream=self.streams)
+            result = yield from relabelled(step, lambda p: self._encode(self._events(p, blank)))
+        resolution = None
+        if self.guard.holds(result.decision):
+            settled = review.settle(result.decision, _native_reply(result.samples[0], blank))
+            resolution = (yield from settled) or self._unreviewed(result.decision)
+        reply = self._reply(prompt, result, resolution, blank, rejoined=bool(waiting))
         if self.streams:
-            rest = list(self.side.rest_of_stream(reply, self._sent, self.body))
-            yield Emit(self._encode(rest) + self.side.STREAM_END)
+            rest = list(self.codec.rest_of_stream(reply, self._sent, self.body))
+            yield Emit(self._encode(rest) + self.codec.STREAM_END)
         else:
             yield Emit(_to_json(reply))
 
-    def _observe(self, model: OpenAIModel) -> Flow[None]:
-        """Request and answer pass untouched. A failure after that loses only the record."""
-        call, api = model.forward(), self.side.API
+    def _observe(self, model: HostedModel) -> Flow[None]:
+        """Pass request and answer on untouched. A failure after that loses only the record."""
+        call, codec = model.forward(), self.codec
         if self.streams:
             reading = Relay[Json](holds=False).read(
                 call.blocking, call.awaitable, lambda event: (Piece("", event), False), Meter()
@@ -80,99 +105,111 @@ class Exchange:
         else:
             reply = yield call
         try:
-            taken = model.sample_of(
-                api.read_reply(api.assemble(events)[0] if self.streams else reply)[0]
-            )
-            prompt = self._prompt()
-            self._for_this_request(prompt)[0].observe(prompt, model, taken)
+            choice = codec.read_reply(codec.assemble(events)[0] if self.streams else reply)[0]
+            prompt, situation = self._read()
+            self._keep(prompt, choice.reply, choice.action)
+            self.guard.observe(prompt, model, model.sample_of(choice), situation)
         except Exception as error:
             self.guard.observer.lose(repr(error))
-        yield Emit(self.side.STREAM_END if self.streams else _to_json(reply))
+        yield Emit(codec.STREAM_END if self.streams else _to_json(reply))
 
-    def _prompt(self) -> Prompt:
+    def _read(self) -> tuple[Prompt, Situation]:
         try:
-            prompt: Prompt = self.side.prompt_of(self.body)
+            asked = self.codec.read_request(self.body)
+            prompt = Prompt.checked(
+                asked.messages, asked.tools, tool_choice=asked.tool_choice, stop=asked.stop
+            )
         except (AttributeError, KeyError, TypeError) as error:
-            raise InputError(f"The request is not in OpenAI's format ({error!r}).") from error
-        prompt.conversation_id = self.conversation_id
-        return prompt
-
-    def _for_this_request(self, prompt: Prompt) -> tuple[Guard, Model]:
-        guard, model, body = self.guard, self.model, self.body
+            raise InputError(f"The request is not in its API's format ({error!r}).") from error
+        prompt.conversation_id = self.headers.get(CONVERSATION_HEADER)
         # Plain words are never withheld by default, so holding up their stream would buy nothing.
-        if self.streams and not prompt.tools:
-            guard = guard.letting_replies_through()
-        if isinstance(model, OpenAIModel):
-            check_repeatable(body.get("tools") or (), body.get("conversation"))
-            return guard, model.given(self.side.API, body, **self.upstream)
-        if (wanted := self.side.output_format(body)) != "text":
+        situation = Situation(self._context(), plain_replies=self.streams)
+        if previous := self.body.get("previous_response_id"):
+            whole = STORED.continued(str(previous), prompt.messages)
+            prompt.messages = whole or prompt.messages
+            situation.history_is_partial = all(m["role"] != "user" for m in prompt.messages)
+        return prompt, situation
+
+    def _context(self) -> Json | None:
+        try:
+            context = json.loads(self.headers.get(CONTEXT_HEADER, "{}"))
+        except (ValueError, RecursionError):
+            context = None
+        if not isinstance(context, dict):
+            raise InputError(f"The header {CONTEXT_HEADER} must hold a JSON object.")
+        return context
+
+    def _caller(self, situation: Situation) -> list[Any]:
+        """Return whatever tells this request's sender from others who use the same words."""
+        keys, users = map(self.headers.get, _KEY_HEADERS), map(self.body.get, _USER_FIELDS)
+        unseen = self.body.get("previous_response_id") if situation.history_is_partial else None
+        return [*keys, *users, unseen]
+
+    def _for_this_request(self) -> tuple[Guard, Model]:
+        guard, model, body = self.guard, self.model, self.body
+        if isinstance(model, HostedModel):
+            return guard, model.given(self.codec, body, **self.upstream)
+        if (wanted := self.codec.output_format(body)) != "text":
             raise InputError(f"{wanted} needs an openai: model behind the guard.")
-        limits = [guard.max_tokens, *map(body.get, self.side.API.LIMIT_KEYS)]
+        sampling = guard.config.sampling
+        limits = [sampling.max_tokens, *map(body.get, self.codec.LIMIT_KEYS)]
         limit = min(filter(None, limits), default=None)
-        return guard.replace(max_tokens=limit, seed=body.get("seed", guard.seed)), model
+        return guard.replace(max_tokens=limit, seed=body.get("seed", sampling.seed)), model
 
-    @cached_property
-    def _desk(self) -> Desk:
-        from agentguard.reviews import Desk
-
-        assert self.guard.recorder.store
-        return Desk(self.guard.recorder.store, self.guard)
-
-    @cached_property
-    def _key(self) -> str:
-        """Of the whole request, since `previous_response_id` may be all that tells two apart."""
-        asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
-        return digest([self.conversation_id, asked])
+    def _unreviewed(self, decision: Decision) -> Resolution:
+        if self.raises:
+            raise EscalationError(decision)
+        return resolve(decision, not_run(decision.public_reason))
 
     def _reply(
-        self, guard: Guard, prompt: Prompt, outcome: Outcome, blank: Json, ticket: Ticket | None
-    ) -> Flow[Json]:
-        decision, streamed = outcome.decision, outcome.samples[0].streamed
-        action: Action | None = decision.action
-        why = decision.reason
-        if guard.holds(decision) and guard.hold:
-            attachment = _native_reply(outcome.samples[0], blank)
-            verdict = yield from (
-                self._desk.verdict_for(ticket)
-                if ticket
-                else self._desk.hold(decision, prompt, self._key, attachment)
-            )
-            action, why = verdict.action(decision), verdict.message or "A reviewer rejected it."
-        elif guard.holds(decision):
-            # A copy, so that an edit made in place cannot pass for the model's own action.
-            shown = decision.model_copy(deep=True)
-            action = (yield from self.reviewer(shown, prompt)) if self.reviewer else None
-        actions = [candidate.action for candidate in decision.candidates]
-        index = actions.index(action) if action in actions else None
-        sample = outcome.samples[0 if streamed else index or 0]
-        reply = _native_reply(sample, blank)
-        # A rejoined request has only the first candidate's reply.
-        is_changed = index != 0 and (index is None or bool(ticket or streamed))
-        if action is None:
-            said = decision.action.text if streamed else ""
-            action = Action(text=f"{said}\n\n{_notice(decision, why)}".lstrip())
+        self,
+        prompt: Prompt,
+        result: StepResult,
+        resolution: Resolution | None,
+        blank: Json,
+        rejoined: bool,
+    ) -> Json:
+        decision, index = result.decision, resolution.candidate if resolution else 0
+        streamed = result.streamed.streamed if result.streamed else ""
+        action = with_notice(resolution, decision.id) if resolution else decision.action
         if streamed and not action.content.startswith(streamed):
             # What has streamed stays, and the new words follow it.
             rest = action.content.removeprefix(streamed.strip()).strip()
-            action = Action(
-                text=f"{streamed}\n\n{rest}" if rest else streamed, tool_calls=action.tool_calls
-            )
+            text = f"{streamed}\n\n{rest}" if rest else streamed
+            action = action.model_copy(update={"text": text, "source": None})
+        sample = result.streamed or result.samples[index]
+        reply = _native_reply(sample, blank)
+        # A rejoined request has only the first candidate's reply.
+        is_own = sample is result.samples[index] and not (rejoined and index)
+        is_changed = not is_own or action != decision.candidates[index].action
         # After an extracted action the provider's own text may go on, unguarded.
-        is_verbatim = index is not None and outcome.samples[index] is sample and not action.source
-        if reply is blank or not is_verbatim or (streamed and not sample.finished):
-            reply = self.side.with_action(reply, action, sample.finished or index is None)
-        if is_changed and self.side is responses:
+        is_verbatim = (
+            sample.action and sample.action.tool_calls == action.tool_calls and not action.source
+        )
+        if reply is blank or is_changed or not is_verbatim or (streamed and not sample.finished):
+            reply = self.codec.with_action(reply, action, sample.finished or is_changed)
+        if is_changed and self.codec is CODECS["responses"]:
             reply = responses.marked_as_changed(reply)
-        reply = self.side.with_usage(reply, decision.usage)
-        return {**reply, "agentguard": decision.model_dump(mode="json")}
+        self._keep(prompt, reply, action)
+        usage = decision.usage
+        totals = self.codec.write_usage(TokenCounts(usage.prompt_tokens, usage.completion_tokens))
+        usage_field = (reply.get("usage") or {}) | totals
+        return {**reply, "usage": usage_field, "agentguard": decision.model_dump(mode="json")}
+
+    def _keep(self, prompt: Prompt, reply: Json, action: Action) -> None:
+        """Remember the history behind a response that a later request may name by its id."""
+        if (
+            self.codec is CODECS["responses"]
+            and prompt.tools
+            and self.body.get("store") is not False
+        ):
+            STORED.add(str(reply.get("id")), [*prompt.messages, action.to_message()])
 
     def _events(self, piece: Piece, blank: Json) -> list[Json]:
         if isinstance(piece.native, dict):
             return [piece.native]
-        return [
-            *([] if self._sent else self.side.opening(blank)),
-            self.side.words(blank, piece.text),
-        ]
+        opening = [] if self._sent else self.codec.opening(blank)
+        return [*opening, self.codec.words(blank, piece.text)]
 
     def _encode(self, events: list[Json]) -> bytes:
         lines = []
@@ -191,9 +228,3 @@ def _native_reply(sample: Sample, blank: Json) -> Json:
 
 def _to_json(value: Json) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
-
-
-def _notice(decision: Decision, why: str) -> str:
-    names = ", ".join(call.name for call in decision.action.tool_calls)
-    what = f"the call to {names}, which did not run" if names else "this reply"
-    return f"[agentguard withheld {what}. {why}]"

@@ -14,9 +14,9 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic_core import to_json
 
 from agentguard import BudgetError, Guard, GuardError, InputError
-from agentguard._internal.flow import astream
+from agentguard.integration import astream
 from agentguard.web import error_body, read_json
-from agentguard_openai.exchange import CONVERSATION_HEADER, FORMATS, Exchange
+from agentguard_openai.exchange import FORMATS, Exchange
 
 logger = logging.getLogger("agentguard")
 
@@ -24,6 +24,7 @@ _CLIENT_LEFT = 499
 
 
 def routes(guard: Guard) -> APIRouter:
+    """Return the proxy's routes, which answer with the guard's model."""
     model = guard.backend
     if model is None:
         raise InputError("The proxy needs a model: pass --model.")
@@ -35,9 +36,8 @@ def routes(guard: Guard) -> APIRouter:
         return {"object": "list", "data": [entry]}
 
     async def guarded(request: Request) -> Response:
-        side = FORMATS[request.scope["path"].rpartition("/v1")[2]]
-        conversation = request.headers.get(CONVERSATION_HEADER)
-        exchange = Exchange(guard, model, side, await read_json(request), conversation)
+        codec = FORMATS[request.scope["path"].rpartition("/v1")[2]]
+        exchange = Exchange(guard, model, codec, await read_json(request), request.headers)
         parts = astream(exchange.answer())
         try:
             first = await _first_unless_gone(parts, request)

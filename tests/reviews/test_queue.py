@@ -14,10 +14,9 @@ from langgraph.types import Command, interrupt
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, StoreError, Webhook
 from agentguard.models import Prompt
-from agentguard.reviews import AlreadyClosedError, Desk, claims
+from agentguard.reviews import AlreadyClosedError, ReviewClient, client
 from agentguard.web import build_app
-from agentguard_langgraph import GuardedChatModel, GuardMiddleware, aresume, resume
-from agentguard_langgraph.inbox import Inbox
+from agentguard_langgraph import GuardedChatModel, GuardMiddleware, aresume, interrupts, resume
 from agentguard_openai import wrap
 from testkit.agents import CONFIG, LOOP, Shop, decisions
 from testkit.chats import says, user
@@ -72,13 +71,13 @@ APPROVE = {"type": "approve"}
 
 @pytest.mark.parametrize("kind", ["agent", "graph"])
 def test_of_commands_that_resume_one_pause_at_once_one_goes_on(store, kind, monkeypatch):
-    shop, all_there, settle = paused(store, kind), threading.Barrier(3), Inbox.settle
+    shop, all_there, settle = paused(store, kind), threading.Barrier(3), interrupts._first_verdict
 
     def together(*arguments):
         all_there.wait(20)
         return settle(*arguments)
 
-    monkeypatch.setattr(Inbox, "settle", together)
+    monkeypatch.setattr(interrupts, "_first_verdict", together)
     with ThreadPoolExecutor() as pool:
         errors = [f.exception() for f in [pool.submit(shop.resume, APPROVE) for _ in range(3)]]
     assert sum("Another caller" in str(error) for error in errors) == 2
@@ -99,7 +98,7 @@ def test_a_call_whose_checkpoint_was_lost_is_not_run_again(lite, unsaved, is_asy
     go_on = partial(shop.run, None if unsaved == "tools" else decisions(APPROVE))
     with pytest.raises(InputError, match="Another caller"):
         go_on()
-    monkeypatch.setattr(claims, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(client, "LEASE_SECONDS", 0)
     go_on()
     assert (shop.ran, "may have run" in shop.messages[-2].content) == ([("A", 5)], True)
 
@@ -213,9 +212,10 @@ def held(request, provider, store):
 
 def test_a_retry_joins_the_held_item_and_only_it_gets_the_action(held, store, provider):
     with ThreadPoolExecutor() as pool:
-        first = pool.submit(ask, held)
+        named = {"extra_headers": {"x-agentguard-conversation": "c"}}
+        first = pool.submit(ask, held, **named)
         item = next_item(store)
-        retry = pool.submit(ask, held)
+        retry = pool.submit(ask, held, **named)
         assert not first.result().tool_calls
         ReviewQueue(store).decide(item.id, "pick", index=2, reviewer="r")
         (call,) = retry.result().tool_calls
@@ -249,19 +249,19 @@ def test_twins_that_sampled_at_once_leave_one_item(store):
     guard, prompt = Guard(ScriptedModel(UNSURE)), Prompt.checked(ASK, TOOLS)
     twins = [guard.decide(ASK, TOOLS) for _ in range(2)]
     for decision in twins:
-        Desk(store).submit(decision, prompt, "request", 60, request="the same")
+        ReviewClient(store).submit(decision, prompt, "request", 60, request="the same")
     assert [item.id for item in ReviewQueue(store).pending()] == [twins[1].id]
 
 
 def test_an_approval_survives_a_commit_whose_answer_is_lost(held, store, monkeypatch):
-    take = Desk._take
+    take = ReviewClient.collect
 
-    def unanswered(*arguments):
+    def unanswered(*arguments, **options):
         monkeypatch.undo()
-        take(*arguments)
+        take(*arguments, **options)
         raise StoreError("The connection was lost.")
 
-    monkeypatch.setattr(Desk, "_take", unanswered)
+    monkeypatch.setattr(ReviewClient, "collect", unanswered)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(ask, held)
         ReviewQueue(store).decide(next_item(store).id, "approve", reviewer="r")

@@ -94,7 +94,7 @@ def test_a_version_1_file_sets_the_threshold_and_a_newer_one_is_refused(tmp_path
     assert (decision.escalate, decision.confidence, decision.p_correct) == pytest.approx(
         (True, 0.65, 0.8)
     )
-    (tmp_path / "c.json").write_text(VERSION_1.replace('"version": 1', '"version": 2'))
+    (tmp_path / "c.json").write_text(VERSION_1.replace('"version": 1', '"version": 3'))
     with pytest.raises(InputError, match="newer agentguard"):
         Guard(calibration=tmp_path / "c.json")
 
@@ -153,7 +153,7 @@ def test_audits_calibrate_and_later_ones_can_contradict(lite, tmp_path):
     guard = guard_at(0.9, store=lite, calibration=tmp_path / "c.json")
     guard.decide(ASK, TOOLS)
     guard.flush()
-    assert "5 of 5 writes" in guard.watch.warnings["audits"]
+    assert "3 of 3 writes" in guard.watch.warnings["audits"]
 
 
 def test_labels_come_from_a_spreadsheet_or_a_benchmark(tmp_path):
@@ -223,8 +223,9 @@ def test_a_check_stops_a_sure_write_and_leaves_look_ups_alone():
 
 
 def test_writes_that_always_wait_do_not_dilute_the_risk():
-    always = guard_at(0.9, per_tool={"refund": "always"}).decide(ASK, TOOLS)
-    free = guard_at(0.9).decide(ASK, TOOLS)
+    guard = guard_at(0.9, per_tool={"lookup": "always"})
+    always = guard.replace(model=ScriptedModel(call("lookup", order="A"))).decide(ASK, TOOLS)
+    free = guard.decide(ASK, TOOLS)
     pairs = [(always, True)] * 950 + [(free, number % 5 > 1) for number in range(50)]
     assert threshold_or_one([Label.of(*pair, str(n)) for n, pair in enumerate(pairs)]) == 1
 

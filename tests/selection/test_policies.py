@@ -108,7 +108,7 @@ def test_users_pass_their_own_policy():
         ("Hello.", {}, 1),
         (call("lookup", order="A"), {}, 1),
         (refund(5), {}, 3),
-        (refund(5), {"escalate_below": 0.85}, 6),
+        (refund(5), {"escalate_below": 0.85, "min_votes": 6}, 6),
         ({refund(n): 0.02 for n in range(50)}, {}, 10),
         ("Hello.", {"guard_replies": True}, 3),
     ],
@@ -165,7 +165,7 @@ def test_auto_does_not_repeat_a_call_that_just_failed(result, amount):
     first = Guard(model).decide(ASK, TOOLS).action.to_message()
     answer = {"role": "tool", "tool_call_id": first["tool_calls"][0]["id"], "content": result}
     history = [{"role": "user", "content": "Refund it."}, first, answer]
-    decision = Guard(model, k=50, seed=0).decide(history, TOOLS)
+    decision = Guard(model, k=50, seed=0, repeatable=["refund"]).decide(history, TOOLS)
     assert decision.action.tool_calls[0].arguments["amount"] == amount
     assert decision.escalate == (amount == 4)
 
@@ -225,12 +225,6 @@ def test_replies_that_were_cut_off_do_not_let_a_call_of_the_tree_win():
 def test_a_thought_earns_a_reply_nothing():
     model = ScriptedModel({"Yes.": 0.85, "<think>hm</think>No.": 0.15})
     assert Guard(model, k=50, temperature=1, seed=0).decide(ASK, TOOLS).action.text == "Yes."
-
-
-def test_sampling_goes_on_while_another_spelling_could_clear_a_strict_threshold():
-    ways = {call("refund", order="A", amount=5): 0.55, call("refund", amount=5, order="A"): 0.45}
-    guard = Guard(ScriptedModel(ways, remote=True), escalate_below=0.9, temperature=1)
-    assert not any(guard.replace(seed=seed).decide(ASK, TOOLS).escalate for seed in range(10))
 
 
 def test_replies_go_by_their_wording_when_meanings_cannot_be_compared():

@@ -103,6 +103,26 @@ class HostedModel:
         )
         return model
 
+    def with_note(self, note: str) -> Self:
+        """Return this model with one more user message at the end of the caller's body."""
+        if not self._is_callers_body:
+            return self
+        model, key = copy.copy(self), "input" if self.codec.NAME == "responses" else "messages"
+        given = self._body.get(key) or []
+        given = [{"role": "user", "content": given}] if isinstance(given, str) else given
+        model._body = self._body | {key: [*given, {"role": "user", "content": note}]}
+        return model
+
+    def without_request(self) -> Self:
+        """Return the same model, free of the caller's body and of any tools."""
+        model = copy.copy(self)
+        model._body = {key: value for key, value in self.serving[2].items() if "tool" not in key}
+        model._is_callers_body = False
+        model.capabilities = replace(
+            self.capabilities, provider_tools=provider_tools_of(model._body)
+        )
+        return model
+
     def forward(self, receipt: Receipt | None = None) -> Call:
         """Return a call that sends the caller's body exactly as it is."""
         body = self._body | ({"model": self.name} if self.name else {})

@@ -153,7 +153,7 @@ class AlfWorldEnv(TextEnv):
         model = LookAhead(guard.backend)
 
         def agent(observation: Observation) -> Decision:
-            decision, (sample, *_) = run(
+            decision, (sample, *_), *_ = run(
                 guard.step(Prompt.checked(observation["messages"], None), model)
             )
             if isinstance(sample.native, list):

@@ -78,12 +78,12 @@ def draw_pool(
         prompt,
         n=k - len(have),
         first=len(have),
-        temperature=guard.temperature,
-        max_tokens=guard.max_tokens,
-        seed=stable_hash(guard.seed, task),
+        temperature=guard.config.sampling.temperature,
+        max_tokens=guard.config.sampling.max_tokens,
+        seed=stable_hash(guard.config.sampling.seed, task),
         until=reader.is_complete,
-        alpha=None if stored or model.capabilities.remote else guard.alpha,
-        max_nodes=guard.max_nodes,
+        alpha=None if stored or model.capabilities.remote else guard.config.sampling.alpha,
+        max_nodes=guard.config.sampling.max_nodes,
     )
 
     def ask(**changes: Any) -> Draw:
@@ -97,8 +97,8 @@ def draw_pool(
             "seconds": stored["seconds"] + time.monotonic() - started,
         }
     samples_a_request = math.ceil(len(samples) / max(request.meter.requests, 1))
-    if guard.alpha and draw.paths is None and model.capabilities.trees:
-        draw = ask(n=0, alpha=guard.alpha, known=draw.samples)
+    if guard.config.sampling.alpha and draw.paths is None and model.capabilities.trees:
+        draw = ask(n=0, alpha=guard.config.sampling.alpha, known=draw.samples)
     # The tree usually holds the greedy path already.
     greedy = next((path for path in draw.paths or () if path.finished and _is_greedy(path)), None)
     meter = Meter()

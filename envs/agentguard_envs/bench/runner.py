@@ -17,7 +17,7 @@ from agentguard.models import Prompt
 from agentguard.models.identity import name_of, version_of
 from agentguard.models.protocol import stable_hash
 from agentguard.risk.calibration import Label
-from agentguard.selection import adaptive_sc, adaptive_soft_sc
+from agentguard.selection import adaptive_sc, adaptive_soft_sc, as_policy
 from agentguard_envs.base import Agent, TextEnv
 from agentguard_envs.bench import trajectories
 from agentguard_envs.bench.episodes import Row, is_cut_off, play
@@ -40,7 +40,7 @@ def policy_of(spec: Any) -> Policy:
     """Return the policy that `spec` names. It may end in a threshold, as in adaptive-sc:0.9."""
     name, _, threshold = spec.partition(":") if isinstance(spec, str) else (None, "", "")
     if name not in _TUNABLE or not threshold:
-        return Policy.of(spec)
+        return as_policy(spec)
     highest = 1 if name == "adaptive-sc" else math.inf
     with suppress(ValueError):
         if 0 < float(threshold) < highest:
@@ -120,8 +120,10 @@ def _runner(
 ) -> Callable[[str], tuple[dict[str, Any], list[tuple[str, int, Row]]]]:
     env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
     names = {"model": name_of(guard.backend), "scorer": name_of(guard.scoring_backend)}
-    depends_on = {name: getattr(guard, name) for name in _SHAPE_THE_WORK}
-    depends_on |= {"source": env.source, "extract": guard.extract}
+    # The values as given name the folder, so that it is the one that earlier releases made.
+    sampling = guard.config.sampling
+    depends_on = {name: settings.get(name, getattr(sampling, name)) for name in _SHAPE_THE_WORK}
+    depends_on |= {"source": env.source, "extract": guard.config.sampling.extract}
     depends_on["model"] = version_of(guard.backend)
     depends_on["back end"] = type(guard.backend).__name__, str(getattr(guard.backend, "dtype", ""))
     depends_on["environment"] = type(env).__module__, type(env).__qualname__, env.max_steps
@@ -177,8 +179,8 @@ class _Run:
         prompt = Prompt.checked(observation["messages"], observation["tools"])
         key = ["pool", *self._identity(task)]
         pool = saved.get(key)
-        if pool is None or len(pool["samples"]) < guard.k:
-            saved.put(key, pool := draw_pool(guard, prompt, task, guard.k, pool))
+        if pool is None or len(pool["samples"]) < guard.config.sampling.k:
+            saved.put(key, pool := draw_pool(guard, prompt, task, guard.config.sampling.k, pool))
         assert guard.backend
         model = PooledModel(guard.backend, pool, self.black_box)
         scorer = guard.scoring_backend and SavedScorer(
@@ -198,7 +200,7 @@ class _Run:
             return rewards[spelled]
 
         def row_of(policy: Policy, k: int) -> Row:
-            deciding = guard.replace(model=model, scorer=scorer, policy=policy, k=k)
+            deciding = guard.replace(model=model, scorer=scorer, policy=policy, k=k, retries=0)
             model.requests = 0
             decision = deciding.decide(prompt.messages, observation["tools"])
             if scorer and decision.basis == "votes" and _could_be_scored(decision):
@@ -223,7 +225,9 @@ class _Run:
         return row_of
 
     def _played(self, task: str, policy: Policy, k: int) -> Row:
-        guard = self.guard.replace(policy=policy, k=k, seed=stable_hash(self.guard.seed, task))
+        guard = self.guard.replace(
+            policy=policy, k=k, seed=stable_hash(self.guard.config.sampling.seed, task)
+        )
         key = ["episode", *self._identity(task), policy.name, k, self.scorer_version]
         episode = partial(play, self.env, task, self.env.agent_of(guard))
         return self.episodes.once(key, episode) if policy.name in self.named else episode()
@@ -232,7 +236,7 @@ class _Run:
         identity = self._identity(task)
 
         def rollout(index: int | str) -> dict[str, Any]:
-            seed = stable_hash(self.guard.seed, task, index)
+            seed = stable_hash(self.guard.config.sampling.seed, task, index)
             guard = self.guard.replace(
                 policy="greedy" if policy.greedy else "soft-sc", k=1, alpha=None, seed=seed
             )

@@ -10,7 +10,7 @@ from agentguard import Action, Decision, Guard, Policy
 from agentguard._internal.flow import run
 from agentguard.models import Prompt, Sample
 from agentguard.selection import Proposal, group
-from agentguard.selection.policies import AGGREGATES
+from agentguard.selection.policy import AGGREGATES
 from agentguard.uncertainty.confidence import shrunk_share
 from agentguard_envs.base import Observation, TextEnv
 from agentguard_envs.bench.episodes import Row, play
@@ -22,7 +22,7 @@ def roll_out(env: TextEnv, task: str, guard: Guard) -> dict[str, Any]:
 
     def agent(observation: Observation) -> Decision:
         prompt = Prompt.checked(observation["messages"], observation["tools"])
-        decision, (sample, *_) = run(guard.step(prompt))
+        decision, (sample, *_), *_ = run(guard.step(prompt))
         if not decision.candidates[0].problem and not decision.action.text.startswith("think["):
             actions.append(guard.reader(prompt).read(sample).own_probabilities())
         return decision

@@ -5,9 +5,9 @@ from starlette.responses import JSONResponse
 from agentguard import (
     Action,
     Guard,
-    Policy,
     ToolCall,
 )
+from agentguard.selection import as_policy
 from agentguard_envs.bench import replay
 from testkit.cli import agentguard
 from testkit.provider import Say, refunds
@@ -47,5 +47,5 @@ def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
     provider.says = [Say("Hello.")]
     provider.faults = [JSONResponse({"error": {"message": "maximum context length is 8"}}, 400)]
     steps = [replay.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
-    found = replay.replay(steps, Guard("openai:m", base_url=provider.url), [Policy.of("sc")])
+    found = replay.replay(steps, Guard("openai:m", base_url=provider.url), [as_policy("sc")])
     assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)

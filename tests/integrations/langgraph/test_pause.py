@@ -261,9 +261,14 @@ def test_event_streams_show_no_loser():
 
 def test_a_pause_in_format_1_opens_and_a_newer_one_is_refused():
     stored = json.loads(Path(__file__).with_name("pending_v1.json").read_text())
-    assert Pending.load(stored).model_dump(mode="json") == stored
+    opened = Pending.load(stored).model_dump(mode="json")
+    assert (opened["messages"], opened["tools"]) == (stored["messages"], stored["tools"])
+    changed = ("version", "sampling")
+    assert all(
+        opened["decision"][k] == v for k, v in stored["decision"].items() if k not in changed
+    )
     with pytest.raises(InputError, match="upgrade agentguard"):
-        Pending.load(stored | {"version": 2})
+        Pending.load(stored | {"version": 3})
 
 
 def test_a_small_change_to_a_rejected_call_goes_back_to_the_person(shop):

@@ -1,0 +1,179 @@
+"""Turning a guard's settings into the objects that its steps use: models, checks and a store."""
+
+from __future__ import annotations
+
+import random
+from typing import TYPE_CHECKING, Any
+
+from agentguard.config import Config
+from agentguard.errors import InputError
+from agentguard.messages import Extractor, Toolbox
+from agentguard.models import Meter, Model, Prompt, Request, Scorer, load_model
+from agentguard.models.identity import name_of
+from agentguard.models.protocol import stable_hash
+from agentguard.recording.observer import Observer
+from agentguard.recording.recorder import Recorder
+from agentguard.reviews.turns import HoldMemory
+from agentguard.risk.calibration import Calibration, Setup
+from agentguard.risk.config import GateConfig
+from agentguard.risk.drift import DriftMonitor
+from agentguard.risk.inspector import Inspector, Situation
+from agentguard.selection import Reader, as_policy
+from agentguard.selection.meaning import Entailment
+
+if TYPE_CHECKING:
+    from agentguard.reviews.audits import AuditFeed
+    from agentguard.reviews.client import ReviewClient
+
+
+class Components:
+    """Everything that a guard loads once.
+
+    Args:
+        config: The guard's settings.
+        earlier: The components of the guard that this one replaces. Whatever the new settings
+            leave unchanged is shared with it, and so is not loaded again.
+    """
+
+    def __init__(self, config: Config, earlier: Components | None = None) -> None:
+        self.config, given, sampling = config, config.resources, config.sampling
+
+        def kept(*names: str) -> Components | None:
+            before = earlier and earlier.config.resources
+            return (
+                earlier
+                if all(getattr(before, n, ...) == getattr(given, n) for n in names)
+                else None
+            )
+
+        self.policy = as_policy(sampling.policy)
+        self.extractor = Extractor.of(sampling.extract) if sampling.extract else None
+        self.model: Model | None = (
+            same.model
+            if (same := kept("model", "base_url"))
+            else None
+            if given.model is None
+            else load_model(given.model, given.base_url)
+        )
+        self.scorer: Scorer | None = (
+            same.scorer if (same := kept("scorer", "scorer_url")) else _load_scorer(config)
+        )
+        meaning = same.same_meaning if (same := kept("same_meaning")) else given.same_meaning
+        self.same_meaning: Any = Entailment(meaning) if isinstance(meaning, str) else meaning
+        verify = same.inspector.checks if (same := kept("verify")) else given.verify
+        rules = earlier.inspector.rules if earlier else None
+        self.inspector: Inspector = Inspector(config.gate, verify, given.escalate_if, rules)
+        self.watch: DriftMonitor | None = (
+            same.watch
+            if (same := kept("calibration"))
+            else DriftMonitor(Calibration.load(given.calibration))
+            if given.calibration
+            else None
+        )
+        share = config.gate.observe_share
+        self.observer: Observer = (
+            earlier.observer if earlier and earlier.observer.share == share else Observer(share)
+        )
+        self.holds: HoldMemory = earlier.holds if earlier else HoldMemory()
+        self.recorder = Recorder(config)
+        self.reviews: ReviewClient | None = None
+        self.audits: AuditFeed | None = None
+        self._connect_to_store(kept("calibration", "store"))
+        self.settings = self._calibrated_settings()
+        self.refuse_other_calibration(self.model)
+
+    def refuse_other_calibration(self, model: Model | None) -> None:
+        """Raise an error if the calibration was made for another model or other settings."""
+        if self.watch:
+            name = model.name if model else None
+            live = Setup(model=name, policy=self.policy.name, settings=self.settings)
+            if mismatch := self.watch.calibration.mismatch(live):
+                raise InputError(f"{mismatch}: calibrate again.")
+
+    def request(self, prompt: Prompt, meter: Meter, **options: Any) -> Request:
+        """Return the request for all of a step's samples."""
+        sampling = self.config.sampling
+        temperature = 0 if self.policy.greedy else sampling.temperature
+        seed = random.SystemRandom().getrandbits(64) if sampling.seed is None else sampling.seed
+        return Request(
+            prompt,
+            # At temperature 0 further samples would be copies, not votes.
+            n=1 if temperature == 0 else sampling.k,
+            meter=meter,
+            temperature=temperature,
+            max_tokens=sampling.max_tokens,
+            seed=stable_hash(seed, len(prompt.messages)),
+            alpha=sampling.alpha,
+            max_nodes=sampling.max_nodes,
+            **options,
+        )
+
+    def reader(self, prompt: Prompt) -> Reader:
+        """Return the reader that turns this prompt's samples into actions."""
+        tools = Toolbox() if prompt.tool_choice == "none" else prompt.tools
+        prose = self.config.sampling.prose
+        return Reader(tools, self.extractor, prose, prompt.stop, self.same_meaning)
+
+    def gate_config(self, prompt: Prompt, situation: Situation) -> GateConfig:
+        """Return the gate's settings for one step, with the calibration's threshold in force."""
+        config, changes = self.config.gate, dict[str, Any]()
+        if config.guard_replies is None:
+            is_plain = situation.plain_replies and not self.config.resources.escalate_if
+            changes["guard_replies"] = not (prompt.tools or is_plain)
+        if situation.answer_tools:
+            changes["read_only"] = config.read_only | situation.answer_tools
+        if self.watch:
+            changes["escalate_below"] = self.watch.calibration.threshold
+        return config.model_copy(update=changes)
+
+    def may_hold_replies(self, step: GateConfig) -> bool:
+        """Return whether a step with this gate could hold a reply, which then cannot stream."""
+        is_exempt = self.config.gate.guard_replies is False
+        return bool(step.guard_replies or (self.config.resources.escalate_if and not is_exempt))
+
+    def _connect_to_store(self, same: Components | None) -> None:
+        store, reviews = self.recorder.store, self.config.reviews
+        if store is None:
+            if reviews.hold or reviews.audit_rate or reviews.webhook:
+                raise InputError(
+                    "Reviews are kept in a store: pass store=, or set AGENTGUARD_STORE."
+                )
+            return
+        # SQLAlchemy is slow to import, and a guard with no store does not need it.
+        from agentguard.reviews.audits import AuditFeed
+        from agentguard.reviews.client import ReviewClient
+
+        self.reviews = ReviewClient(store, self.config)
+        if self.watch:
+            self.audits = same.audits if same and same.audits else AuditFeed(store, self.watch)
+
+    def _calibrated_settings(self) -> dict[str, Any]:
+        """Return the settings that a calibration depends on, besides the model and the policy."""
+        sampling, recording, meaning = (
+            self.config.sampling,
+            self.config.recording,
+            self.same_meaning,
+        )
+        prose = (f"{tool}.{name}" for tool, names in sampling.prose.items() for name in names)
+        return {
+            "agent": recording.agent,
+            "agent_version": recording.agent_version,
+            "k": sampling.k,
+            "min_votes": sampling.min_votes,
+            "temperature": sampling.temperature,
+            "alpha": sampling.alpha,
+            "prose": " ".join(sorted(prose)),
+            "scorer": name_of(self.scorer),
+            "same_meaning": getattr(meaning, "__name__", meaning and type(meaning).__name__),
+            "retries": self.config.gate.retries,
+            **self.inspector.safeguards,
+        }
+
+
+def _load_scorer(config: Config) -> Scorer | None:
+    given = scorer = config.resources.scorer
+    if not isinstance(scorer, Scorer | None):
+        scorer = load_model(scorer, config.resources.scorer_url)
+    if not isinstance(scorer, Scorer | None):
+        raise InputError(f"{given!r} cannot score given text: use an hf: or vllm: model.")
+    return scorer

@@ -1,0 +1,46 @@
+"""What a framework's integration may use, besides `agentguard`, `.messages`, `.models` and `.wire`.
+
+An integration only translates. It turns the framework's request into a `Prompt`, runs
+`Guard.step`, and turns a held decision into the framework's own pause. `resolve` then says what
+the verdict means for each call. docs/integrations.md has an example.
+"""
+
+from agentguard._internal.flow import Call, Emit, Flow, arun, astream, relabelled, run, stream
+from agentguard._internal.terminal import printable
+from agentguard.config import Settings, SettingsWithModel
+from agentguard.messages.history import GUARD_NOTE
+from agentguard.reviews.requests import Handler, RequestReview, pause
+from agentguard.reviews.turns import REFERENCE
+from agentguard.reviews.verdicts import Resolution, ResolvedCall, Verdict, not_run, resolve
+from agentguard.risk.history_signals import REPLY, HeldCall, as_calls
+from agentguard.risk.inspector import Situation
+from agentguard.step import StepResult
+
+__all__ = [
+    "GUARD_NOTE",
+    "REFERENCE",
+    "REPLY",
+    "Call",
+    "Emit",
+    "Flow",
+    "Handler",
+    "HeldCall",
+    "RequestReview",
+    "Resolution",
+    "ResolvedCall",
+    "Settings",
+    "SettingsWithModel",
+    "Situation",
+    "StepResult",
+    "Verdict",
+    "arun",
+    "as_calls",
+    "astream",
+    "not_run",
+    "pause",
+    "printable",
+    "relabelled",
+    "resolve",
+    "run",
+    "stream",
+]

@@ -1,0 +1,249 @@
+"""The agent's side of the queue: handing in a decision, and collecting its verdict once."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from typing import Any
+
+from agentguard.config import Config
+from agentguard.errors import InputError, StoreError
+from agentguard.messages import Json, PastCall
+from agentguard.models import Prompt
+from agentguard.reviews import states, webhook
+from agentguard.reviews.items import Item, new_row
+from agentguard.reviews.steps import superseded, user_keys
+from agentguard.reviews.turns import RETRY_SECONDS, Hold, Turn
+from agentguard.reviews.verdicts import Verdict, not_run, resolve
+from agentguard.risk import Decision
+from agentguard.store import Store
+from agentguard.store.reviews import OPEN, ReviewTable, review_table
+from agentguard.traces import Masker
+from agentguard.traces.conversation import as_id, digest
+from agentguard.traces.dialects import read_messages
+
+logger = logging.getLogger("agentguard")
+
+LEASE_SECONDS = 60
+"""For how long the owner of a claim is taken to be alive."""
+RETURN_SECONDS = 15
+"""For how long an item waits for the retry of a request that has gone."""
+
+DELETED = not_run("Its review was deleted.")
+TAKEN = not_run("Its verdict went to another request.")
+MAY_HAVE_RUN = not_run(
+    "An earlier attempt failed, so this call may have run. It was not run again: check its effect."
+)
+_LEASE_ENDED = 0
+
+
+class ReviewClient:
+    """Puts a guard's escalations in a store's queue, and brings their verdicts back.
+
+    Every method blocks, and raises `StoreError` if the store fails, unless it says otherwise.
+
+    Args:
+        store: The store that holds the queue.
+        config: The guard's settings, for the queue's limits, the webhook and the masking.
+    """
+
+    def __init__(self, store: Store, config: Config | None = None) -> None:
+        self.store, self._config = store, config or Config()
+        self._masker = Masker.of(self._config.recording.redact)
+
+    @property
+    def queue_id(self) -> str:
+        """A name for the queue that may be shown to users, unlike the store's address."""
+        return digest(self.store.database.name)
+
+    def submit(
+        self, decision: Decision, prompt: Prompt, source: str, seconds: float, **columns: Any
+    ) -> Verdict | None:
+        """Queue a decision, unless it is there already, with a deadline in `seconds`.
+
+        If the queue is full or the store fails, this returns a verdict that runs nothing.
+        """
+        row, limit = self._row(decision, prompt, source, seconds, columns), self._config.reviews
+        try:
+            with self._table(exclusive=True) as table:
+                if (known := table.get(decision.id)) and known.source:
+                    return None
+                states.expire(table)
+                # A retry that was still sampling when this request was queued, or the reverse.
+                twins = table.open_for(columns["request"]) if columns.get("request") else ()
+                states.void(table, [twin.id for twin in twins], str(TAKEN.message))
+                if table.counts()["pending"] >= limit.review_limit:
+                    logger.warning("The review queue is full, so an action did not run")
+                    return not_run("Too many actions are waiting for review.")
+                table.add([row])
+                table.follow_steps([decision.id])
+        except StoreError as error:
+            logger.warning("%s So an action that needed a review did not run.", error)
+            return not_run("It could not be put to a reviewer.")
+        if limit.webhook:
+            webhook.announce(limit.webhook, self._masker.decision(decision), row["deadline"])
+        return None
+
+    def record(self, decision: Decision, prompt: Prompt, verdict: Verdict, turn: Turn) -> None:
+        """Store a verdict that the application gave at once, without the queue."""
+        row = self._row(decision, prompt, "application", LEASE_SECONDS, {"turn": turn.key})
+        with self._table(exclusive=True) as table:
+            table.add([row])
+            table.follow_steps([decision.id])
+            states.decide(table, decision, verdict, "application")
+            states.deliver(table, table.get(decision.id), self._masker)
+
+    def is_waiting(self, id: str, holder: str | None = None) -> bool:
+        """Return whether the item still waits for a verdict, and is still this holder's."""
+        with self._table() as table:
+            row = table.status(id)
+        is_pending = row and row.status == "pending" and row.deadline >= time.time()
+        return bool(is_pending and holder in (None, row.holder))
+
+    def peek(self, id: str) -> Verdict | None:
+        """Return a decided item's verdict, without delivering it."""
+        with self._table() as table:
+            row = table.get(id)
+        return Item.from_row(row).verdict if row and row.status == "decided" else None
+
+    def collect(
+        self, decision: Decision, own: Verdict | None = None, holder: str | None = None
+    ) -> Verdict | None:
+        """Take the item's verdict, or return None while it waits for one.
+
+        A verdict that runs something is given out once. Later callers get `MAY_HAVE_RUN`.
+
+        Args:
+            decision: The decision that was queued.
+            own: The application's verdict, which counts if no other came first.
+            holder: The waiting request's token. A retry takes the item over with a new one.
+        """
+        with self._table() as table:
+            states.expire(table)
+            if own:
+                states.decide(table, decision, own, "application")
+            if (row := table.get(decision.id)) is None:
+                return own or DELETED
+            if holder and row.holder != holder:
+                return TAKEN
+            if row.status == "decided" and states.deliver(table, row, self._masker):
+                return Item.from_row(row).verdict
+            item = Item.from_row(table.get(decision.id))
+        if item.status in OPEN:
+            return None
+        if item.status != "delivered":
+            return not_run(str(item.why))
+        return item.verdict if item.outcome == "did not run" else MAY_HAVE_RUN
+
+    def take_over(self, request: str, holder: str, seconds: float) -> Json | None:
+        """Give a retried request its open item. Return the item's decision and attachment."""
+        with self._table() as table:
+            states.expire(table)
+            for row in table.open_for(request):
+                latest = row.created + self._config.reviews.review_deadline
+                changes = {"holder": holder, "deadline": min(time.time() + seconds, latest)}
+                if table.update([row.id], changes, OPEN):
+                    waiting: Json = row.waiting
+                    return waiting
+        return None
+
+    def leave(self, id: str, holder: str) -> None:
+        """Note that the waiting request has gone. Only a request with an id can come back."""
+        with suppress(StoreError), self._table() as table:
+            row = table.get(id)
+            if row and row.holder == holder and row.request:
+                deadline = min(row.deadline, time.time() + RETURN_SECONDS)
+                table.update([id], {"deadline": deadline}, OPEN, holder=holder)
+            elif row and row.holder == holder:
+                states.void(table, [id], states.NOT_COLLECTED)
+
+    def void_superseded(self, prompt: Prompt) -> None:
+        """Void this conversation's open items, if the user has spoken since they were raised."""
+        users = [at for at, message in enumerate(prompt.messages) if message["role"] == "user"]
+        with self._table() as table:
+            if prompt.conversation_id:
+                rows = table.unfinished([as_id(self._masker.id(prompt.conversation_id))])
+                said = self._masker.messages([dict(prompt.messages[at]) for at in users if rows])
+                states.void(table, [row.id for row in rows if superseded(row, said)])
+            elif len(users) > 1:
+                # The held request, perhaps an answer or two, and then the new message.
+                before = [list(prompt.messages[: users[-1] - skipped]) for skipped in range(3)]
+                states.void(table, table.open_after(list(map(digest, before))))
+
+    def holds(self, turn: Turn) -> list[Hold]:
+        """Return what any process has put to a reviewer under this turn's key."""
+        is_known = turn.conversation_id or turn.references
+        with self._table() as table:
+            rows = table.of_turn(turn.key, 0 if is_known else time.time() - RETRY_SECONDS)
+        holds = []
+        for row, item in zip(rows, map(Item.from_row, rows), strict=True):
+            hold = Hold.of(item.decision, item.turned_down, row.user_turns, reviewed=True)
+            hold.time = row.decided or row.deadline
+            holds.append(hold)
+        return holds
+
+    def notes(self, ids: Iterable[str]) -> dict[str, str | None]:
+        """Return, for those of these items that were delivered, what the model should be told."""
+        with self._table() as table:
+            items = [Item.from_row(row) for row in map(table.get, ids) if row]
+        delivered = (item for item in items if item.status == "delivered")
+        return {item.id: resolve(item.decision, item.verdict).notes for item in delivered}
+
+    def confirm(self, id: str, done: PastCall) -> None:
+        """Note that one of the item's calls has run. A failure of the store is ignored."""
+        with suppress(StoreError), self._table() as table:
+            if row := table.get(id, lock=True):
+                states.confirm(table, row, [PastCall(self._masker.call(done.call), done.result)])
+
+    def claim(self, id: str, part: str) -> bool:
+        """Claim one part of acting on a verdict, such as a call, so that only one caller does it.
+
+        Return False if an earlier caller claimed it and died. If that caller may still be alive,
+        raise an error.
+        """
+        with self._table() as table:
+            claims = (row.claims if (row := table.get(id, lock=True)) else None) or {}
+            now, earlier = time.time(), claims.get(part)
+            if earlier and now < earlier + LEASE_SECONDS:
+                raise InputError(
+                    "Another caller has taken this verdict. If it has died, "
+                    f"try again in {earlier + LEASE_SECONDS - now:.0f} seconds."
+                )
+            claims[part] = _LEASE_ENDED if earlier == _LEASE_ENDED else now
+            table.update([id], {"claims": claims})
+        return earlier is None
+
+    def release(self, id: str, part: str, *, started: bool = False) -> None:
+        """Give a claim back. If the part was `started`, the next caller learns that at once."""
+        # A claim that stays errs on the safe side, and the caller has its own error to raise.
+        with suppress(StoreError), self._table() as table:
+            claims = (row.claims if (row := table.get(id, lock=True)) else None) or {}
+            claims.pop(part, None)
+            table.update([id], {"claims": claims | ({part: _LEASE_ENDED} if started else {})})
+
+    def _table(self, exclusive: bool = False) -> AbstractContextManager[ReviewTable]:
+        return review_table(self.store.database, exclusive=exclusive)
+
+    def _row(
+        self, decision: Decision, prompt: Prompt, source: str, seconds: float, columns: Json
+    ) -> Json:
+        now, masked = time.time(), self._masker.decision(decision)
+        messages = self._masker.messages(read_messages(list(prompt.messages), "user"))
+        said, extra = user_keys(messages), dict(columns)
+        return new_row(masked, messages, prompt.tools.definitions, now) | {
+            "conversation": masked.conversation_id and as_id(masked.conversation_id),
+            "status": "pending",
+            "source": source,
+            "deadline": now + seconds,
+            "user_turns": len(said),
+            "history": said[-1] if said else None,
+            "waiting": {
+                "decision": decision.model_dump(mode="json", exclude={"tree"}),
+                "attachment": extra.pop("attachment", None),
+            },
+            # The step may already stand here as an audit, whose ending no longer applies.
+            **dict.fromkeys(("outcome", "why", "results")),
+            **extra,
+        }

@@ -1,0 +1,70 @@
+"""The settings that say which actions are guarded, and how strictly."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from pydantic import Field
+
+from agentguard._internal.settings import NAMES, SHARE, SettingsGroup, Share
+from agentguard.messages import Action
+from agentguard.risk.rules import Rule
+
+MAX_RETRIES = 2
+
+Override = Literal["always", "never"] | Share
+
+
+class GateConfig(SettingsGroup):
+    """What the gate needs to decide an action. docs/guard.md describes each setting."""
+
+    mode: Literal["enforce", "observe"] = Field(
+        default="enforce", description='"enforce" or "observe"'
+    )
+    observe_share: Share = Field(default=1.0, description=SHARE)
+    """In observe mode, the share of conversations that the guard looks at."""
+    escalate_below: Share = Field(default=0.5, description=SHARE)
+    """The least confidence with which a guarded action runs unasked."""
+    read_only: frozenset[str] = Field(default=frozenset(), description=NAMES)
+    """Tools that change nothing. Every other tool is a write."""
+    repeatable: frozenset[str] = Field(default=frozenset(), description=NAMES)
+    """Writes that may run again with the same arguments straight after they have succeeded."""
+    per_tool: dict[str, Override] = Field(
+        default={}, description=f'"always", "never" or {SHARE} for each tool'
+    )
+    """For each tool, whether its calls need a person, or its own threshold."""
+    guard_replies: bool | None = Field(default=None, description="True, False or None")
+    """Whether plain text is guarded. None guards it only when there are no tools."""
+    rules: tuple[Rule, ...] = ()
+    """Conditions that calls must meet, as described in docs/rules.md."""
+    retries: int = Field(
+        default=MAX_RETRIES, ge=0, le=MAX_RETRIES, strict=True, description="0, 1 or 2"
+    )
+    """How often the model may try again after a rule, the judge or a schema has objected."""
+
+    def threshold_of(self, tool: str) -> float | None:
+        """Return the confidence that a call to this tool needs, or None if it is not guarded."""
+        override = self.per_tool.get(tool)
+        if override is None:
+            return None if tool in self.read_only else self.escalate_below
+        if isinstance(override, str):
+            return math.inf if override == "always" else None
+        return override
+
+    def writes(self, action: Action) -> list[int]:
+        """Return the positions of the action's guarded calls."""
+        calls = enumerate(action.tool_calls)
+        return [index for index, call in calls if self.threshold_of(call.name) is not None]
+
+    def guards(self, action: Action, is_reply: bool) -> bool:
+        """Return whether the action must reach a threshold. A reply is plain text to the user."""
+        if action.tool_calls:
+            return bool(self.writes(action))
+        return not is_reply or bool(self.guard_replies)
+
+    @property
+    def restricted_tools(self) -> set[str]:
+        """The tools that a setting restricts by name, so that a misspelling would free them."""
+        ruled = {tool for rule in self.rules for tool in rule.tools if "*" not in tool}
+        return ruled | {tool for tool, override in self.per_tool.items() if override != "never"}

@@ -1,0 +1,54 @@
+"""Name the agent, and record how each review ended."""
+
+import json
+
+import sqlalchemy as sql
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+_NEW_COLUMNS = {
+    "agent": sql.Text,
+    "turn": sql.Text,
+    "turned_down": sql.LargeBinary,
+    "observed_correct": sql.Boolean,
+    "outcome": sql.Text,
+    "why": sql.Text,
+    "results": sql.LargeBinary,
+}
+_UNKNOWN = "This was recorded before the store kept how each review ended."
+
+
+def upgrade() -> None:
+    op.add_column("decisions", sql.Column("agent", sql.Text))
+    for name, kind in _NEW_COLUMNS.items():
+        op.add_column("reviews", sql.Column(name, kind))
+    _fill_in_endings(op.get_bind())
+    op.drop_index("reviews_undelivered", "reviews")
+    op.drop_column("reviews", "delivered")
+    op.create_index("ix_reviews_turn", "reviews", ["turn"])
+    op.create_index("reviews_by_label_time", "reviews", ["sampled", "decided"])
+
+
+def _fill_in_endings(connection: sql.Connection) -> None:
+    def end(where: str, outcome: str, why: str, rows: list[dict[str, str]] | None = None) -> None:
+        statement = sql.text(f"UPDATE reviews SET outcome = :outcome, why = :why WHERE {where}")
+        values = [
+            {"outcome": outcome, "why": why} | row for row in ([{}] if rows is None else rows)
+        ]
+        if values:
+            connection.execute(statement, values)
+
+    op.execute("UPDATE reviews SET status = 'delivered' WHERE status = 'decided' AND delivered")
+    end("status IN ('delivered', 'audit')", "unknown", _UNKNOWN)
+    end("status = 'expired'", "did not run", "Its deadline passed.")
+    end("status = 'voided'", "did not run", "The conversation moved on before it could run.")
+    # A paused thread's stored verdict may stand for several calls, of which some ran.
+    query = "SELECT id, verdict FROM reviews WHERE status = 'delivered' AND source = 'request'"
+    stopped = [
+        {"id": id}
+        for id, verdict in connection.execute(sql.text(query))
+        if json.loads(bytes(verdict))["type"] in ("reject", "respond")
+    ]
+    end("id = :id", "did not run", "A reviewer turned it down.", stopped)

@@ -1,0 +1,91 @@
+"""Waking a paused thread once the review queue has its verdict."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import Command
+
+from agentguard import InputError, ReviewQueue, Store
+from agentguard.integration import Call, Flow, arun, pause, run
+from agentguard.reviews import ReviewClient
+from agentguard_langgraph.interrupts import FROM_QUEUE
+
+Location = Store | str | os.PathLike[str] | None
+
+
+def resume(
+    agent: Any, config: RunnableConfig, store: Location = None, *, timeout: float | None = None
+) -> Any:
+    """Wait for a paused thread's verdicts, run it on, and return what `invoke` returns.
+
+    Args:
+        agent: The compiled graph.
+        config: The configuration with the thread's id.
+        store: The guard's store. By default, AGENTGUARD_STORE.
+        timeout: After this many seconds with no verdict, the thread stays paused and the result
+            is None. Without it, the wait ends at the deadline, and the action does not run.
+    """
+    return run(_resume(agent, config, store, timeout))
+
+
+async def aresume(
+    agent: Any, config: RunnableConfig, store: Location = None, *, timeout: float | None = None
+) -> Any:
+    """The async form of `resume`."""
+    return await arun(_resume(agent, config, store, timeout))
+
+
+def _resume(
+    agent: Any, config: RunnableConfig, store: Location, timeout: float | None
+) -> Flow[Any]:
+    client = ReviewClient(Store.of(store))
+    until = time.monotonic() + (math.inf if timeout is None else timeout)
+    questions = yield from _questions(agent, config)
+    if not questions:
+        raise InputError("This thread is not paused for a review: there is nothing to resume.")
+    for question in questions.values():
+        yield Call(partial(_refuse_other_store, question, client))
+        while (yield Call(partial(client.is_waiting, question["decision_id"]))):
+            if time.monotonic() >= until:
+                return None
+            yield pause()
+    first = min(question["decision_id"] for question in questions.values())
+    yield Call(partial(client.claim, first, "resume"))
+    try:
+        if (yield from _questions(agent, config)).keys() != questions.keys():
+            raise InputError("The thread moved on while it waited, so the verdict was not used.")
+        command: Command[Any] = Command(resume=dict.fromkeys(questions, FROM_QUEUE))
+        result = yield Call(
+            partial(agent.invoke, command, config), partial(agent.ainvoke, command, config)
+        )
+    except BaseException:
+        yield Call(partial(client.release, first, "resume"))
+        raise
+    return result
+
+
+def _refuse_other_store(question: dict[str, Any], client: ReviewClient) -> None:
+    """In another store the review would read as deleted, and so as rejected."""
+    if question["queue"] == client.queue_id:
+        return
+    try:
+        ReviewQueue(client.store).get(question["decision_id"])  # A store can have two addresses.
+    except InputError:
+        cure = (
+            "pass the store that the guard has"
+            if question["queue"]
+            else "give the guard a store, or resume with Command(resume=...)"
+        )
+        raise InputError(f"This pause is not queued in {client.store!r}: {cure}.") from None
+
+
+def _questions(agent: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
+    state = yield Call(partial(agent.get_state, config), partial(agent.aget_state, config))
+    pauses = (p for p in state.interrupts if isinstance(p.value, dict) and "decision_id" in p.value)
+    return {p.id: p.value for p in pauses}
