@@ -1,5 +1,10 @@
 """Writing small trace files, and importing them."""
 
+import csv
+import io
+import json
+
+from agentguard.messages import text_of
 from agentguard.store import temporary_store
 
 
@@ -22,3 +27,35 @@ def write_tables(folder, *tables):
 def numbered(who, numbers, form="{}"):
     """Return a row for each number, in which `who` says that number."""
     return "".join(f"{form.format(n)},user,{who} {n}\n" for n in numbers)
+
+
+def report_of(tmp_path, content, **options):
+    """Import one file of text, and return the report."""
+    (tmp_path / "in").write_text(content)
+    with temporary_store() as store:
+        return store.import_files(tmp_path / "in", **options)
+
+
+def as_lines(records):
+    """Return records as JSON Lines."""
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def as_csv(records, encode=json.dumps):
+    """Return records as CSV. `encode` writes the cells that are lists or objects."""
+    file = io.StringIO()
+    writer = csv.DictWriter(file, list({key: None for record in records for key in record}))
+    writer.writeheader()
+    for record in records:
+        writer.writerow({k: encode(v) if type(v) in (list, dict) else v for k, v in record.items()})
+    return file.getvalue()
+
+
+def gist(messages):
+    """Return each message as "role: text", with calls as name(arguments), for comparing."""
+    lines = []
+    for message in messages:
+        functions = (call["function"] for call in message.get("tool_calls") or ())
+        called = (f"{f['name']}({json.loads(f['arguments'])})" for f in functions)
+        lines.append(f"{message['role']}: {' '.join(filter(None, [text_of(message), *called]))}")
+    return lines

@@ -26,9 +26,9 @@ from agentguard.store import temporary_store
 from agentguard.traces import Masker, Step
 from agentguard.traces.assembler import assemble
 from agentguard.traces.files.json_text import json_records
+from agentguard.traces.files.sheets import HeaderTest, csv_records
 from agentguard.traces.formats.catalog import FORMATS
 from agentguard.traces.formats.records import RecordReader
-from agentguard.traces.formats.tables import Table
 from agentguard.traces.formats.times import seconds_of
 from agentguard.web import build_app
 from agentguard_envs import make
@@ -156,8 +156,9 @@ def test_any_cells_come_back_from_a_table(cells, separator, has_title):
     file = io.StringIO()
     rows = [["Chats"], []] * has_title + [["ID", "Role", "Text"], *([7, "user", c] for c in cells)]
     csv.writer(file, delimiter=separator, lineterminator="\n").writerows(rows)
-    steps = Table({}, {}, None).read(file.getvalue(), io.StringIO(), lambda *_: {})
-    assert [step.inputs[0]["content"] for _, step in steps] == cells
+    header = HeaderTest(RecordReader(FORMATS).recognises, str)
+    records = csv_records(file.getvalue(), io.StringIO(), header)
+    assert [record["Text"] for _, record in records] == cells
 
 
 _TIME_PIECES = [*"0129/.:-+ TZ", "2026", "31", "March", "PM", "UTC", "IST", "e9", "9" * 30, "²"]

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,22 +17,29 @@ from agentguard.errors import InputError
 
 if TYPE_CHECKING:
     from agentguard.store import ImportReport, Store
+    from agentguard.traces import Conversation
 
 _YEAR_1980 = 315_532_800
+_PREVIEW_MESSAGES = 20
+_PREVIEW_WIDTH = 200
 
 Columns = Annotated[
     list[str] | None,
-    Option("--column", help="MEANING=HEADER, for id, role, text, request, reply, time or version."),
+    Option(
+        "--column",
+        help="MEANING=FIELD, where FIELD is a column or a path such as log.turns. The meanings are "
+        "id, messages, role, text, request, reply, time, version, message_id and parent.",
+    ),
 ]
 Roles = Annotated[
-    list[str] | None, Option("--role", help="NAME=user, for an unusual role in a CSV.")
+    list[str] | None, Option("--role", help="NAME=user, for a role with an unusual name.")
 ]
 DayFirst = Annotated[
     bool | None, Option("--day-first/--month-first", help="How to read a date such as 01/02/2026.")
 ]
 Encoding = Annotated[str | None, Option(help="Such as cp1252, for a file that is not Unicode.")]
 SharedIds = Annotated[
-    bool, Option("--shared-ids", help="A numbered id means one conversation in every CSV.")
+    bool, Option("--shared-ids", help="A numbered id means one conversation in every table.")
 ]
 
 
@@ -44,7 +51,7 @@ def read_into(
     role: list[str] | None,
     **rest: Any,
 ) -> "ImportReport":
-    """Import files into a store, and print the place and the reason of each bad record."""
+    """Import files into a store, and print each bad record and each warning."""
     with options.status() as show:
         report = store.import_files(
             files,
@@ -58,6 +65,8 @@ def read_into(
         print(f"agentguard: {printable(str(fault))}", file=sys.stderr)
     if unlisted := report.bad_records - len(report.faults):
         print(f"agentguard: and {unlisted:,} more bad records", file=sys.stderr)
+    for warning in report.warnings:
+        print(f"agentguard: warning: {printable(warning)}", file=sys.stderr)
     if suffixed := report.suffixed:
         print(
             f"agentguard: ids that were already taken, and got a suffix: {len(suffixed):,}, "
@@ -67,8 +76,8 @@ def read_into(
         )
     if not report.ids and not report.bad_records:
         raise InputError(
-            f"{report.without_content} model calls were found, but none with its messages: "
-            "turn on content capture in the instrumentation."
+            f"{report.without_content} model calls were found, but no messages in them. If the "
+            "files have none, turn on content capture in the instrumentation."
             if report.without_content
             else "These files hold no conversation, and no span of a model call."
         )
@@ -86,36 +95,56 @@ def import_(
     day_first: DayFirst = None,
     encoding: Encoding = None,
     shared_ids: SharedIds = False,
+    preview: Annotated[
+        bool, Option("--preview", help="Show how the files would be read, and store nothing.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Read traces and chat logs into the store."""
-    from agentguard.store import Store
+    from agentguard.store import Store, temporary_store
 
     if not files and sys.stdin.isatty():
         raise InputError("There is nothing to import: name files or folders, or pipe one in.")
-    report = read_into(
-        Store(store),
-        files or [Path("-")],
-        redact,
-        column,
-        role,
-        day_first=day_first,
-        encoding=encoding,
-        shared_ids=shared_ids,
-    )
-    counts = {
-        "conversations": len(report.ids),
-        "new_conversations": report.new_conversations,
-        "new_messages": report.new_messages,
-        "bad_records": report.bad_records,
-    }
-    if as_json:
-        faults = [fault._asdict() for fault in report.faults]
-        print(json.dumps({**counts, "suffixed": report.suffixed, "faults": faults}))
+    reading = {"day_first": day_first, "encoding": encoding, "shared_ids": shared_ids}
+    with temporary_store() if preview else nullcontext(Store(store)) as target:
+        report = read_into(target, files or [Path("-")], redact, column, role, **reading)
+        first = next(target.conversations(), None) if preview else None
+    counts = {"conversations": len(report.ids)}
+    if preview:
+        counts["messages"] = report.new_messages
     else:
+        counts |= {"new_conversations": report.new_conversations}
+        counts |= {"new_messages": report.new_messages}
+    counts["bad_records"] = report.bad_records
+    if as_json:
+        details = {
+            "formats": report.formats,
+            "suffixed": report.suffixed,
+            "faults": [fault._asdict() for fault in report.faults],
+            "warnings": report.warnings,
+        }
+        print(json.dumps(counts | details | ({"first": first.to_json()} if first else {})))
+    else:
+        if preview:
+            print(f"format: {', '.join(report.formats) or 'unknown'}")
         print(", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items()))
+        if first:
+            _show(first)
     if report.bad_records:
         raise typer.Exit(1)
+
+
+def _show(conversation: "Conversation") -> None:
+    from agentguard.traces.dialects import one_line
+
+    print(f"\nThe first conversation, {printable(conversation.id)}:")
+    for message in conversation.messages[:_PREVIEW_MESSAGES]:
+        text = one_line(message)
+        shortened = text if len(text) <= _PREVIEW_WIDTH else f"{text[:_PREVIEW_WIDTH]}..."
+        print(f"  {message['role']}: {printable(shortened)}")
+    if (rest := len(conversation.messages) - _PREVIEW_MESSAGES) > 0:
+        print(f"  and {rest:,} more messages")
+    print("\nThis is a preview, so nothing was stored.")
 
 
 def export(

@@ -11,8 +11,10 @@ from agentguard.store.database import Database, batches
 from agentguard.store.ids import spellings, stored_ids
 from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Conversation, Masker, Step
+from agentguard.traces.checks import Misreads
 from agentguard.traces.conversation import split_suffix
 from agentguard.traces.faults import MALFORMED, Fault
+from agentguard.traces.formats import FileSummary, Found
 from agentguard.traces.formats.tables import StepIds
 
 MAX_FAULTS_KEPT = 100
@@ -33,6 +35,10 @@ class ImportReport:
     bad_records: int = 0
     faults: list[Fault] = field(default_factory=list)
     """The first of the bad records."""
+    formats: list[str] = field(default_factory=list)
+    """The names of the formats that were found."""
+    warnings: list[str] = field(default_factory=list)
+    """Signs that something was stored but misread, each with its likely cause."""
 
     @property
     def suffixed(self) -> list[str]:
@@ -54,11 +60,12 @@ class Importer:
     ) -> None:
         self._database, self._add, self._progress = database, add, progress
         self._report = ImportReport()
+        self._misreads = Misreads()
         self._batch: list[Conversation | Step] = []
         self._waiting: set[str | None] = set()
         """The conversation ids in the batch that is not stored yet, without their suffixes."""
 
-    def run(self, items: Iterable[Conversation | Step | Fault], masker: Masker) -> ImportReport:
+    def run(self, items: Iterable[Found], masker: Masker) -> ImportReport:
         """Store all the items, and return the report."""
         size, due = 0, time.monotonic() + _BATCH_SECONDS
         for item in _masked(items, masker, self._report):
@@ -72,6 +79,8 @@ class Importer:
                 size, due = 0, time.monotonic() + _BATCH_SECONDS
         if self._batch:
             self._flush()
+        self._report.warnings += self._misreads.warnings()
+        self._report.ids -= self._misreads.showing("empty")
         return self._report
 
     def suffixes_for(self, names: set[str], read: StepIds) -> dict[str, str]:
@@ -100,6 +109,7 @@ class Importer:
         self._batch, self._waiting = [], set()
         report.ids -= filed.dissolved
         report.ids |= filed.seen
+        self._misreads.check(filed.conversations(), filed.dissolved)
         # A step can join two conversations that were stored already.
         report.new_conversations = max(0, report.new_conversations + filed.new_conversations)
         report.new_messages = max(0, report.new_messages + filed.new_messages)
@@ -108,9 +118,14 @@ class Importer:
 
 
 def _masked(
-    items: Iterable[Conversation | Step | Fault], masker: Masker, report: ImportReport
+    items: Iterable[Found], masker: Masker, report: ImportReport
 ) -> Iterator[Conversation | Step]:
     for item in items:
+        if isinstance(item, FileSummary):
+            report.formats += [name for name in item.formats if name not in report.formats]
+            room = MAX_FAULTS_KEPT - len(report.warnings)
+            report.warnings += [f"{item.file}: {warning}" for warning in item.warnings[:room]]
+            continue
         if not isinstance(item, Fault):
             try:
                 masked = masker.item(item)

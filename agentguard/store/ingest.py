@@ -79,6 +79,10 @@ class IngestBatch:
         self._save()
         return self
 
+    def conversations(self) -> list[Conversation]:
+        """Return the conversations in `seen`, as they stand after this batch."""
+        return [draft.conversation for id, draft in self._drafts.items() if id in self.seen]
+
     def _load(self, ids: Iterable[str]) -> None:
         wanted = set(ids) - self._drafts.keys() - self.dissolved
         for row in rows_in(self._connection, WITH_TRANSCRIPTS, conversations.c.id, wanted):

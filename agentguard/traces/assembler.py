@@ -76,6 +76,14 @@ def _meaning(call: Json) -> Clue:
     return "call", call["function"]["name"], frozen(arguments)
 
 
+def _identity(call: Json) -> Clue:
+    return str(call.get("id")), _meaning(call)
+
+
+def _own_clues(call: Json) -> list[Clue]:
+    return [("id", str(call.get("id"))), _meaning(call)]
+
+
 def in_order(steps: Iterable[Step]) -> list[Step]:
     """Sort steps by time. Steps with no time keep the order in which they came."""
     return sorted(steps, key=lambda s: (s.start or 0, s.kind != "turn", -(s.end or 0)))
@@ -133,6 +141,10 @@ class _Transcript:
         """How many turns the last model step's history reached."""
         self._longest_tool: dict[str, Step] = {}
         """For each trace, the tool step that ends last."""
+        self._unasked: list[tuple[str, _Turn]] = []
+        """The calls that only a tool step has shown, each with its trace."""
+        self._parallel: dict[Clue, _Turn] = {}
+        """The answer that holds each call, for the answers that made several calls at once."""
 
     def flattened(self) -> tuple[list[Json], dict[str, int]]:
         messages, places = list(self._system), {}
@@ -147,8 +159,33 @@ class _Transcript:
     def conclude(self, run: Step) -> None:
         """Add the output of a whole run, for a trace in which no model step gave an answer."""
         whole = len(run.outputs) > 1 and run.outputs[0]["role"] != "assistant"
-        inputs, outputs = (run.outputs, []) if whole else ([], run.outputs)
+        messages = self._with_tool_results(run)
+        inputs, outputs = (messages, []) if whole else ([], messages)
         self.add_model(Step("", "model", run.trace, inputs=inputs, outputs=outputs))
+
+    def _with_tool_results(self, run: Step) -> list[Json]:
+        """Return a run's output, with each call that a tool step also showed moved into it."""
+        shown = [turn for trace, turn in self._unasked if trace == run.trace]
+        self._unasked = []
+        moved: set[int] = set()
+        index = CallIndex((_own_clues(calls_of(turn.message)[0]) for turn in shown), moved)
+        has_results = any(message["role"] == "tool" for message in run.outputs)
+        messages = []
+        for message in run.outputs:
+            messages.append(message)
+            for call in calls_of(message):
+                if (place := index.first_open(*_own_clues(call))) is not None:
+                    moved.add(place)
+                    result = {**shown[place].results[0], "tool_call_id": call.get("id")}
+                    messages += [] if has_results else [result]
+        if gone := {shown[place] for place in moved}:
+            start = len(self._turns)
+            for _ in gone:  # They are near the end, so the transcript is searched from there.
+                start -= 1
+                while self._turns[start] not in gone:
+                    start -= 1
+            self._turns[start:] = [turn for turn in self._turns[start:] if turn not in gone]
+        return messages
 
     def add_model(self, step: Step) -> None:
         last = self._last
@@ -172,6 +209,8 @@ class _Transcript:
             answers[0] = _Turn(as_one([earlier.message, later.message]), steps=earlier.steps)
         for answer in answers:
             answer.provisional = True
+            if len(calls := calls_of(answer.message)) > 1:
+                self._parallel.update(dict.fromkeys(map(_identity, calls), answer))
         # The same history under other instructions is a router or a title, and not a retry.
         is_aside = step.system != last.system and step.inputs == last.inputs
         self._replace_from(len(self._turns) if is_aside else at, answers)
@@ -194,6 +233,7 @@ class _Transcript:
             id = call["id"] or f"call_{step.id[-12:]}"
             self._turns.append(_Turn({**step.inputs[0], "tool_calls": [{**call, "id": id}]}))
             self._turns[-1].answer(0, result)
+            self._unasked.append((step.trace, self._turns[-1]))
         if (step.end or 0) >= (self._longest_tool.get(step.trace, step).end or 0):
             self._longest_tool[step.trace] = step
 
@@ -217,9 +257,23 @@ class _Transcript:
             if owner and index is not None:
                 owner.answer(index, message)
                 owner.confirmed.add(index)
+            elif turns and self._is_rest_of(turns[-1], message):
+                last = turns.pop()
+                joined = as_one([last.message, message])
+                turns.append(_Turn(joined, results=last.results, confirmed=last.confirmed))
             elif turns or not (owner and calls_of(owner.message)):
                 turns.append(_Turn(message))
         return turns
+
+    def _is_rest_of(self, turn: _Turn, message: Json) -> bool:
+        """Return whether a history has split one answer's calls, to put each beside its result."""
+        earlier, later = calls_of(turn.message), calls_of(message)
+        if not (self._parallel and earlier and later) or len(earlier) >= _MOST_JOINED:
+            return False
+        answer = self._parallel.get(_identity(later[0]))
+        if not answer or answer is not self._parallel.get(_identity(earlier[0])):
+            return False
+        return len(earlier) < len(calls_of(answer.message))
 
     def _align(self, step: Step) -> int:
         """Add what is new in a step's history, and return the position after that history."""

@@ -23,6 +23,7 @@ from agentguard.traces.dialects import JSON
 from agentguard.traces.faults import MALFORMED, attempt, describe
 from agentguard.traces.formats import protobuf
 from agentguard.traces.formats.otel import otlp_items
+from agentguard.traces.formats.records import RecordReader
 from agentguard.traces.formats.spans import Scope, otlp_scopes
 from agentguard.web.requests import MAX_BODY_BYTES, HttpError, read_body, too_large
 
@@ -67,7 +68,7 @@ def routes(store: Store, masker: Masker) -> APIRouter:
 def _store(store: Store, masker: Masker, scopes: Iterable[Scope]) -> list[str]:
     """Store the spans that can be read, and return the reason for each span that cannot."""
     steps, rejected = [], []
-    for item in otlp_items(scopes):
+    for item in otlp_items(scopes, RecordReader()):
         masked = attempt(masker.item, item) if isinstance(item, Step) else item
         if isinstance(masked, Exception):
             rejected.append(describe(masked))

@@ -4,7 +4,7 @@ import pytest
 
 from agentguard.cli import build
 from agentguard.traces import Conversation
-from testkit.chats import calls, result, texts, user
+from testkit.chats import calls, result, says, texts, user
 from testkit.cli import agentguard
 from testkit.imports import write_tables
 
@@ -71,3 +71,20 @@ def test_analyze_can_be_told_that_files_share_their_numbers(tmp_path, monkeypatc
     with pytest.raises(SystemExit) as stopped:
         build()(["analyze", str(tmp_path), "--shared-ids"], standalone_mode=False)
     assert stopped.value.code == [["a", "b"]]
+
+
+def test_a_preview_shows_the_format_and_a_conversation_and_stores_nothing(tmp_path):
+    chat = json.dumps({"id": "c", "messages": [user("Hi \x1b[2J"), calls("f", n=1)]})
+    done = agentguard("import", "--preview", "--store", tmp_path / "s.db", input=chat)
+    assert done.stdout.splitlines()[:2] == [
+        "format: chats",
+        "conversations: 1, messages: 2, bad records: 0",
+    ]
+    assert '  assistant: f({"n": 1})' in done.stdout
+    assert "\x1b" not in done.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_warning_is_printed_and_is_no_failure(tmp_path):
+    done = agentguard("import", "--store", tmp_path / "s.db", input=json.dumps([says("Hello")]))
+    assert (done.returncode, "warning: the conversation" in done.stderr) == (0, True)

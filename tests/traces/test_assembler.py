@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from agentguard.store import temporary_store
 from agentguard.traces import Step
 from agentguard.traces.assembler import assemble
-from testkit.chats import calls, otlp, result, says, span, texts, user
+from testkit.chats import calls, otlp, outline, result, says, span, texts, user
 from testkit.imports import imported
 
 
@@ -66,3 +66,15 @@ def test_batches_in_any_order_and_sent_twice_give_one_result(messages, rng):
 def test_people_who_answer_a_canned_greeting_alike_stay_apart(tmp_path):
     spans = [span(n, n, n, [says("Hello!"), user("cancel")], says(f"a{n}")) for n in (1, 2, 3)]
     assert len(imported(tmp_path, json.dumps(otlp(*spans)))[0]) == 3
+
+
+def test_parallel_calls_that_a_later_history_splits_are_not_doubled():
+    first, second = calls("f", "a"), calls("g", "b")
+    both = first | {"tool_calls": first["tool_calls"] + second["tool_calls"]}
+    history = [user("q"), first, result("1", "a"), second, result("2", "b")]
+    steps = [
+        Step("1", "model", "t", 1, 2, [], history[:1], [both]),
+        Step("2", "tool", "t", 3, 4, [], [first], [history[2]]),
+        Step("3", "model", "t", 5, 6, [], history, [says("done")]),
+    ]
+    assert outline(assemble(steps)[0]) == "u a[f][g] t t a"

@@ -12,6 +12,7 @@ from agentguard.errors import InputError
 MAX_DEPTH = 200
 """This keeps code that walks a value within Python's limit on recursion."""
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
+_EMPTY: tuple[Any, ...] = (None, "", [])
 
 
 class _Decoder(json.JSONDecoder):
@@ -59,3 +60,59 @@ def decoded(value: Any) -> Any:
         except ValueError:
             break
     return value
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    """Return a value as an object, parsing it if it is JSON text. Anything else gives {}."""
+    value = decoded(value)
+    return value if isinstance(value, dict) else {}
+
+
+def value_at(value: Any, path: str) -> Any:
+    """Return the value at a dotted path such as "request.messages.0", or None if there is none.
+
+    JSON text on the way is parsed, and a key may itself contain dots. A name that is applied to
+    a list is applied to each member, and the results are returned as one list.
+    """
+    if not path:
+        return value
+    value = decoded(value)
+    head, _, rest = path.partition(".")
+    if isinstance(value, list):
+        if head.removeprefix("-").isdecimal():
+            is_there = -len(value) <= int(head) < len(value)
+            return value_at(value[int(head)], rest) if is_there else None
+        found = (item for member in value if (item := value_at(member, path)) is not None)
+        return [one for item in found for one in (item if type(item) is list else [item])] or None
+    if not isinstance(value, dict):
+        return None
+    if path in value:
+        return value[path]
+    while rest and head not in value:
+        more, _, rest = rest.partition(".")
+        head = f"{head}.{more}"
+    return value_at(value[head], rest) if head in value else None
+
+
+def first_at(record: Any, paths: str) -> Any:
+    """Return the first value that is not empty at any of these space-separated paths."""
+    for path in paths.split():
+        if (value := value_at(record, path) if "." in path else record.get(path)) not in _EMPTY:
+            return value
+    return None
+
+
+class NamedFields:
+    """The fields that the user named with --column, such as text=payload.body."""
+
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self.paths = paths
+        self.found: set[str] = set()
+        """The meanings whose path has matched at least one record."""
+
+    def get(self, record: Any, meaning: str, usual: str = "") -> Any:
+        """Return the value at the path named for `meaning`, or else at the `usual` paths."""
+        if (path := self.paths.get(meaning)) and (value := value_at(record, path)) not in _EMPTY:
+            self.found.add(meaning)
+            return value
+        return first_at(record, usual)

@@ -1,6 +1,6 @@
 """Turning other tools' records into conversations and steps. `catalog` lists the formats."""
 
-from agentguard.traces.faults import Fault
-from agentguard.traces.formats.reader import Options, read_paths
+from agentguard.traces.formats.options import Options
+from agentguard.traces.formats.reader import FileSummary, Found, read_paths
 
-__all__ = ["Fault", "Options", "read_paths"]
+__all__ = ["FileSummary", "Found", "Options", "read_paths"]

@@ -1,18 +1,17 @@
-"""Small files of facts about conversations or decisions, as CSV or JSON."""
+"""Small files of facts about conversations or decisions, as a table or as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
-from agentguard.traces.faults import MALFORMED, UNREADABLE, describe
-from agentguard.traces.files.json_text import json_records
-from agentguard.traces.files.sheets import Columns, cell_id, columns_in, sheet_rows
-from agentguard.traces.files.sources import head_of, is_json, opened
-from agentguard.traces.formats.tables import COLUMNS
+from agentguard.traces.faults import MALFORMED, UNREADABLE, Fault, describe
+from agentguard.traces.files.sheets import HeaderTest, NoHeaderError, cell_id, columns_in
+from agentguard.traces.files.sources import sources_in
+from agentguard.traces.formats.rows import CONVERSATION_IDS
 
 T = TypeVar("T")
 
@@ -39,35 +38,35 @@ def read_facts(
     A bad row raises InputError, because leaving rows out would bias any figure made from the rest.
     """
 
-    def locate(header: list[str]) -> Columns | None:
-        columns = columns_in(header, spellings)
-        return columns if columns.keys() >= set(needed) else None
+    def missing(record: Json) -> list[str]:
+        return [meaning for meaning in needed if meaning not in columns_in(record, spellings)]
 
-    place = str(path)
-    try:
-        with opened(Path(path).expanduser()) as file:
-            head = head_of(file)
-            wanted = " and ".join(needed)
-            rows = (
-                json_records(head, file)
-                if is_json(head)
-                else sheet_rows(head, file, locate, wanted)
-            )
-            for line, row in rows:
-                place = f"{path}:{line}"
+    def complaint(record: Json) -> str:
+        return f"no column is named {' or '.join(missing(record))}, among {', '.join(record):.200}"
+
+    header = HeaderTest(lambda record: not missing(record), complaint)
+    left_out: list[InputError | None] = []
+    for source in sources_in(Path(path).expanduser(), header):
+        left_out.append(None)
+        for line, row in source.records():
+            try:
                 if isinstance(row, Exception):
                     raise row
-                values = list(row.values())
-                yield convert(
-                    row | {m: values[at] for m, at in columns_in(list(row), spellings).items()}
-                )
-    except (*UNREADABLE, *MALFORMED) as error:
-        raise InputError(f"{place}: {describe(error)}.") from error
+                fact = convert(row | {m: row[key] for m, key in columns_in(row, spellings).items()})
+            except (*UNREADABLE, *MALFORMED) as error:
+                failure = InputError(f"{Fault(source.name, line, describe(error))}.")
+                if not (source.is_optional and isinstance(error, NoHeaderError)):
+                    raise failure from error
+                left_out[-1] = failure
+            else:
+                yield fact
+    if all(left_out):  # A workbook may have other sheets, but one must hold the facts.
+        raise cast(InputError, left_out[0])
 
 
 def read_outcomes(path: str | Path) -> dict[str, bool]:
     """Read a file of conversation ids, each with whether that conversation succeeded."""
-    spellings = {"id": COLUMNS["id"], "success": "success succeeded outcome resolved"}
+    spellings = {"id": f"{CONVERSATION_IDS} id", "success": "success succeeded outcome resolved"}
     outcomes: dict[str, bool] = {}
 
     def checked(row: Json) -> tuple[str, bool]:

@@ -2,78 +2,102 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TextIO
+import pickle
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
+from tempfile import SpooledTemporaryFile
+from typing import IO, NamedTuple
 
-from agentguard.errors import InputError
 from agentguard.traces.conversation import Conversation, Step
-from agentguard.traces.dialects import role_of
-from agentguard.traces.faults import UNREADABLE, Fault, describe
-from agentguard.traces.files.json_text import json_records
-from agentguard.traces.files.sources import SUFFIXES, files_in, head_of, is_json, opened, rereadable
+from agentguard.traces.faults import Fault, describe
+from agentguard.traces.files.sheets import HeaderTest, NoHeaderError
+from agentguard.traces.files.sources import PIPED_IN_MEMORY, SUFFIXES, Source, files_in, sources_in
+from agentguard.traces.formats.advice import unknown_format
 from agentguard.traces.formats.catalog import FORMATS
-from agentguard.traces.formats.records import Item, RecordReader
-from agentguard.traces.formats.tables import COLUMNS, Suffixes, Table
+from agentguard.traces.formats.options import Options
+from agentguard.traces.formats.records import Item, RecordReader, Row
+from agentguard.traces.formats.tables import Suffixes, Table
 
 
-@dataclass(frozen=True)
-class Options:
-    """What the user says about the files, where their content does not show it."""
+class FileSummary(NamedTuple):
+    """The formats that one file turned out to hold, and what may have been misread in it."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """Which column holds the id, role, text, request, reply, time or version."""
-    roles: Mapping[str, str] = field(default_factory=dict)
-    day_first: bool | None = None
-    encoding: str | None = None
-    shared_ids: bool = False
-    """For CSV: a numbered id means one conversation in every file."""
+    file: str
+    formats: list[str]
+    warnings: list[str]
 
-    def __post_init__(self) -> None:
-        for name in self.columns.keys() - COLUMNS.keys():
-            raise InputError(f"No column means {name!r}: use {', '.join(COLUMNS)}.")
-        for role in self.roles.values():
-            if role_of(role) in (None, "call"):
-                raise InputError(f"{role!r:.40} is no role: use user, assistant, system or tool.")
+
+Found = Conversation | Step | Fault | FileSummary
 
 
 def read_paths(
     paths: Iterable[str | Path], options: Options, suffixes: Suffixes
-) -> Iterator[Conversation | Step | Fault]:
+) -> Iterator[Found]:
     """Yield everything in these files and folders. The path "-" is standard input."""
     suffixes = (lambda *_: {}) if options.shared_ids else suffixes
+    header = HeaderTest(
+        RecordReader(FORMATS, options).recognises,
+        lambda sample: unknown_format(sample, options.columns),
+    )
     for path in paths:
         files = files_in(Path(path).expanduser())
         if not files:
             yield Fault(str(path), None, f"the folder holds no {', '.join(SUFFIXES)} files")
         for file in files:
-            name = "standard input" if str(file) == "-" else str(file)
-            try:
-                is_pipe = str(file) == "-" or not file.is_file()
-                with opened(file, options.encoding) as text:
-                    for line, item in _read(text, is_pipe, options, suffixes):
-                        yield (
-                            Fault(name, line, describe(item))
-                            if isinstance(item, Exception)
-                            else item
-                        )
-            except UNREADABLE as error:
-                yield Fault(name, None, describe(error))
+            for source in sources_in(file, header, options.encoding):
+                yield from _read_source(source, options, suffixes)
 
 
-def _read(
-    file: TextIO, is_pipe: bool, options: Options, suffixes: Suffixes
-) -> Iterator[tuple[int | None, Item]]:
-    head = head_of(file)
-    if not is_json(head):
-        table = Table(options.columns, options.roles, options.day_first)
-        with rereadable(file) if is_pipe else nullcontext(file) as rest:
-            yield from table.read(head, rest, suffixes)
-        return
-    records = RecordReader(FORMATS)
-    for line, record in json_records(head, file):
-        items = [record] if isinstance(record, Exception) else records.read(record)
-        yield from ((line, item) for item in items)
-    yield from ((None, item) for item in records.finish())
+def _read_source(source: Source, options: Options, suffixes: Suffixes) -> Iterator[Found]:
+    reader = RecordReader(FORMATS, options)
+    table = Table(reader, PurePath(source.name).name)
+    with SpooledTemporaryFile(PIPED_IN_MEMORY) as piped_rows:
+
+        def rows_again() -> Iterator[tuple[int | None, Row]]:
+            if source.is_pipe:
+                return _unpickled(piped_rows)
+            again = RecordReader(FORMATS, options)
+            again.text_use.records_left = 0
+            return ((line, item) for line, item in _items(source, again) if isinstance(item, Row))
+
+        for line, item in _items(source, reader):
+            if isinstance(item, Row):
+                table.survey(line, item)
+                if source.is_pipe:
+                    pickle.dump((line, item), piped_rows)
+            elif isinstance(item, NoHeaderError) and source.is_optional:
+                reader.warnings["sheet"] = f"the sheet was left out, since {item}"
+            else:
+                yield (
+                    Fault(source.name, line, describe(item))
+                    if isinstance(item, Exception)
+                    else item
+                )
+        for line, step in () if table.is_empty else table.steps(rows_again, suffixes):
+            yield Fault(source.name, line, describe(step)) if isinstance(step, Exception) else step
+    yield FileSummary(source.name, list(filter(None, reader.formats_found)), _warnings(reader))
+
+
+def _items(source: Source, reader: RecordReader) -> Iterator[tuple[int | None, Item]]:
+    for line, record in source.records():
+        for item in (record,) if isinstance(record, Exception) else reader.read(record):
+            yield line, item
+    for item in reader.finish():
+        yield None, item
+
+
+def _unpickled(file: IO[bytes]) -> Iterator[tuple[int | None, Row]]:
+    end = file.seek(0, 2)
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
+
+
+def _warnings(reader: RecordReader) -> list[str]:
+    fields = reader.fields
+    unmatched = [
+        f"no record has the field {path!r:.60}, so --column {meaning} changed nothing."
+        for meaning, path in fields.paths.items()
+        if path and meaning not in fields.found and any(reader.formats_found)
+    ]
+    return [*reader.warnings.values(), *filter(None, [reader.text_use.warning()]), *unmatched]

@@ -8,32 +8,41 @@ from typing import Any, TypeVar, cast
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
-from agentguard.traces.conversation import Conversation, Step
-from agentguard.traces.dialects import first
+from agentguard.traces.conversation import Conversation, Step, stated_id
+from agentguard.traces.dialects import Dialect, decoded, first
+from agentguard.traces.dialects.values import NamedFields
 from agentguard.traces.faults import MALFORMED
+from agentguard.traces.files.sheets import cell_id
+from agentguard.traces.formats.advice import TextUse, unknown_format
+from agentguard.traces.formats.options import Options
 
-Item = Conversation | Step | Exception
+
+class Row(dict[str, Any]):
+    """One row of a table, by meaning. A row is read only once the whole table has been seen."""
+
+
+Item = Conversation | Step | Row | Exception
 """What a record is read into. An exception stands for a part that could not be read."""
 
 CHAT_KEYS = ("messages", "conversations", "conversation")
+_OWNER_KEYS = ("conversation_id", "session_id", "thread_id", "conversationId", "sessionId")
 
 
 @dataclass(frozen=True)
 class Format:
-    """One kind of record, and the function that reads it.
+    """One kind of record, and how to read it.
 
     Attributes:
-        name: What users call the format.
+        name: What users call the format. A wrapper around other records has no name.
         keys: The keys that a record must have, separated by spaces. "id traceId|trace_id" asks
             for `id` and for either spelling of the trace's id.
-        read: Turns one record into conversations or steps.
-        when: A further test of the record's values, for formats that the keys do not tell apart.
+        read: Turns one record into items. It returns None if the record's values show that the
+            record is of another format after all.
     """
 
     name: str
     keys: str
-    read: Callable[[Json, RecordReader], Iterable[Item]]
-    when: Callable[[Json], object] | None = None
+    read: Callable[[Json, RecordReader], Iterable[Item] | None]
 
     def fits(self, keys: Iterable[str]) -> bool:
         """Return whether a record with these keys can be of this format."""
@@ -53,9 +62,16 @@ S = TypeVar("S", bound=FileState)
 
 
 class RecordReader:
-    """Reads the records of one file, each with the first of `formats` that fits it."""
+    """Reads the records of one file, each with the first of `formats` that takes it."""
 
-    def __init__(self, formats: Sequence[Format]) -> None:
+    def __init__(self, formats: Sequence[Format] = (), options: Options | None = None) -> None:
+        self.options = options = options or Options()
+        self.fields = NamedFields(options.columns)
+        self.dialect = Dialect(options.roles, self.fields)
+        self.text_use = TextUse()
+        self.formats_found: dict[str, None] = {}
+        self.warnings: dict[str, str] = {}
+        """One sentence for each kind of thing that may have been misread."""
         self._formats = formats
         self._states: dict[type[FileState], FileState] = {}
         self._keys: tuple[str, ...] | None = None
@@ -64,9 +80,26 @@ class RecordReader:
     def read(self, record: Any) -> Iterator[Item]:
         """Yield what a record, or a list of records, holds."""
         try:
-            yield from self._read(record)
+            if isinstance(record, list):
+                for member in [{"messages": record}] if self._is_chat(record) else record:
+                    yield from self.read(member)
+            elif not isinstance(record, dict):
+                if not isinstance(inner := decoded(record), dict | list):
+                    raise InputError(f"a record must be a JSON object, not {record!r:.40}")
+                yield from self.read(inner)
+            elif (items := self._items(record)) is not None:
+                yield from items
+            elif record:
+                raise InputError(unknown_format(record, self.fields.paths))
         except MALFORMED as error:
             yield error
+
+    def recognises(self, record: Json) -> bool:
+        """Return whether any format takes this record, even if reading the record then fails."""
+        try:
+            return RecordReader(self._formats, self.options)._items(record) is not None
+        except MALFORMED:
+            return True
 
     def state(self, kind: type[S]) -> S:
         """Return this file's one instance of `kind`."""
@@ -77,25 +110,30 @@ class RecordReader:
     def finish(self) -> Iterator[Item]:
         """Yield what the formats held back until the end of the file."""
         for state in list(self._states.values()):
-            yield from state.finish(self)
+            try:
+                yield from state.finish(self)
+            except MALFORMED as error:
+                yield error
 
-    def _read(self, record: Any) -> Iterable[Item]:
-        if isinstance(record, list):
-            members = [{"messages": record}] if record and _is_message(record[0]) else record
-            return (item for member in members for item in self.read(member))
-        if not isinstance(record, dict):
-            raise InputError(f"a record must be a JSON object, not {record!r:.40}")
+    def id_in(self, record: Json, meaning: str, usual: str) -> str | None:
+        """Return an id as text, from the field that the user named or else the `usual` paths."""
+        value = self.fields.get(record, meaning, usual)
+        text = None if value is None else stated_id(decoded(value))
+        return text and cell_id(text)
+
+    def _items(self, record: Json) -> Iterable[Item] | None:
         if (keys := tuple(record)) != self._keys:  # Most records have the keys of the one before.
             self._keys, self._fitting = keys, [f for f in self._formats if f.fits(keys)]
         for format in self._fitting:
-            if not format.when or format.when(record):
-                return format.read(record, self)
-        if not record:
-            return ()
-        names = ", ".join(keys[:6])
-        raise InputError(f"no known format has the keys {names:.100}: a chat needs `messages`")
+            if (items := format.read(record, self)) is not None:
+                self.formats_found[format.name] = None
+                return items
+        return None
 
-
-def _is_message(value: Any) -> bool:
-    has_speaker = isinstance(value, dict) and bool(first(value, "role", "from"))
-    return has_speaker and value.keys().isdisjoint(CHAT_KEYS)
+    def _is_chat(self, members: list[Any]) -> bool:
+        """Return whether a list is the messages of one conversation, and not a list of records."""
+        opening = members[0] if members else None
+        if not isinstance(opening, dict) or not opening.keys().isdisjoint(CHAT_KEYS):
+            return False
+        has_owner = first(opening, *_OWNER_KEYS) or self.fields.get(opening, "id")
+        return bool(first(opening, "role", "from")) and not has_owner

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentguard.messages import Json
-from agentguard.traces.dialects import decoded, first
+from agentguard.traces.dialects import decoded, first, mapping, parsed_cell
 from agentguard.traces.formats.times import seconds_of
 
 RESOURCES = ("resourceSpans", "resource_spans", "batches", "resourceLogs", "resource_logs")
@@ -81,28 +81,33 @@ def _nanoseconds(value: Any) -> float | None:
 
 
 def is_span(record: Json) -> bool:
-    """Return whether a record has a span id."""
-    context = record.get("context")
-    names = ("spanId", "span_id", "context.span_id")
-    return bool(first(record, *names) or (isinstance(context, dict) and "span_id" in context))
+    """Return whether a record has the ids of a span and of its trace."""
+    ids = mapping(record.get("context")) or record
+    has_trace = not ids.keys().isdisjoint(("traceId", "trace_id", "context.trace_id"))
+    return has_trace and bool(first(ids, "spanId", "span_id", "context.span_id"))
 
 
 def span_of(record: Json, resource: Json | None = None) -> Span:
     """Read a span from OTLP JSON or from a dump. `resource` has its resource's attributes."""
-    ids = record.get("context") or record
+    ids = mapping(record.get("context")) or record
     trace = _id(first(ids, "traceId", "trace_id", "context.trace_id"))
     id = _id(first(ids, "spanId", "span_id", "context.span_id"))
     if not trace or not id:
         raise ValueError("a span has no trace id or no span id")
     columns = {
-        k[11:]: v for k, v in record.items() if k.startswith("attributes.") and v is not None
+        name[11:]: parsed_cell(value) if name.endswith(("messages", "tools")) else value
+        for name, value in record.items()
+        if name.startswith("attributes.") and value not in (None, "")
     }
     own, attributes = (
-        record.get("resource") or {},
-        _pairs(decoded(record.get("attributes"))) or columns,
+        mapping(record.get("resource")),
+        _pairs(parsed_cell(record.get("attributes"))) or columns,
     )
     if "span_kind" in record or "openinference" in attributes or columns:
         attributes = {"openinference.span.kind": record.get("span_kind"), **dict(_flat(attributes))}
+    if "mlflow.spanType" in attributes:  # MLflow writes every value as JSON text.
+        attributes = {name: None if v == "null" else decoded(v) for name, v in attributes.items()}
+    events = parsed_cell(record.get("events")) or ()
     return Span(
         trace,
         id,
@@ -113,7 +118,7 @@ def span_of(record: Json, resource: Json | None = None) -> Span:
         attributes,
         str(record.get("name") or ""),
         not first(record, "parentSpanId", "parent_span_id", "parent_id"),
-        [(e.get("name") or "", _pairs(e.get("attributes"))) for e in record.get("events") or ()],
+        [(e.get("name") or "", _pairs(e.get("attributes"))) for e in events],
         resource or _pairs(own.get("attributes")),
     )
 

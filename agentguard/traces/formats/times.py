@@ -15,6 +15,12 @@ _COMPACT_DATE = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)(\d{6})?")
 _AROUND_OFFSET = re.compile(r"(?:GMT|UTC)(?=[+-]\d)| \([A-Za-z ]+\)$")
 _ZONES = {"Z": 0, "UTC": 0, "GMT": 0, "CET": 1, "CEST": 2, "EST": -5, "EDT": -4, "CDT": -5}
 _ZONES |= {"MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9}
+_CHANGING_ZONES = (
+    *("America/New_York", "America/Santiago", "Europe/London", "Europe/Berlin", "Europe/Athens"),
+    *("Asia/Jerusalem", "Africa/Cairo", "Australia/Sydney", "Pacific/Auckland"),
+)
+"""One zone for each rule by which the clocks go back."""
+HOUR = 3600
 _LONGEST = 100
 _SPREADSHEET_EPOCH = 25569
 _YEAR_5000 = 1e11
@@ -95,3 +101,15 @@ def is_ambiguous(cell: str) -> bool:
     """Return whether a date such as 01/02/2026 has two different readings."""
     date = _NUMERIC_DATE.match(cell)
     return bool(date and int(date[1]) != int(date[3]) and day_comes_first(cell) is None)
+
+
+def in_repeated_hour(*times: float) -> bool:
+    """Return whether these local times, read as UTC, are all in an hour that some zone repeats."""
+    moments = [datetime.fromtimestamp(time, UTC).replace(tzinfo=None) for time in times]
+    if not all(moment.hour in (23, 0, 1, 2, 3) and moment.weekday() > 2 for moment in moments):
+        return False
+    from dateutil import tz
+
+    zones = map(tz.gettz, _CHANGING_ZONES)
+    is_close = max(times) - min(times) < HOUR
+    return is_close and any(all(tz.datetime_ambiguous(m, z) for m in moments) for z in zones if z)

@@ -1,8 +1,10 @@
 import gzip
+import io
 import json
 import os
 import random
 import threading
+import zipfile
 
 import pytest
 
@@ -76,3 +78,33 @@ def test_an_array_is_streamed_and_its_faults_have_lines(tmp_path, monkeypatch):
     assert (len(found), len(faults)) == (300, 1)
     monkeypatch.setattr(json_text, "MAX_RECORD", 1 << 20)
     assert "export less" in imported(tmp_path, json.dumps({"data": records}, indent=1))[1][0]
+
+
+def archive(**members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as packed:
+        for name, content in members.items():
+            packed.writestr(name, content)
+    return file.getvalue()
+
+
+ONE_CHAT = json.dumps([{"messages": [user("a")]}])
+
+
+@pytest.mark.parametrize("is_pipe", [True, False])
+def test_an_archive_is_read_like_a_folder(lite, tmp_path, is_pipe):
+    members = {"a.json": ONE_CHAT, "in/b.csv": "id,role,text\n1,user,b", "c.png": "x"}
+    write_file_or_pipe(tmp_path / "in", archive(**members), is_pipe)
+    assert lite.import_files(tmp_path / "in").faults == []
+    assert list(map(texts, lite.conversations())) == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("name", ["conversations.json", "samples/1_epoch_1.json"])
+def test_a_known_archives_other_members_are_left_alone(tmp_path, name):
+    found, faults = imported(tmp_path, archive(**{name: ONE_CHAT, "user.json": '{"plan": 1}'}))
+    assert (len(found), faults) == (1, [])
+
+
+def test_a_damaged_member_costs_no_other(tmp_path):
+    content = archive(**{"a.json": ONE_CHAT.replace('"a"', '"x"'), "b.json": ONE_CHAT})
+    found, (fault,) = imported(tmp_path, content.replace(b'"x"', b'"y"'))
+    assert (list(map(texts, found)), fault.startswith("/a.json: Bad CRC")) == ([["a"]], True)

@@ -4,7 +4,7 @@ import pytest
 
 from agentguard.traces.conversation import iso
 from agentguard.traces.formats.labels import read_outcomes
-from testkit.chats import texts, user
+from testkit.chats import says, texts, user
 from testkit.imports import imported
 
 
@@ -33,5 +33,16 @@ def test_a_document_that_lists_chats_is_not_one_chat(tmp_path, name):
 def test_messages_of_several_conversations_are_not_one_chat(tmp_path):
     rows = [user(id) | {"conversation_id": id} for id in "ab"]
     for content in (rows, {"messages": rows}):
-        found, (fault,) = imported(tmp_path, json.dumps(content))
-        assert (found, "several conversations" in fault) == ([], True)
+        found, faults = imported(tmp_path, json.dumps(content))
+        assert ([(c.id, texts(c)) for c in found], faults) == ([("a", ["a"]), ("b", ["b"])], [])
+
+
+@pytest.mark.parametrize("turn", [{"question": "a", "answer": "b"}, ["a", "b"]])
+def test_a_chat_can_list_pairs_of_a_request_and_its_reply(tmp_path, turn):
+    (found,), _ = imported(tmp_path, json.dumps({"conversation": [turn]}))
+    assert found.messages == [user("a"), says("b")]
+
+
+def test_a_message_whose_speaker_is_unknown_is_not_given_to_the_user(tmp_path):
+    found, (fault,) = imported(tmp_path, json.dumps({"messages": [{"by": "Jo", "text": "a"}]}))
+    assert (found, "its keys: by, text" in fault) == ([], True)

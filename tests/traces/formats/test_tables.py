@@ -4,8 +4,8 @@ import pytest
 
 from agentguard import InputError
 from agentguard.traces.conversation import iso
-from testkit.chats import texts
-from testkit.imports import imported
+from testkit.chats import says, texts, user
+from testkit.imports import as_csv, as_lines, imported
 
 ROWS = [
     ["conversation_id", "role", "text", "time"],
@@ -97,3 +97,46 @@ def test_a_mistaken_role_or_column_is_named(tmp_path):
     with pytest.raises(InputError, match="'person' is no role"):
         imported(tmp_path, table(), roles={"Kunde": "person"})
     assert "the column 'Wann'" in imported(tmp_path, table(), columns={"time": "Wann"})[1][0]
+
+
+MESSAGE_IDS = "id,user_id,role,text\n1,u,user,a\n2,u,bot,b\n3,v,user,c\n4,v,bot,d\n"
+
+
+def test_an_id_that_numbers_the_rows_is_not_taken_for_the_conversations(tmp_path):
+    found, (fault,) = imported(tmp_path, MESSAGE_IDS)
+    assert (found, "--column id=user_id" in fault) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("column", "expected"), [("user_id", ["ab", "cd"]), ("", ["abcd"]), ("id", list("abcd"))]
+)
+def test_the_user_can_say_what_groups_numbered_rows(tmp_path, column, expected):
+    found, _ = imported(tmp_path, MESSAGE_IDS, columns={"id": column})
+    assert ["".join(texts(conversation)) for conversation in found] == expected
+
+
+@pytest.mark.parametrize("content", ["id,role,text\n1,user,a\n2,bot,b", "Role;Text\nuser;a\nbot;b"])
+def test_a_table_with_nothing_to_group_by_is_one_conversation(tmp_path, content):
+    assert list(map(texts, imported(tmp_path, content)[0])) == [["a", "b"]]
+
+
+def test_messages_beside_an_unknown_column_are_not_merged(tmp_path):
+    found, (fault,) = imported(tmp_path, "Fall,role,text\n1,user,a\n2,user,b\n")
+    assert (found, "--column id=Fall" in fault) == ([], True)
+
+
+def test_a_cell_can_hold_a_transcript(tmp_path):
+    transcript = "Customer: My lamp broke.\nNote: it was new.\nAgent: Sorry."
+    (found,), _ = imported(tmp_path, as_csv([{"ticket": "7", "Transcript": transcript}]))
+    assert found.messages == [user("My lamp broke.\nNote: it was new."), says("Sorry.")]
+
+
+def test_an_instruction_and_its_input_are_one_request(tmp_path):
+    rows = [{"instruction": "Add.", "input": given, "output": "3"} for given in ("1, 2", "")]
+    found, _ = imported(tmp_path, as_lines(rows))
+    assert list(map(texts, found)) == [["Add.\n\n1, 2", "3"], ["Add.", "3"]]
+
+
+def test_a_row_of_totals_is_no_message(tmp_path):
+    found, faults = imported(tmp_path, "id,role,text,tokens\n1,user,a,5\nTotal,,,5\n")
+    assert (list(map(texts, found)), faults) == ([["a"]], [])
