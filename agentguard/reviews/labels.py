@@ -16,12 +16,12 @@ from agentguard.risk.calibration import Calibration, Label, Setup
 from agentguard.store import Store
 from agentguard.traces.conversation import stated_id
 from agentguard.traces.formats.labels import read_facts, truth
-from agentguard.traces.formats.tables import COLUMNS
+from agentguard.traces.formats.rows import CONVERSATION_IDS
 
 _SPELLINGS = {
     "confidence": "confidence score",
     "correct": "correct right label success",
-    "conversation": COLUMNS["id"],
+    "conversation": f"{CONVERSATION_IDS} id",
     "model": "model",
     "basis": "basis",
 }
