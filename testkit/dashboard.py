@@ -1,20 +1,32 @@
 """Serving the dashboard, and filling its inbox."""
 
+import html
+import re
 from contextlib import contextmanager
 
-from agentguard import Guard, ScriptedModel
+import httpx2
+
+from agentguard import Guard, ReviewQueue, ScriptedModel
 from agentguard.web import build_app
 from testkit.agents import Shop
 from testkit.chats import user
 from testkit.provider import served
-from testkit.shop import refund
+from testkit.shop import ASK, TOOLS, refund
 
-PAGES = ["/", "/inbox", "/inbox?audits=1", "/conversations", "/goals", "/calibration"]
-
-
-API = ["/api/overview", "/api/reviews", "/api/conversations", "/api/goals", "/api/calibration"]
+PAGES = ["/", "/inbox", "/inbox?audits=1", "/decided", "/conversations", "/goals", "/calibration"]
 
 
+API = [
+    "/api/decided",
+    "/api/overview",
+    "/api/reviews",
+    "/api/conversations",
+    "/api/goals",
+    "/api/calibration",
+]
+
+
+TWO_REFUNDS = refund(5) + refund(6, "B")
 OPERATOR = {"authorization": "Bearer operator"}
 
 
@@ -39,3 +51,24 @@ def queue_refunds(store, *orders, **settings):
         thread = {"configurable": {"thread_id": order}}
         shop.graph.invoke({"messages": [user(f"Refund order {order}")]}, thread)
     shop.middleware[0].guard.flush()
+
+
+def text_of_page(store, path, *model, **settings):
+    """The words of a page, without its markup."""
+    with serving(store, *model, **settings) as url:
+        page = httpx2.get(url + path, headers=OPERATOR).raise_for_status().text
+    words = re.sub(r"(?s)<(style|script).*?</\1>|<[^>]+>", " ", page)
+    return " ".join(html.unescape(words).split())
+
+
+def observed_audit(store):
+    """Leave one audit, of an agent that refunded 500 where the guard would have refunded 5."""
+    model = ScriptedModel({refund(5): 0.6, refund(500): 0.4})
+    guard = Guard(model, store=store, mode="observe", audit_rate=1, seed=0)
+    for number in range(30):
+        guard.replace(seed=number).decide(ASK, TOOLS, conversation_id=str(number))
+    guard.flush()
+    items = ReviewQueue(store).audits()
+    kept = next(item for item in items if item.taken.tool_calls[0].arguments["amount"] == 500)
+    store.delete(*(item.conversation_id for item in items if item is not kept))
+    return kept.id

@@ -1,4 +1,4 @@
-"""`agentguard review`."""
+"""`agentguard review`: answering escalations and labelling audits in a terminal."""
 
 import getpass
 import json
@@ -13,11 +13,17 @@ from agentguard.cli import options
 from agentguard.errors import InputError
 
 if TYPE_CHECKING:
+    from agentguard.messages import ToolCall
     from agentguard.reviews import Item, ReviewQueue
 
 _SHOWN_MESSAGES = 6
 _SHOWN_CHARACTERS = 400
+_LABELS = "right (y), wrong (n)"
 _VERDICTS = "approve (a), pick a candidate (its number), edit (e), reject (r), respond (m)"
+_VERDICTS_ON_SEVERAL = (
+    "approve all (a), pick a candidate (its number), decide each call (e), reject all (r), "
+    "respond (m)"
+)
 
 
 def review(
@@ -35,12 +41,12 @@ def review(
     if as_json:
         print(json.dumps([item.model_dump(mode="json") for item in waiting(10_000)]))
         return
-    skipped: set[str] = set()
+    shown: set[str] = set()
     while True:
-        item = next((i for i in waiting(len(skipped) + 1) if i.id not in skipped), None)
+        item = next((i for i in waiting(len(shown) + 1) if i.id not in shown), None)
         if item:
             print(_describe(item, queue.counts()["audits" if audits else "pending"]))
-            skipped.add(item.id)
+            shown.add(item.id)
             if not _answer(queue, item, reviewer or getpass.getuser(), audits):
                 break
         elif watch:
@@ -62,28 +68,35 @@ def _what_is_left(queue: "ReviewQueue") -> str:
 def _describe(item: "Item", waiting: int) -> str:
     from agentguard.traces.dialects import one_line
 
+    decision = item.decision
     lines = ["", f"── conversation {item.conversation_id} ({waiting:,} waiting)"]
-    first = [m for m in item.messages[:-_SHOWN_MESSAGES] if m["role"] == "user"][:1]
-    for message in first + item.messages[-_SHOWN_MESSAGES:]:
+    earlier = [m for m in item.messages[:-_SHOWN_MESSAGES] if m["role"] == "user"]
+    for message in earlier + item.messages[-_SHOWN_MESSAGES:]:
         lines.append(f"{message['role']:<12}{one_line(message)[:_SHOWN_CHARACTERS]}")
-    shown = [*map(printable, lines), "", str(item.decision)]
+    unsaid = (s for s in decision.signals if s.message.lower() not in decision.reason.lower())
+    notes = [f"evidence    {signal.message}" for signal in unsaid]
     if doubtful := item.doubtful_argument:
-        shown.append(printable(f"least sure  {doubtful[0]} ({doubtful[1]:.2f})"))
-    return "\n".join(shown)
+        notes.append(f"least sure  {doubtful[0]} ({doubtful[1]:.2f})")
+    return "\n".join([*map(printable, lines), "", str(decision), *map(printable, notes)])
 
 
 def _answer(queue: "ReviewQueue", item: "Item", reviewer: str, is_audit: bool) -> bool:
-    """False when the person quits."""
+    """Ask until the item is closed or skipped. Return False if the reviewer quits."""
     from agentguard.reviews import AlreadyClosedError
 
-    choices = "right (y), wrong (n)" if is_audit else _VERDICTS
+    several = len(item.decision.calls_to_review) > 1
+    choices = _LABELS if is_audit else _VERDICTS_ON_SEVERAL if several else _VERDICTS
+    if item.guard_chose_otherwise:
+        print(printable(f"\nThe guard only observed. Label what the agent chose: {item.taken}"))
     while True:
         try:
-            key = typer.prompt(f"{choices}, skip (s) or quit (q)").strip().lower()
+            key = _key(f"{choices}, skip (s) or quit (q)")
             if key in ("s", "q"):
-                return bool(key == "s")
+                return key == "s"
             if is_audit and key in ("y", "n"):
-                queue.label(item.id, key == "y", reviewer=reviewer)
+                question = printable(f"Was the guard's choice, {item.decision.action}, right?")
+                guard_correct = item.guard_chose_otherwise and typer.confirm(question, None)
+                queue.label(item.id, key == "y", reviewer=reviewer, guard_correct=guard_correct)
                 return True
             if not is_audit and (verdict := _verdict(key, item)):
                 queue.decide(item.id, reviewer=reviewer, **verdict)
@@ -96,24 +109,46 @@ def _answer(queue: "ReviewQueue", item: "Item", reviewer: str, is_audit: bool) -
                 return True
 
 
+def _key(question: str) -> str:
+    return str(typer.prompt(question)).strip().lower()
+
+
 def _verdict(key: str, item: "Item") -> dict[str, Any] | None:
-    calls = item.decision.action.tool_calls
-    if key == "a":
-        return {"type": "approve"}
+    """Ask for the rest of the verdict that a key stands for. An unknown key gives None."""
+    calls = [item.decision.action.tool_calls[at] for at in item.decision.calls_to_review]
     if key.isdecimal():
         return {"type": "pick", "index": int(key) - 1}
-    if key == "r":
-        return {"type": "reject", "message": typer.prompt("why", "", show_default=False) or None}
-    if key == "m" or (key == "e" and not calls):
-        return {"type": "respond" if key == "m" else "edit", "message": typer.prompt("message")}
     if key != "e":
-        return None
-    arguments = [call.arguments for call in calls]
-    for at in item.decision.calls_to_review:
-        try:
-            arguments[at] = json.loads(
-                typer.prompt(printable(calls[at].name), json.dumps(arguments[at]))
-            )
-        except ValueError as error:
-            raise InputError(f"That is not JSON ({error}).") from None
-    return {"type": "edit", "arguments": arguments}
+        return _plain_verdict(key, item)
+    if not calls:
+        return {"type": "edit", "message": typer.prompt("the text to send instead")}
+    if len(calls) == 1:
+        return {"calls": [_edit(calls[0])]}
+    return {"calls": [_call_verdict(call, item) for call in calls]}
+
+
+def _call_verdict(call: "ToolCall", item: "Item") -> dict[str, Any]:
+    while True:
+        key = _key(printable(f"{call}: approve (a), edit (e), reject (r) or respond (m)"))
+        if verdict := _edit(call) if key == "e" else _plain_verdict(key, item):
+            return verdict
+
+
+def _plain_verdict(key: str, item: "Item") -> dict[str, Any] | None:
+    if key == "a":
+        return {"type": "approve"}
+    if key == "r":
+        note = typer.prompt("why (the model reads this, not the user)", "", show_default=False)
+        return {"type": "reject", "message": note or None}
+    if key == "m":
+        reader = "the model, as the tool's result" if item.answer_is_tool_result else "the user"
+        return {"type": "respond", "message": typer.prompt(f"message for {reader}")}
+    return None
+
+
+def _edit(call: "ToolCall") -> dict[str, Any]:
+    typed = typer.prompt(printable(call.name), json.dumps(call.arguments))
+    try:
+        return {"type": "edit", "arguments": json.loads(typed)}
+    except ValueError as error:
+        raise InputError(f"That is not JSON ({error}).") from None

@@ -12,6 +12,7 @@ import base64
 import hashlib
 import json
 import re
+import shlex
 import time
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -20,6 +21,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from agentguard.pages.review_items import label_of, labels_for, reviewers_choice
 from agentguard.pages.transcript import turns_of
 from agentguard.pages.tree_layout import tree_layout
 
@@ -60,9 +62,13 @@ _environment.globals.update(
     now=time.time,
     tree_layout=tree_layout,
     turns_of=turns_of,
+    label_of=label_of,
+    labels_for=labels_for,
+    reviewers_choice=reviewers_choice,
 )
 _environment.filters.update(
     duration=_duration,
+    shell=shlex.quote,
     json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
     percent=lambda share, digits=0: "\u2013" if share is None else f"{share:.{digits}%}",
     number=lambda value, digits=0: "\u2013" if value is None else f"{value:,.{digits}f}",

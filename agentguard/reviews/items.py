@@ -32,7 +32,8 @@ class Item(Record):
         source: "langgraph" for a paused thread, "request" for a request that waits, and
             "application" for a verdict from `on_escalate`. An audit has none.
         decision: The decision. It is unmasked while it waits, because it is what would run.
-        messages: The user's first message, and the latest messages.
+        messages: The latest messages, and all of the user's earlier ones.
+        omitted: How many earlier messages are not in `messages`.
         tools: The definitions of the tools that the candidates call.
         verdict: The reviewer's answer, once there is one.
         turned_down: The positions of the calls that the reviewer did not accept as they stood.
@@ -52,6 +53,7 @@ class Item(Record):
     deadline: float | None
     decision: Decision
     messages: list[dict[str, Any]]
+    omitted: int = 0
     tools: list[dict[str, Any]]
     verdict: Verdict | None
     turned_down: list[int] = []
@@ -85,6 +87,11 @@ class Item(Record):
         return taken != chosen
 
     @property
+    def answer_is_tool_result(self) -> bool:
+        """Whether a "respond" message goes to the model as a tool's result, and not to the user."""
+        return self.source == "langgraph" and bool(self.decision.action.tool_calls)
+
+    @property
     def doubtful_argument(self) -> tuple[str, float] | None:
         """The name and confidence of the argument that the model was least sure of."""
         values = (pair for call in self.decision.argument_confidence for pair in call.items())
@@ -103,7 +110,8 @@ def new_row(masked: Decision, messages: list[Json], tools: Sequence[Any], now: f
         "sampled": masked.sampled,
         "decision": masked.model_dump(mode="json", exclude={"tree"}),
         "context": {
-            "messages": earlier[:1] + messages[-_CONTEXT_MESSAGES:],
+            "messages": earlier + messages[-_CONTEXT_MESSAGES:],
+            "omitted": len(messages[:-_CONTEXT_MESSAGES]) - len(earlier),
             "tools": [tool for tool in tools if tool["function"]["name"] in called],
         },
     }

@@ -88,12 +88,13 @@ def labels_in(source: Source, agent: str | None = None) -> list[Label]:
             return [Label.of(judged, correct)] if judged.guarded else []
         return [_bare_label({"confidence": judged}, truth(correct))]
     if isinstance(source, Store):
-        return _current_labels(ReviewQueue(source).labels(agent=agent))
+        return current_labels(ReviewQueue(source).labels(agent=agent))
     rows = read_facts(os.fspath(source), _SPELLINGS, ("confidence", "correct"), _label)
     return [label for label in rows if label]
 
 
-def _current_labels(labels: list[Label]) -> list[Label]:
+def current_labels(labels: list[Label]) -> list[Label]:
+    """Keep the labels of the set-up that most recent labels have. They must be of one agent."""
     agents = {(label.setup.settings or {}).get("agent") for label in labels} - {None}
     if len(agents) > 1:
         raise InputError(

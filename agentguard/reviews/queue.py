@@ -50,6 +50,18 @@ class ReviewQueue:
         with self._table() as table:
             return list(map(Item.from_row, table.unlabelled(limit)))
 
+    def closed(
+        self, limit: int = 100, *, offset: int = 0, reviewer: str = "", outcome: str = ""
+    ) -> list[Item]:
+        """Return the items that were decided, labelled, expired or voided, latest first.
+
+        `reviewer` and `outcome` keep only the items that have that value.
+        """
+        filters = {"reviewer": as_id(reviewer), "outcome": outcome}
+        with self._table() as table:
+            rows = table.closed(limit, offset, {k: v for k, v in filters.items() if v})
+        return list(map(Item.from_row, rows))
+
     def of_conversation(self, conversation: str) -> list[Item]:
         """Return all of one conversation's items, oldest first."""
         with self._table() as table:

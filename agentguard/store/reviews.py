@@ -57,6 +57,13 @@ class ReviewTable:
         """Return the sampled items that wait for a label, oldest first."""
         return self._rows(_UNLABELLED, limit)
 
+    def closed(self, limit: int, offset: int, equal: Json) -> Sequence[Any]:
+        """Return the closed items whose columns have these values, latest first."""
+        is_closed = reviews.c.decided.is_not(None) | reviews.c.status.in_(("expired", "voided"))
+        latest = func.coalesce(reviews.c.decided, reviews.c.created).desc()
+        query = select(reviews).where(is_closed).filter_by(**equal).order_by(latest, reviews.c.id)
+        return self._connection.execute(query.offset(offset).limit(limit)).all()
+
     def counts(self) -> dict[str, int]:
         """Return how many items are `pending`, and how many `audits` lack a label."""
         return {"pending": self._count(_PENDING), "audits": self._count(_UNLABELLED)}

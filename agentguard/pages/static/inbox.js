@@ -8,7 +8,7 @@ let selected, ignoreKeysUntil = 0, lastClosedAt = 0, isUsingKeys = false;
 
 const openCards = () => all(".item:not(.closed)");
 const openForm = (card) => one("form[data-name]:not([hidden])", card);
-const isTyping = () => document.activeElement.matches("textarea:not([readonly]), input, select");
+const isTyping = () => document.activeElement.matches("textarea:enabled, input:enabled");
 const box = (card) => one(".proposal", card).getBoundingClientRect();
 const isOnScreen = (card) => box(card).top > -box(card).height / 4 && box(card).top < innerHeight - Math.min(box(card).height, 160);
 const offCentre = (card) => Math.abs(box(card).top + box(card).bottom - innerHeight);
@@ -69,11 +69,18 @@ function updateInbox(fresh) {
   if (!selected && openCards()[0] === arrivals[0]) select(arrivals[0], hadSelection ? REFRESH_MS : READING_MS);
 }
 
-// Arguments are sent as they were typed, because parsing them here would round large numbers.
+// Returns the JSON for one call. Its arguments go as typed: parsing them would round large numbers.
+function callVerdict(fields) {
+  const type = one(":checked", fields)?.value ?? "edit", typed = one("[data-arguments]", fields).value;
+  if (type !== "edit") return JSON.stringify({ type, message: one(`[data-for=${type}] textarea`, fields)?.value });
+  JSON.parse(typed);
+  return `{"type":"edit","arguments":${typed}}`;
+}
+
 function verdictOf(form, button) {
-  const verdict = { ...JSON.parse(button.value), reviewer: one("#reviewer").value, message: one("[name=message]", form)?.value };
-  const calls = all("[data-arguments]", form).map((field) => (JSON.parse(field.value), field.value));
-  return calls.length ? `${JSON.stringify(verdict).slice(0, -1)},"arguments":[${calls}]}` : JSON.stringify(verdict);
+  const reviewer = one("#reviewer").value, calls = all("fieldset", form).map(callVerdict);
+  if (calls.length) return `{"reviewer":${JSON.stringify(reviewer)},"calls":[${calls}]}`;
+  return JSON.stringify({ ...JSON.parse(button.value), reviewer, message: one("[name=message]", form)?.value });
 }
 
 async function decide(card, form, button) {
@@ -88,17 +95,18 @@ async function decide(card, form, button) {
   disableButtons(card, true);
   if (await send(form, body)) {
     const next = card === selected && (neighbour(card, 1) ?? neighbour(card, -1));
-    for (const field of all("textarea", card)) field.readOnly = true;
+    for (const field of all("textarea, input", card)) field.disabled = true;
     closeCard(card);
     if (next) select(next, READING_MS);
     if (next && isUsingKeys) reveal(next); // With a mouse, this would move a card under the pointer.
   } else disableButtons(card, card.matches(".closed"));
+  one("[data-final]", card)?.removeAttribute("data-final"); // A label may just have been changed.
   await refresh();
 }
 
 function showForm(card, name) {
   for (const form of all("form[data-name]", card)) form.hidden = form.dataset.name !== name;
-  if (name) one("textarea:not([hidden])", openForm(card)).focus();
+  if (name) one("input, textarea", openForm(card)).focus();
 }
 
 function onKey(event) {
@@ -131,6 +139,8 @@ if (one("#items")) {
   one("#items").addEventListener("focusin", selectAround);
   one("#items").addEventListener("click", (event) => {
     const { target } = event, opener = target.closest("[data-open]");
+    // The second click of a double-click could land on a button that has only just appeared.
+    if (event.detail > 1 && target.closest("button")) return event.preventDefault();
     selectAround(event);
     if (opener) showForm(target.closest(".item"), opener.dataset.open);
   });
@@ -140,5 +150,5 @@ if (one("#items")) {
   });
   one("#reviewer").value = localStorage.reviewer ?? "";
   one("#reviewer").addEventListener("input", ({ target }) => (localStorage.reviewer = target.value));
-  select(openCards()[0]);
+  select(one(".item:target") ?? openCards()[0]);
 }

@@ -1,6 +1,6 @@
 """The dashboard: one module for each page, with the JSON API that gives the same data.
 
-To add a page, copy the smallest one, `calibration.py`:
+To add a page, copy the smallest one, `decided.py`:
 
 1. Write a module here whose `routes(site)` returns the page's routes. Its queries go in `store/`.
 2. Write its template in `pages/templates/`, extending `base.html`.
@@ -13,12 +13,13 @@ from fastapi import APIRouter
 
 from agentguard.risk.calibration import Calibration
 from agentguard.store import Store
-from agentguard.web.dashboard import calibration, conversations, goals, inbox, overview
+from agentguard.web.dashboard import calibration, conversations, decided, goals, inbox, overview
 from agentguard.web.dashboard.site import Site
 
 PAGES = [
     ("Overview", "/", overview.routes),
     ("Inbox", "/inbox", inbox.routes),
+    ("Decided", "/decided", decided.routes),
     ("Conversations", "/conversations", conversations.routes),
     ("Goals", "/goals", goals.routes),
     ("Calibration", "/calibration", calibration.routes),

@@ -1,15 +1,19 @@
 """The Calibration page: how many reviews each level of risk would cost, on the store's labels."""
 
+from collections import Counter
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from pydantic import Field, TypeAdapter, ValidationError
 
 from agentguard.messages import Json
-from agentguard.reviews.labels import labels_in
+from agentguard.reviews.labels import current_labels
 from agentguard.risk import learn_then_test
-from agentguard.risk.calibration import Calibration
-from agentguard.store import Store
+from agentguard.risk.calibration import Calibration, Label
 from agentguard.web.dashboard.site import Site
+
+_DEFAULT_RISK = 0.05
+_PERCENT: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(gt=0, lt=100)])
 
 
 def routes(site: Site) -> APIRouter:
@@ -17,32 +21,85 @@ def routes(site: Site) -> APIRouter:
     router = APIRouter()
 
     @router.get("/api/calibration")
-    def data(risk: Annotated[float, Query(gt=0, lt=1)] = 0.05) -> Json:
-        return _calibration(site.store, site.calibration, risk)
+    def data(risk: Annotated[float, Query(gt=0, lt=1)] = _DEFAULT_RISK, agent: str = "") -> Json:
+        return _calibration(site, risk, agent)
 
     @router.get("/calibration")
-    def page(percent: Annotated[float, Query(gt=0, lt=100)] = 5) -> Response:
-        return site.page("calibration.html", **data(percent / 100))
+    def page(percent: str = f"{100 * _DEFAULT_RISK:g}", agent: str = "") -> Response:
+        try:
+            risk, is_valid = _PERCENT.validate_python(percent) / 100, True
+        except ValidationError:
+            risk, is_valid = _DEFAULT_RISK, False
+        return site.page("calibration.html", typed=percent, is_valid=is_valid, **data(risk, agent))
 
     return router
 
 
-def _calibration(store: Store, in_use: Calibration | None, risk: float) -> Json:
-    labels, each = labels_in(store), store.writes_each()
-    found, problem = None, None
+def _calibration(site: Site, risk: float, asked_agent: str) -> Json:
+    given = site.queue.all_labels()
+    named = [str(agent) for label in given if (agent := _agent_of(label))]
+    # A calibration is for one agent. Of several, the one that was labelled last is shown first.
+    agent = asked_agent or (named[-1] if len(set(named)) > 1 else None)
+    counted = site.queue.labels(agent=agent)
+    labels, writes_each = current_labels(counted), site.store.writes_each()
     try:
-        found = learn_then_test.calibrate(labels, risk, writes_each=each)
+        found = learn_then_test.calibrate(labels, risk, writes_each=writes_each)
+        chosen, problem = found.chosen, None
     except learn_then_test.NotEnoughLabelsError as error:
-        problem = str(error)
-    if in_use is None and (stored := store.document("calibration")):
-        in_use = Calibration.model_validate(stored)
-    later = [label for label in labels if in_use and (label.time or 0) > in_use.created]
+        chosen, problem = None, str(error)
+    document = site.store.document("calibration")
+    stored = Calibration.model_validate(document) if document else None
+    in_use = site.calibration or stored
+    served, saved = (_summary(calibration, given) for calibration in (site.calibration, stored))
+    held_back = sum(agent in (None, _agent_of(label)) for label in given) - len(counted)
+    unlabelled = site.queue.audits(1000) if held_back else []
+    old_curve = in_use.curve if in_use and not agent else []
     return {
         "risk": risk,
+        "agent": agent,
+        "agents": sorted(set(named)),
         "labels": len(labels),
-        "curve": learn_then_test.curve(labels, each) if labels else in_use.curve if in_use else [],
-        "chosen": found.chosen if found else None,
+        "held_back": held_back,
+        "oldest_audit": next((i.id for i in unlabelled if agent in (None, i.agent)), None),
+        "setups": _setups(counted, labels),
+        "curve": learn_then_test.curve(labels, writes_each) if labels else old_curve,
+        "chosen": chosen,
         "problem": problem,
-        "in_use": in_use.model_dump(include={"risk", "threshold", "created"}) if in_use else None,
-        "warning": in_use.contradiction(later) if in_use else None,
+        "served": served,
+        "stored": saved,
+        "in_use": served or saved,
+        "warning": (served or saved or {}).get("lapse"),
     }
+
+
+def _agent_of(label: Label) -> object:
+    return (label.setup.settings or {}).get("agent")
+
+
+def _summary(calibration: Calibration | None, labels: list[Label]) -> Json | None:
+    if calibration is None:
+        return None
+    later = (label for label in labels if (label.time or 0) >= calibration.created)
+    return calibration.model_dump(include={"risk", "threshold", "created"}) | {
+        "agent": (calibration.setup.settings or {}).get("agent"),
+        "lapse": calibration.contradiction(later),
+    }
+
+
+def _setups(counted: list[Label], used: list[Label]) -> list[Json]:
+    """List the labels' set-ups, each with its count and the settings that set it apart."""
+
+    def settings(label: Label) -> frozenset[tuple[str, object]]:
+        flat = label.setup.model_dump(exclude={"settings"}) | (label.setup.settings or {})
+        return frozenset(flat.items())
+
+    counts = Counter(map(settings, counted))
+    shared = frozenset.intersection(*counts) if counts else frozenset()
+    return [
+        {
+            "labels": count,
+            "is_used": own == settings(used[0]),
+            "differs": dict(sorted(own - shared)),
+        }
+        for own, count in counts.most_common()
+    ]

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from agentguard.messages import Json
-from agentguard.reviews import ReviewQueue
+from agentguard.reviews import Item, ReviewQueue
 from agentguard.store import Store, analyses, conversations
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import HttpError
@@ -56,7 +56,7 @@ def routes(site: Site) -> APIRouter:
     @router.get("/api/conversations/{id:path}")
     def one_data(id: str) -> Response:
         # FastAPI's encoder fails on half of a surrogate pair, which a message can hold.
-        body = json.dumps(details(site.store, id), default=lambda d: d.model_dump(mode="json"))
+        body = json.dumps(details(site.store, id), default=_as_json)
         return Response(body, media_type="application/json")
 
     @router.get("/conversations/{id:path}")
@@ -66,6 +66,11 @@ def routes(site: Site) -> APIRouter:
     return router
 
 
+def _as_json(record: BaseModel) -> Json:
+    repeated = {"decision", "messages", "tools"} if isinstance(record, Item) else set()
+    return record.model_dump(mode="json", exclude=repeated)
+
+
 def details(store: Store, id: str) -> Json:
     """Return a conversation, what the analysis found about it, and its decisions and reviews."""
     if not (found := conversations.read_with_places(store.database, id)):
@@ -73,10 +78,7 @@ def details(store: Store, id: str) -> Json:
     conversation, places = found
     if finding := analyses.finding_of(store.database, conversation.id):
         finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
-    reviews = {
-        item.id: item.model_dump(include={"status", "verdict", "correct", "reviewer", "decided"})
-        for item in ReviewQueue(store).of_conversation(conversation.id)
-    }
+    reviews = {item.id: item for item in ReviewQueue(store).of_conversation(conversation.id)}
     steps = [
         {
             "place": places.get(decision.id, len(conversation.messages) - 1),

@@ -1,19 +1,34 @@
 """The Inbox page: paused actions that wait for a verdict, and audits that wait for a label."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Response
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, StrictBool
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.reviews import Item, ReviewQueue
 from agentguard.web.dashboard.site import Site
-from agentguard.web.requests import read_json
+from agentguard.web.requests import json_body
 
 Shown = Annotated[list[str], Query(default_factory=list, max_length=100)]
 """The ids of the cards that a browser is showing, so that it learns how each of them closed."""
 
 _SHOWN_ITEMS = 30
+
+
+class Answer(BaseModel):
+    """A label if it has `correct`, and otherwise a verdict, whose fields the queue checks."""
+
+    reviewer: str | None = None
+    correct: StrictBool | None = None
+    guard_correct: StrictBool = False
+    overwrite: StrictBool = False
+    type: Any = None
+    index: Any = None
+    arguments: Any = None
+    message: Any = None
+    calls: Any = None
 
 
 def routes(site: Site) -> APIRouter:
@@ -33,13 +48,14 @@ def routes(site: Site) -> APIRouter:
         return site.page("inbox.html", items=items, closed=closed, is_audit=audits)
 
     @router.post("/api/reviews/{id}")
-    def decide(id: str, body: Annotated[Json, Depends(read_json)]) -> Json:
-        reviewer = str(body.get("reviewer") or "operator")
-        if isinstance(body.get("correct"), bool):
-            item = queue.label(id, body["correct"], reviewer=reviewer)
+    def decide(id: str, answer: Annotated[Answer, json_body(Answer)]) -> Json:
+        reviewer = answer.reviewer or "operator"
+        if answer.correct is None:
+            verdict = answer.model_dump(include={"type", "index", "arguments", "message", "calls"})
+            item = queue.decide(id, reviewer=reviewer, **verdict)
         else:
-            details = {name: body.get(name) for name in ("index", "arguments", "message")}
-            item = queue.decide(id, str(body.get("type")), reviewer=reviewer, **details)
+            label = answer.model_dump(include={"correct", "guard_correct", "overwrite"})
+            item = queue.label(id, reviewer=reviewer, **label)
         return item.model_dump(mode="json")
 
     return router

@@ -30,7 +30,7 @@ def test_a_paused_agent_is_approved_by_keyboard_and_runs_that_action(lite, visit
         expect(page.get_by_text("Nothing is waiting")).to_be_visible()
         shop.middleware[0].guard.flush()
         page.goto(f"{url}/conversations/t1")
-        expect(page.get_by_text("approve, by on call")).to_be_visible()
+        expect(page.get_by_text("Approved by on call. Ran.")).to_be_visible()
         page.locator("details[open] .tree g").last.click()
         expect(page.locator("details[open] .path")).to_contain_text('"amount": 7')
     assert shop.ran == [("A", 5)]
@@ -62,7 +62,8 @@ def test_a_held_request_gets_exactly_what_the_reviewer_chose(lite, visit, provid
     assert [json.loads(call.function.arguments)["amount"] for call in message.tool_calls or ()] == [
         amount
     ][: bool(amount)]
-    assert amount or "Call us." in message.content
+    # An answer is for the user, and a rejection's note is not.
+    assert ("Call us." in (message.content or "")) == (keys == "m")
 
 
 def test_trace_text_stays_text_and_audits_are_labelled(lite, visit):

@@ -1,0 +1,41 @@
+"""The Decided page: the latest verdicts and labels, and how each item ended."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Response
+from pydantic import BaseModel, Field
+
+from agentguard.messages import Json
+from agentguard.web.dashboard.site import Site
+
+_PAGE_SIZE = 50
+
+
+class Filters(BaseModel):
+    """The query string of the page. A form sends an empty string for a filter that is not set."""
+
+    reviewer: str = ""
+    outcome: Literal["", "ran", "did not run", "unknown"] = ""
+    page: int = Field(0, ge=0, le=1_000_000)
+
+
+def routes(site: Site) -> APIRouter:
+    """Return the routes of the Decided page."""
+    router = APIRouter()
+
+    @router.get("/api/decided")
+    def data(filters: Annotated[Filters, Query()]) -> Json:
+        items = site.queue.closed(
+            _PAGE_SIZE + 1,
+            offset=filters.page * _PAGE_SIZE,
+            reviewer=filters.reviewer.strip(),
+            outcome=filters.outcome,
+        )
+        return {"items": items[:_PAGE_SIZE], "has_more": len(items) > _PAGE_SIZE}
+
+    @router.get("/decided")
+    def page(filters: Annotated[Filters, Query()]) -> Response:
+        chosen = filters.model_dump(exclude={"page"}, exclude_defaults=True)
+        return site.page("decided.html", filters=chosen, page=filters.page, **data(filters))
+
+    return router
