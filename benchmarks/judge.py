@@ -20,16 +20,18 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
-from harness import DATA, Log, table
+from harness import DATA, HERE, Log, table
 from scipy.stats import binomtest, bootstrap, mannwhitneyu
 
 from agentguard._internal.flow import run
+from agentguard.backtest.batch import judge_signals, read_answers, write_requests
+from agentguard.config import Config
 from agentguard.errors import ModelError
 from agentguard.messages import Action, Toolbox, calls_in
 from agentguard.models import Meter, load_model
-from agentguard.risk.judge import OBJECTS_FROM, judge, judge_messages, read_answer
+from agentguard.risk.judge import OBJECTS_FROM, judge
+from agentguard.risk.rules import RuleSet
 from agentguard.risk.signals import Case
 
 SHARES = {"airline": 0.4, "retail": 0.6}
@@ -97,28 +99,27 @@ def case_of(record, position, policy, tools):
     )
 
 
-def batch_request(write, model):
-    """Return a line of a batch file. It sets no temperature, which reasoning models reject."""
-    body = {"model": model, "messages": judge_messages(write.case)}
-    return {"custom_id": write.id, "method": "POST", "url": "/v1/chat/completions", "body": body}
-
-
 def batch_probabilities(writes, path):
     """Return each answered write's probability by id. None stands for an unusable answer."""
-    by_id, probabilities = {write.id: write for write in writes}, {}
-    for row in map(json.loads, Path(path).read_text().splitlines()):
-        if row["custom_id"] not in by_id:
-            raise SystemExit(f"{path} answers another sample: give the same --split and --writes.")
-        write = by_id[row["custom_id"]]
-        choices = ((row.get("response") or {}).get("body") or {}).get("choices")
-        probabilities[write.id] = None
-        if choices and choices[0]["finish_reason"] == "stop":
-            try:
-                signals = read_answer(choices[0]["message"]["content"] or "", write.case)
-            except ModelError:
-                continue
-            probabilities[write.id] = signal_for(write, signals).value
-    return probabilities
+    answers = read_answers(path)
+    if answers.keys() - {write.id for write in writes}:
+        raise SystemExit(f"{path} answers another sample: give the same --split and --writes.")
+    signals = {
+        write.id: signal_for(write, judge_signals(answers[write.id], write.case))
+        for write in writes
+        if write.id in answers
+    }
+    return {id: signal.value if signal.name == "judge" else None for id, signal in signals.items()}
+
+
+def example_rules():
+    """Return a function that says whether its domain's example rules object to a write."""
+    rules = {domain: RuleSet(example_config(domain).gate.rules) for domain in SHARES}
+    return lambda write: any(s.call == write.call for s in rules[write.domain].signals(write.case))
+
+
+def example_config(domain):
+    return Config.load(HERE.parent / "examples" / "rules" / f"{domain}.toml")
 
 
 def signal_for(write, signals):
@@ -209,16 +210,19 @@ def main():
         parser.error("requests needs --model")
     writes = draw(options.split, options.writes, options.suffix)
     if options.command == "requests":
-        lines = (json.dumps(batch_request(write, options.model)) + "\n" for write in writes)
-        Path(options.target).write_text("".join(lines))
+        write_requests(options.target, {write.id: write.case for write in writes}, options.model)
     elif options.command == "answers":
-        report(writes, batch_probabilities(writes, options.target))
+        report(writes, batch_probabilities(writes, options.target), {"rules": example_rules()})
     else:
         log = Log("judge")
         setting = {key: vars(options)[key] for key in ("target", "split", "writes", "suffix")}
         if options.command == "run":
             ask(load_model(options.target), writes, log, setting)
-        report(writes, {row["id"]: row["probability"] for row in log.rows(**setting)})
+        report(
+            writes,
+            {row["id"]: row["probability"] for row in log.rows(**setting)},
+            {"rules": example_rules()},
+        )
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from typing import Any
 import typer
 
 from agentguard._internal.terminal import printable
-from agentguard.cli import options
+from agentguard.cli import options, rules
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
+from agentguard.cli.backtest import backtest
 from agentguard.cli.calibrate import calibrate
 from agentguard.cli.doctor import doctor
 from agentguard.cli.review import review
@@ -49,8 +50,10 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for command in (ask, doctor, import_, export, delete, analyze, calibrate, review, serve):
+    commands = (ask, doctor, import_, export, delete, analyze, backtest, calibrate, review, serve)
+    for command in commands:
         app.command(command.__name__.rstrip("_"))(_with_config(command))
+    app.add_typer(rules.app, name="rules")
     for plugin in entry_points(group="agentguard.commands"):
         app.command(plugin.name)(_with_config(plugin.load()))
     return app

@@ -64,6 +64,10 @@ class ReviewTable:
         query = select(reviews).where(is_closed).filter_by(**equal).order_by(latest, reviews.c.id)
         return self._connection.execute(query.offset(offset).limit(limit)).all()
 
+    def labelled(self) -> Sequence[Any]:
+        """Return the items that have a verdict or a label, oldest first."""
+        return self._rows(reviews.c.correct.is_not(None))
+
     def counts(self) -> dict[str, int]:
         """Return how many items are `pending`, and how many `audits` lack a label."""
         return {"pending": self._count(_PENDING), "audits": self._count(_UNLABELLED)}

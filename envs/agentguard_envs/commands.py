@@ -131,6 +131,8 @@ def replay(
     as_json: options.Json = False,
 ) -> None:
     """Decide logged steps again, without running tools."""
+    from agentguard.backtest import read_steps
+
     with needs_extra("envs", "Replaying"):
         from agentguard_envs.bench import replay
         from agentguard_envs.bench.runner import policy_of
@@ -138,7 +140,7 @@ def replay(
     from agentguard.config import UNRECORDED, Config
 
     policies = list(map(policy_of, policy or ["auto"]))
-    steps = replay.read_steps(file, read_tools(tools) if tools else None)[:limit]
+    steps = read_steps(file, read_tools(tools) if tools else None)[:limit]
     cost = replay.estimate(steps, len(policies), k or Config().updated(config=config).sampling.k)
     options.accept(cost, yes, "Nothing was replayed: --limit makes it cheaper.")
     guard = options.guard(

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from agentguard.messages import Toolbox
@@ -36,7 +37,8 @@ _UNNAMED = ("",)
 Path = tuple[str, ...]
 
 
-def paths_in(expression: str) -> list[Path]:
+@lru_cache(maxsize=1024)
+def paths_in(expression: str) -> Sequence[Path]:
     """Return each chain of names in an expression, such as ("args", "address", "zip").
 
     An element of a list is the step "[]". A loop's variable is replaced by what it stands for, so

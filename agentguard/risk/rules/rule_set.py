@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentguard.errors import InputError
 from agentguard.messages import Json, PastCall, Toolbox, text_of
+from agentguard.messages.history import is_from_user
 from agentguard.risk.rules.names import (
     CALL_LISTS,
     paths_in,
@@ -146,7 +147,7 @@ def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activat
         variables["context"] = plain(case.context)
     if "user_messages" in names:
         variables["user_messages"] = [
-            plain(text_of(message)) for message in case.messages if message["role"] == "user"
+            plain(text_of(message)) for message in case.messages if is_from_user(message)
         ]
     for variable, tool in {pair for rule in rules for pair in rule.call_lists}:
         defaults = _defaults(case.tools, tool)

@@ -6,32 +6,26 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
-from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
-from agentguard import Action, Guard, InputError, ToolCall
+from agentguard import Action, Guard, InputError
 from agentguard._internal.terminal import aligned
-from agentguard.messages import Record, Toolbox, text_of
+from agentguard.backtest import LoggedStep
+from agentguard.messages import Record, Toolbox
 from agentguard.models import Prompt, Sample
 from agentguard.selection import Reader
-from agentguard.store import temporary_store
 
 logger = logging.getLogger("agentguard")
 
 _TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large)", re.IGNORECASE)
 
 
-class Step(NamedTuple):
-    messages: list[Any]
-    """The whole conversation."""
-    position: int
-    tools: list[Any]
-
-
 class Replayed(Record):
+    """How one policy decided the logged steps."""
+
     steps: int
     skipped: int
     """Steps that the model cannot read, such as those longer than its context."""
@@ -44,6 +38,8 @@ class Replayed(Record):
 
 
 class Replay(Record):
+    """The result of a replay, for each policy by name."""
+
     results: dict[str, Replayed]
 
     def __str__(self) -> str:
@@ -66,48 +62,14 @@ class Replay(Record):
         return aligned(rows)
 
 
-def read_steps(path: Path, tools: list[Any] | None = None) -> list[Step]:
-    """From any format that can be imported. Tools that it does not list are inferred."""
-    conversations = list(_conversations(path))
-    inferred: dict[str, dict[str, Any]] = {}
-    for call in (
-        c for conversation in conversations for m in conversation["messages"] for c in _calls(m)
-    ):
-        inferred.setdefault(call.name, {}).update({name: {} for name in call.arguments})
-    fallback = tools or [
-        {"name": n, "parameters": {"type": "object", "properties": p}} for n, p in inferred.items()
-    ]
-    steps = [
-        Step(conversation["messages"], position, conversation.get("tools") or fallback)
-        for conversation in conversations
-        for position, message in enumerate(conversation["messages"])
-        if position and message["role"] == "assistant"
-    ]
-    if not steps:
-        raise InputError(f"{path} holds no assistant message that follows another message.")
-    return steps
-
-
-def _conversations(path: Path) -> Iterator[dict[str, Any]]:
-    with temporary_store() as store:
-        report = store.import_files(path, redact="none")
-        for fault in report.faults:
-            cure = " Options go to `agentguard import`, whose export can be replayed."
-            raise InputError(f"Cannot read {fault}.{cure if '--' in fault.reason else ''}")
-        yield from (conversation.to_json() for conversation in store.conversations())
-
-
-def _calls(message: Any) -> list[ToolCall]:
-    functions = (call["function"] for call in message.get("tool_calls") or ())
-    return [ToolCall.from_json(f["name"], f.get("arguments") or "") for f in functions]
-
-
-def estimate(steps: Sequence[Step], policies: int, k: int) -> str:
+def estimate(steps: Sequence[LoggedStep], policies: int, k: int) -> str:
+    """Return a sentence on how many prompt tokens a replay will read."""
     characters, measured = 0, None
     for step in steps:
-        if step.messages is not measured:  # A conversation's steps follow one another.
-            measured = step.messages
-            sizes = list(accumulate(len(json.dumps(part)) for part in (step.tools, *measured)))
+        if step.conversation is not measured:  # A conversation's steps follow one another.
+            measured = step.conversation
+            parts = (step.tools, *measured.messages)
+            sizes = list(accumulate(len(json.dumps(part)) for part in parts))
         characters += sizes[step.position]
     tokens = characters // 4 * policies
     return (
@@ -117,23 +79,21 @@ def estimate(steps: Sequence[Step], policies: int, k: int) -> str:
 
 
 def replay(
-    steps: Sequence[Step],
+    steps: Sequence[LoggedStep],
     guard: Guard,
     policies: Sequence[Any],
-    progress: Callable[[Sequence[Step]], Iterable[Step]] = iter,
+    progress: Callable[[Sequence[LoggedStep]], Iterable[LoggedStep]] = iter,
 ) -> Replay:
+    """Have the guard decide each step again under each policy, and compare with the log."""
     guards = {policy.name: guard.replace(policy=policy) for policy in policies}
     results = {name: _Tally() for name in guards}
     for step in progress(steps):
-        reader, logged = (
-            guard.reader(Prompt(step.messages, Toolbox(step.tools))),
-            step.messages[step.position],
-        )
-        before = _meaning(reader, Action(text=text_of(logged), tool_calls=_calls(logged)))
+        reader = guard.reader(Prompt(step.messages, Toolbox(step.tools)))
+        before = _meaning(reader, step.action)
         for name, deciding in guards.items():
             tally = results[name]
             try:
-                decision = deciding.decide(step.messages[: step.position], step.tools)
+                decision = deciding.decide(step.messages, step.tools)
             except Exception as error:
                 if not _is_unreadable(error):
                     raise
@@ -153,12 +113,12 @@ def replay(
 
 
 def _is_unreadable(error: Exception) -> bool:
-    is_refused = getattr(error, "status_code", None) in (400, 413, 422)
-    return isinstance(error, InputError) or (is_refused and bool(_TOO_LONG.search(str(error))))
+    is_rejected = getattr(error, "status_code", None) in (400, 413, 422)
+    return isinstance(error, InputError) or (is_rejected and bool(_TOO_LONG.search(str(error))))
 
 
 def _meaning(reader: Reader, action: Action) -> object:
-    """All replies mean the same here."""
+    """Return a key that is equal for equal actions. Every plain reply has the key None."""
     given = Action(text=action.content, tool_calls=action.tool_calls)
     proposal = reader.read(Sample(action.content, action=given))
     return None if proposal.is_reply else proposal.key

@@ -7,7 +7,9 @@ from agentguard import (
     Guard,
     ToolCall,
 )
+from agentguard.backtest import LoggedStep
 from agentguard.selection import as_policy
+from agentguard.traces import Conversation
 from agentguard_envs.bench import replay
 from testkit.cli import agentguard
 from testkit.provider import Say, refunds
@@ -45,7 +47,8 @@ def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_
 
 def test_replay_skips_a_step_that_is_too_long_for_the_server(provider):
     provider.says = [Say("Hello.")]
-    provider.faults = [JSONResponse({"error": {"message": "maximum context length is 8"}}, 400)]
-    steps = [replay.Step([*ASK, {"role": "assistant", "content": "Hi."}], 1, [])] * 2
+    error = {"message": "maximum context length is 8", "code": "context_length_exceeded"}
+    provider.faults = [JSONResponse({"error": error}, 400)]
+    steps = [LoggedStep(Conversation("c", [*ASK, {"role": "assistant", "content": "Hi."}]), 1)] * 2
     found = replay.replay(steps, Guard("openai:m", base_url=provider.url), [as_policy("sc")])
     assert (found.results["sc"].skipped, found.results["sc"].steps) == (1, 1)
