@@ -74,8 +74,8 @@ each proposed call:
 {{"verdicts": [{{"call": <its number>, "reason": "<one sentence with the deciding fact>", \
 "kind": <one of the four kinds above, or null>, "argument": <the name of the argument at fault, \
 or null>, "probability_wrong": <a number from 0 to 1>}}]}}
-A call is stopped if probability_wrong is {OBJECTS_FROM} or more. Go that high when you can name \
-the mistake and it more likely than not is one, and stay below for a doubt that nothing supports."""
+probability_wrong is your honest estimate that a careful supervisor, who knows the instructions \
+and everything that the user wanted, would call this call a mistake."""
 
 _QUESTION = "May this action run? End with the JSON verdicts on call {numbers}."
 

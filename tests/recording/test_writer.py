@@ -160,11 +160,9 @@ def test_an_overflow_and_a_failing_redactor_are_counted(lite, monkeypatch, caplo
 
 
 def test_a_step_that_the_database_refuses_holds_up_no_other(store):
-    def absurd(decision):
-        decision.usage.samples = 10**30
-
-    guard = echo(store=store)
-    run(guard.step(Prompt.checked("x", None, conversation_id="refused"), amend=absurd))
+    guard, absurd = echo(store=store), echo().decide("x", conversation_id="refused")
+    absurd.usage.samples = 10**30
+    guard.recorder.record(absurd, Prompt.checked("x", None, conversation_id="refused"), "test")
     talk(guard, "x", 1, "next")
     assert not guard.flush()
     assert (store.ids(), guard.recorder.writer.lost) == (["next"], 1)
