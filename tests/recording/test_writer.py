@@ -8,7 +8,6 @@ import time
 import tracemalloc
 
 from agentguard import Guard, ScriptedModel, Store
-from agentguard._internal.flow import run
 from agentguard.models import Prompt
 from agentguard.recording import writer
 from agentguard.traces import Step

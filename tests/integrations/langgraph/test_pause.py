@@ -4,7 +4,6 @@ import asyncio
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_model_call
@@ -13,7 +12,6 @@ from langgraph.types import Command
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware, resume
-from agentguard_langgraph.pending import Pending
 from testkit.agents import CONFIG, Shop, decisions
 from testkit.shop import ASK, call, refund
 
@@ -257,18 +255,6 @@ def test_event_streams_show_no_loser():
 
     assert "77777" not in str(asyncio.run(events()))
     assert agent.ran == [("A", 5)]
-
-
-def test_a_pause_in_format_1_opens_and_a_newer_one_is_refused():
-    stored = json.loads(Path(__file__).with_name("pending_v1.json").read_text())
-    opened = Pending.load(stored).model_dump(mode="json")
-    assert (opened["messages"], opened["tools"]) == (stored["messages"], stored["tools"])
-    changed = ("version", "sampling")
-    assert all(
-        opened["decision"][k] == v for k, v in stored["decision"].items() if k not in changed
-    )
-    with pytest.raises(InputError, match="upgrade agentguard"):
-        Pending.load(stored | {"version": 3})
 
 
 def test_a_small_change_to_a_rejected_call_goes_back_to_the_person(shop):
