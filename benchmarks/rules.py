@@ -107,9 +107,10 @@ def speed(tool="modify_pending_order_items", count=50):
             )
             step = Case(messages, tools, case.action, case.writes)
             started = time.process_time()
-            compiled.signals(step)
-            kind = "first step, nothing parsed yet" if length == 180 else "each later step"
+            broken = compiled.signals(step)
+            kind = "the first that a process sees" if length == 180 else "each later step"
             times[kind].append(1000 * (time.process_time() - started))
+            assert not broken
     print(f"{count} rules on 180 to 220 messages. CPU time on {machine()}.\n")
     table(["step", "n", "median"], [[k, len(ms), median_of(ms, " ms")] for k, ms in times.items()])
 

@@ -165,10 +165,11 @@ class Backtest(Record):
         )
 
     def __str__(self) -> str:
+        calls = self.total.calls
         fates = [f"{n:,} {_OUTCOMES[name]}" for name, n in self.outcomes.items() if name != "run"]
         sections = [
-            f"The guard would have stopped {self.total.calls} calls in {self.conversations:,} "
-            f"conversations{': ' if fates else ''}{', '.join(fates)}.",
+            f"The guard would have stopped {calls.stopped:,} of {calls.of:,} calls in "
+            f"{self.conversations:,} conversations{': ' if fates else ''}{', '.join(fates)}.",
             self._table("tool", {**self.tools, "(all)": self.total}),
         ]
         for kind, tallies in (("rule", self.rules), ("signal", self.signals)):

@@ -9,7 +9,7 @@ from typer import Option
 from agentguard.cli import backtest, options
 from agentguard.errors import InputError
 
-app = typer.Typer(help="Write rules for an agent's tool calls.", no_args_is_help=True)
+app = typer.Typer(help="Write rules for an agent's tool calls.")
 
 
 @app.command()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from agentguard.messages.action import Action, ToolCall
 from agentguard.messages.content import Message, text_of
@@ -13,6 +14,8 @@ GUARD_NOTE = "[agentguard]"
 """The start of a message in which the guard speaks to the model."""
 
 _OPENING = 200
+_CACHED_LENGTH = 2000
+_cached_call = lru_cache(maxsize=8192)(ToolCall.from_json)
 _FAILED = re.compile(
     r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens|not\ run)\b
         (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
@@ -47,12 +50,15 @@ def calls_in(message: Message) -> list[ToolCall]:
 
 
 def past_calls(messages: Sequence[Message]) -> list[PastCall]:
-    """Return every call in the messages, oldest first, with its result."""
+    """Return every call in the messages, oldest first, with its result.
+
+    The `ToolCall` objects are shared between steps, so do not change them.
+    """
     calls: list[PastCall] = []
     unanswered: list[PastCall] = []
     for position, message in enumerate(messages):
         if message["role"] == "assistant" and message.get("tool_calls"):
-            made = [PastCall(call, message=position) for call in calls_in(message)]
+            made = [PastCall(_past_call(call), None, position) for call in message["tool_calls"]]
             calls += made
             unanswered = made + unanswered  # Some servers reuse ids, so the latest come first.
         elif message["role"] in ("tool", "function") and unanswered:
@@ -60,6 +66,16 @@ def past_calls(messages: Sequence[Message]) -> list[PastCall]:
             id = message.get("tool_call_id")
             unanswered.pop(ids.index(id) if id in ids else 0).result = text_of(message)
     return calls
+
+
+def _past_call(written: Message) -> ToolCall:
+    """Read one call. Each step repeats the calls of the last, so short ones are cached."""
+    function, id = written.get("function") or {}, written.get("id")
+    name, arguments = function.get("name"), function.get("arguments")
+    is_plain = isinstance(name, str) and isinstance(id, str) and not written.get("custom")
+    if is_plain and isinstance(arguments, str) and len(arguments) <= _CACHED_LENGTH:
+        return _cached_call(name or "unknown", arguments, id)
+    return calls_in({"tool_calls": [written]})[0]
 
 
 def is_from_user(message: Message) -> bool:

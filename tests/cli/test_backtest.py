@@ -31,7 +31,7 @@ def test_files_are_backtested_with_their_labels(folder):
 def test_the_configurations_store_is_read_and_its_model_is_not_loaded(folder):
     Store(folder / "s.db").import_files("log.jsonl")
     (folder / "agentguard.toml").write_text(f'model = "hf:no/such"\nstore = "s.db"\n{RULE}')
-    assert "stopped 3 of 8 (38%) calls in 4 conversations" in agentguard("backtest").stdout
+    assert "stopped 3 of 8 calls in 4 conversations" in agentguard("backtest").stdout
 
 
 def test_a_misspelt_tool_is_an_error(folder):

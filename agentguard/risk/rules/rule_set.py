@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from agentguard.errors import InputError
@@ -12,12 +13,11 @@ from agentguard.messages.history import is_from_user
 from agentguard.risk.rules.names import (
     CALL_LISTS,
     paths_in,
-    tools_named,
     unknown_arguments,
     unknown_tools,
 )
 from agentguard.risk.rules.records import PARSE_CACHE, ParsedCall, Records
-from agentguard.risk.rules.rule import Effect, Rule
+from agentguard.risk.rules.rule import Rule
 from agentguard.risk.rules.values import plain
 from agentguard.risk.signals import Case, Signal
 
@@ -43,6 +43,7 @@ class RuleSet:
             if rule.signal_name in self._compiled:
                 raise InputError(f"Two rules are named {rule.name!r}: rename one of them.")
             self._compiled[rule.signal_name] = _CompiledRule(rule)
+        self._covering = lru_cache(maxsize=1024)(self._find_covering)
 
     def __bool__(self) -> bool:
         return bool(self.rules)
@@ -50,20 +51,6 @@ class RuleSet:
     def __reduce__(self) -> tuple[Any, ...]:
         # A compiled expression cannot be pickled, so another process compiles its own.
         return RuleSet, (self.rules,)
-
-    def covers(self, tool: str) -> bool:
-        """Return whether any rule applies to calls to this tool."""
-        return any(rule.covers(tool) for rule in self.rules)
-
-    def effect_of(self, signal: Signal) -> Effect | None:
-        """Return the effect of the rule that gave a signal, or None if no rule gave it."""
-        compiled = self._compiled.get(signal.name)
-        return compiled.rule.effect if compiled else None
-
-    @property
-    def tool_names(self) -> list[str]:
-        """Every tool name or `*` pattern that the rules cover or whose calls they read."""
-        return list(dict.fromkeys(name for rule in self.rules for name in tools_named(rule)))
 
     def check(self, tools: Toolbox, *, complete: bool = True) -> None:
         """Raise an `InputError` that lists the misspelt tools and arguments, if there are any.
@@ -89,9 +76,12 @@ class RuleSet:
         positions = range(len(case.action.tool_calls))
         return [signal for position in positions for signal in self._broken(case, position)]
 
+    def _find_covering(self, tool: str) -> list[_CompiledRule]:
+        return [compiled for compiled in self._compiled.values() if compiled.rule.covers(tool)]
+
     def _broken(self, case: Case, position: int) -> Iterator[Signal]:
         tool = case.action.tool_calls[position].name
-        rules = [compiled for compiled in self._compiled.values() if compiled.rule.covers(tool)]
+        rules = self._covering(tool)
         scope = None
         for compiled in rules:
             name, message = compiled.rule.signal_name, compiled.rule.message

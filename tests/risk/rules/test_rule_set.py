@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from agentguard.errors import InputError
 from agentguard.messages import Toolbox, ToolCall
+from agentguard.messages.history import GUARD_NOTE
 from agentguard.risk.rules import RuleSet
 from testkit.rules import answered, case, objections, rule
 
@@ -40,11 +41,6 @@ def test_a_rule_applies_to_its_tools_only(tools, count):
     assert len(RuleSet([rule("false", tools)]).signals(case())) == count
 
 
-def test_a_signal_leads_back_to_its_rules_effect():
-    rules = RuleSet([rule("false", effect="block")])
-    assert rules.effect_of(rules.signals(case())[0]) == "block"
-
-
 @pytest.mark.parametrize(
     ("earlier", "amounts", "broken"),
     [
@@ -60,7 +56,9 @@ def test_a_cap_counts_every_earlier_call_that_has_not_failed(earlier, amounts, b
     assert [signal.call for signal in signals] == broken
 
 
-@pytest.mark.parametrize(("result", "expected"), [({"ok": True}, []), ("Error: no", ["No."])])
+@pytest.mark.parametrize(
+    ("result", "expected"), [({"ok": True}, []), ("Error: no", ["No."]), ("Not run.", ["No."])]
+)
 def test_a_rule_can_demand_a_successful_look_up(result, expected):
     require = "succeeded['log-in'].exists(c, c.args.user == 'al' && c.result.ok)"
     assert objections(require, answered("log-in", result, user="al")) == expected
@@ -80,7 +78,11 @@ def test_a_rule_reads_the_context():
 
 
 def test_a_rule_reads_what_the_user_wrote():
-    messages = [{"role": "user", "content": "Yes"}, {"role": "assistant", "content": "No"}]
+    messages = [
+        {"role": "user", "content": "Yes"},
+        {"role": "assistant", "content": "No"},
+        {"role": "user", "content": f"{GUARD_NOTE} The user must confirm."},
+    ]
     assert objections("user_messages == ['Yes']", messages) == []
 
 
