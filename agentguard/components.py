@@ -50,11 +50,15 @@ class Components:
         self.extractor = Extractor.of(sampling.extract) if sampling.extract else None
         self.model: Model | None = (
             same.model
-            if (same := kept("model", "base_url"))
+            if (same := kept("model", "base_url", "template_options"))
             else None
             if given.model is None
-            else load_model(given.model, given.base_url)
+            else load_model(given.model, given.base_url, given.template_options)
         )
+        if given.template_options and self.model is None:
+            raise InputError(
+                "template_options needs a model that is named as hf:NAME or vllm:NAME."
+            )
         self.scorer: Scorer | None = (
             same.scorer if (same := kept("scorer", "scorer_url")) else _load_scorer(config)
         )
@@ -155,6 +159,7 @@ class Components:
             self.same_meaning,
         )
         prose = (f"{tool}.{name}" for tool, names in sampling.prose.items() for name in names)
+        options = getattr(self.model, "template_options", {})
         return {
             "agent": recording.agent,
             "agent_version": recording.agent_version,
@@ -163,6 +168,7 @@ class Components:
             "temperature": sampling.temperature,
             "alpha": sampling.alpha,
             "prose": " ".join(sorted(prose)),
+            "template_options": " ".join(sorted(f"{k}={v}" for k, v in options.items())),
             "scorer": name_of(self.scorer),
             "same_meaning": getattr(meaning, "__name__", meaning and type(meaning).__name__),
             "retries": self.config.gate.retries,

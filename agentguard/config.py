@@ -115,6 +115,10 @@ class Resources(SettingsGroup):
 
     model: ModelSpec = None
     base_url: str | None = Field(default=None, repr=False)
+    template_options: Mapping[str, Any] | None = Field(
+        default=None, description='a dict such as {"enable_thinking": False}'
+    )
+    """Variables for the chat template of a model that is named as hf:NAME or vllm:NAME."""
     scorer: ModelSpec = None
     """A local or vLLM model that scores the candidates when the model gives no probabilities."""
     scorer_url: str | None = Field(default=None, repr=False)
@@ -149,6 +153,7 @@ class Settings(TypedDict, total=False):
 
     config: Config | str | os.PathLike[str] | None
     base_url: str | None
+    template_options: Mapping[str, Any] | None
     scorer: ModelSpec
     scorer_url: str | None
     same_meaning: str | SameMeaning | None

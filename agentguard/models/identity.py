@@ -13,6 +13,8 @@ def name_of(model: object) -> str | None:
 def version_of(model: object) -> str | None:
     """One name can stand for another server, other parameters, or a retrained folder."""
     name, serving = name_of(model), getattr(model, "serving", None)
+    if options := getattr(model, "template_options", None):
+        serving = serving, sorted(options.items())
     files = Path(name).iterdir() if name and os.path.isdir(name) else ()
     written = max((file.stat().st_mtime for file in files if file.is_file()), default=None)
     return f"{name} {stable_hash(serving, written):x}" if serving or written else name

@@ -1,26 +1,34 @@
 """From a model's name, or a framework's model object, to a back end."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from agentguard.errors import InputError, needs_extra
 from agentguard.models.protocol import Model
 
 
-def load_model(spec: Any, base_url: str | None = None) -> Model:
+def load_model(
+    spec: Any, base_url: str | None = None, template_options: Mapping[str, Any] | None = None
+) -> Model:
     """Return the back end for a name such as "openai:gpt-4o", a folder, or a model object."""
+    path = os.path.expanduser(spec) if isinstance(spec, str | os.PathLike) else ""
+    kind, _, name = ("hf", "", path) if os.path.isdir(path) else path.partition(":")
+    if template_options and kind not in ("hf", "vllm"):
+        raise InputError(
+            "template_options needs a model that is named as hf:NAME or vllm:NAME. "
+            "If you build a LocalModel or a VllmModel yourself, pass the options to it."
+        )
     if isinstance(spec, Model):
         return spec
     if not isinstance(spec, str | os.PathLike):
         return _adapted(spec)
-    path = os.path.expanduser(spec)
-    kind, _, name = ("hf", "", path) if os.path.isdir(path) else path.partition(":")
     if kind == "hf" and name:
         if base_url:
             raise InputError(f"base_url is for servers: drop it, or use openai:{name}.")
         with needs_extra("local", "A local model"):
             from agentguard.models.local import LocalModel
-        return LocalModel(name)
+        return LocalModel(name, template_options=template_options)
     if kind in ("openai", "openai-responses") and name:
         from agentguard.models.openai import OpenAIModel
 
@@ -32,7 +40,7 @@ def load_model(spec: Any, base_url: str | None = None) -> Model:
     if kind == "vllm" and name:
         from agentguard.models.vllm import VllmModel
 
-        return VllmModel(name, base_url=base_url)
+        return VllmModel(name, base_url=base_url, template_options=template_options)
     raise InputError(
         f"Unknown model {path!r}: use hf:NAME, openai:NAME, anthropic:NAME, vllm:NAME "
         "or an existing folder."

@@ -15,6 +15,7 @@ from agentguard.risk.signals import OBJECTS_FROM, Signal
 EFFECTS: dict[str, Outcome] = {
     "confidence": "run",  # It is compared with a threshold instead.
     "wording": "run",  # It only explains a low confidence.
+    "cut_off": "run",  # A reply that ends early is still delivered, and marked as cut.
     "invalid": "retry",
     "judge": "retry",
     "rejected": "block",
@@ -167,6 +168,8 @@ def _explained(confidence: Signal, wording: Signal | None, threshold: float) -> 
 
 
 def _clearance(action: Action, signals: Sequence[Signal], config: GateConfig, guarded: bool) -> str:
+    if cut_off := _named("cut_off", signals):
+        return cut_off.message
     if not guarded:
         return "The call is not guarded." if action.tool_calls else "Replies are not guarded."
     confidence, threshold = _named("confidence", signals), _thresholds(action, config)[0][2]

@@ -113,6 +113,8 @@ class Inspector:
         """Return the signals that need no model. The first objection becomes the reason."""
         problem = decision.candidates[0].problem
         found = [*_validity(case, problem, is_reply)] if problem and decision.guarded else []
+        if problem == CUT_OFF and is_reply and not decision.guarded:
+            found.append(Signal(name="cut_off", message=f"The reply is incomplete: {problem}."))
         found += yield from _earlier_reviews(case, situation, meaning)
         found += self._broken_rules(case) if not problem else ()
         found += history_signals.repeats(case, config, meaning)

@@ -102,7 +102,10 @@ def is_repaired(sample: Sample, action: Action) -> bool:
 def _message(action: Action, sample: Sample) -> AIMessage:
     # After an extracted action the provider's own text may go on, unguarded.
     if not isinstance(sample.native, Native) or action.source:
-        return to_message(action)
+        message = to_message(action)
+        if not sample.finished:
+            message.response_metadata["finish_reason"] = "length"
+        return message
     native = sample.native.message
     return with_calls(native, action.tool_calls) if is_repaired(sample, action) else native
 

@@ -65,3 +65,9 @@ def test_a_thought_that_was_cut_off_is_held_and_says_so():
 
 def test_a_call_inside_a_thought_that_never_closes_is_held():
     assert decide('<think>So: <tool_call>{"name": "refund", "arguments": {}}</tool_call>').escalate
+
+
+def test_an_answer_that_was_cut_off_goes_ahead_and_says_so():
+    decision = decide("Your refund is", finished=False)
+    assert not decision.escalate
+    assert "cut off" in decision.reason

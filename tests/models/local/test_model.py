@@ -211,6 +211,22 @@ def test_budgets_cut_the_walk_and_say_so():
     assert decision.usage.completion_tokens < 60
 
 
+def test_template_options_reach_the_template_from_a_configuration_file(tmp_path, monkeypatch):
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.chat_template += "{{ ending }}"
+    monkeypatch.setattr("transformers.AutoTokenizer.from_pretrained", lambda *_, **__: tokenizer)
+    tiny_models.network("llama").save_pretrained(tmp_path)
+    (tmp_path / "agentguard.toml").write_text('template_options = { ending = "eee" }')
+    guard = Guard(tmp_path, config=tmp_path / "agentguard.toml", max_tokens=2)
+    assert guard.decide("ab").usage.prompt_tokens == len("abeee")
+
+
+@pytest.mark.parametrize("model", ["openai:m", ScriptedModel("Hi."), None])
+def test_template_options_that_would_be_ignored_are_an_error(model):
+    with pytest.raises(InputError, match="template_options needs a model"):
+        Guard(model, template_options={"enable_thinking": False})
+
+
 def test_the_callers_network_is_left_as_it_was():
     _, plain = tiny_models.build()
     assert plain.config._attn_implementation == "sdpa"
