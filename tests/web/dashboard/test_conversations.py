@@ -1,10 +1,13 @@
 import httpx2
 import pytest
 
+from agentguard import Action, Guard, ToolCall
 from agentguard.analysis import analyze
+from agentguard.risk.rules import Rule
 from agentguard.traces import Conversation
 from testkit.chats import support_logs, user
-from testkit.dashboard import API, OPERATOR, PAGES, serving
+from testkit.dashboard import API, OPERATOR, PAGES, serving, text_of_page
+from testkit.shop import ASK, TOOLS
 from testkit.stores import paused
 
 
@@ -45,3 +48,12 @@ def test_the_api_counts_filters_and_pages(store):
             404,
             400,
         ]
+
+
+def test_a_checked_action_that_was_blocked_is_marked(lite):
+    rule = Rule(name="none", tools="refund", require="false", message="No.", effect="block")
+    guard = Guard(store=lite, rules=[rule])
+    action = Action(tool_calls=[ToolCall(name="refund", arguments={"order": "A", "amount": 5})])
+    guard.check(ASK, action, TOOLS, conversation_id="c")
+    guard.flush()
+    assert "checked blocked No." in text_of_page(lite, "/conversations/c")
