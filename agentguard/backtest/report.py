@@ -14,6 +14,7 @@ from agentguard.messages import Record, ToolCall
 from agentguard.risk.decision import Outcome
 from agentguard.risk.rules import UNCHECKED, Rule
 from agentguard.risk.signals import Signal
+from agentguard.traces import Masker
 
 EXAMPLES = 3
 _WIDTH = 240
@@ -63,7 +64,7 @@ class Tally(Record):
         right: Among the calls labelled right. These are the false alarms.
         failed: Among the calls that the tool answered with an error. This needs no labels.
         unchecked: How many were stopped because a rule could not be evaluated.
-        examples: A few stopped calls, of as many different kinds as possible.
+        examples: A few stopped calls, of as many kinds as possible, with credentials masked.
     """
 
     calls: Count
@@ -207,7 +208,17 @@ def _examples(stopped: Iterable[CheckedCall]) -> list[CheckedCall]:
         kind = call.correct, _is_unchecked(call)
         ranked.append((seen[kind], call))
         seen[kind] += 1
-    return [call for _, call in sorted(ranked, key=lambda pair: pair[0])[:EXAMPLES]]
+    return [_masked(call) for _, call in sorted(ranked, key=lambda pair: pair[0])[:EXAMPLES]]
+
+
+def _masked(example: CheckedCall) -> CheckedCall:
+    """Traces from files are not masked, but a report gets saved and passed around."""
+    masker = Masker.of(None)
+    objections = [
+        signal.model_copy(update={"message": masker.text(signal.message)})
+        for signal in example.objections
+    ]
+    return example.model_copy(update={"call": masker.call(example.call), "objections": objections})
 
 
 def _shown(example: CheckedCall) -> list[str]:

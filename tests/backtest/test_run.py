@@ -101,3 +101,9 @@ def test_a_backtest_holds_nothing_in_the_live_guard(steps):
     guard = Guard(rules=[rule("context.allowed", "refund", effect="ask")])
     backtest(guard, steps, context={"allowed": False})
     assert backtest(guard, steps, context={"allowed": True}).total.calls.stopped == 0
+
+
+def test_credentials_stay_out_of_the_examples(steps_of):
+    steps = steps_of(logged("c", answered("act", "ok", password="hunter2hunter2")))
+    report = backtest(Guard(rules=[rule("false")]), steps)
+    assert "hunter2" not in f"{report} {report.model_dump_json()}"
