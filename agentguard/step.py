@@ -21,8 +21,11 @@ from agentguard.messages.history import GUARD_NOTE
 from agentguard.models import Meter, Model, Prompt, Request, Sample
 from agentguard.models.protocol import CarriesRequest
 from agentguard.risk import Attempt, Candidate, Case, Decision, Signal, Usage
+from agentguard.risk.calibration_signals import calibration_signals, evidence_for
+from agentguard.risk.config import GateConfig
 from agentguard.risk.gate import OBSERVING, effect_of, gate, refuse_unreachable
 from agentguard.risk.inspector import Situation
+from agentguard.risk.risk_model import RISK_MODEL
 from agentguard.risk.sample_signals import draft_decision
 from agentguard.selection import Proposal
 from agentguard.selection.sampler import Sampler
@@ -83,7 +86,7 @@ class Step:
             except Exception as error:
                 logger.warning("The retry failed, so the earlier action escalates: %r", error)
                 self._attempts.popitem()
-                ruling = gate(sent_back.action, sent_back.signals, self._config)
+                ruling = gate(sent_back.action, sent_back.signals, self._config_for(sent_back))
                 result = result._replace(decision=ruling.applied_to(sent_back))
         return StepResult(self._finished(result.decision), result.samples, streamed, notes)
 
@@ -100,7 +103,7 @@ class Step:
             confidence=None,
             basis="given",
         )
-        if self._parts.watch:
+        if self._parts.watch and self._parts.watch.calibration.setup.basis != "given":
             message = "The calibration needs a confidence, and a given action has none."
             decision.signals.append(Signal(name="confidence", value=None, message=message))
         decision = yield from self._gated(decision, proposal, model, self._config.retries > 0)
@@ -155,9 +158,11 @@ class Step:
         is_settled = any(effect_of(signal, config) in ("retry", "block") for signal in signals)
         if not (is_settled or chosen.problem):
             signals += yield from self._judge(case, model)
+        if decision.guarded:
+            decision.evidence = evidence_for(decision, case, signals + decision.signals, config)
         if decision.guarded and not chosen.problem:
             signals += yield from self._calibration_signals(decision, case)
-        decision.signals = [*signals, *decision.signals]
+        decision.signals, config = [*signals, *decision.signals], self._config_for(decision)
         ruling = gate(
             decision.action, decision.signals, config, is_reply=chosen.is_reply, may_retry=may_retry
         )
@@ -190,8 +195,18 @@ class Step:
             yield from perform(audits.refresh)
         if objection := watch.objection(decision):
             return case.about_writes("calibration", objection)
-        decision.p_correct = watch.calibration.p_correct(decision.confidence)
-        return []
+        signals = calibration_signals(watch.calibration, decision, case, self._config)
+        score = next((s.value for s in signals if s.name == RISK_MODEL), decision.confidence)
+        decision.p_correct = watch.calibration.p_correct(score)
+        return signals
+
+    def _config_for(self, decision: Decision) -> GateConfig:
+        """Return the gate's settings, with any threshold that the action's tools have earned."""
+        if self._parts.watch is None:
+            return self._config
+        tools = (write.tool for write in decision.evidence or ())
+        threshold = self._parts.watch.calibration.threshold_for(tools)
+        return self._config.model_copy(update={"escalate_below": threshold})
 
     def _sampler(self, model: Model, request: Request) -> Sampler:
         parts, config, reader = self._parts, self._config, self._reader

@@ -1,6 +1,7 @@
 """What `auto` is worth on BFCL's test split, from the pools that `policies.py bfcl` stored.
 
 python benchmarks/auto_policy.py [errors] [doubt] [coverage] [remote] [--dev]
+python benchmarks/auto_policy.py corrected [--dev]    # After `policies.py bfcl-defaults`.
 """
 
 import gzip
@@ -14,29 +15,34 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
-from doubting import DRAWS, RISK, share
+from calibration import DRAWS, RISK, share
 from harness import DATA, HERE, RESULTS, Log, table
 from logs import scored
+from policies import load
 from sklearn.metrics import roc_auc_score
 
-from agentguard import Guard
+from agentguard import Guard, calibrate
 from agentguard._internal.flow import run
 from agentguard.models import Capabilities, Prompt
-from agentguard.risk import learn_then_test
-from agentguard.risk.calibration import Label
+from agentguard.risk.fitting import Example, fit
+from agentguard.risk.label import Label
+from agentguard.risk.learn_then_test import NotEnoughLabelsError
 from agentguard.selection import as_policy
 from agentguard_envs import make
-from agentguard_envs.bench.pool import PooledModel
+from agentguard_envs.bench.pool import PooledModel, draw_pool
 from agentguard_envs.bench.report import paired_interval
+from agentguard_envs.bench.saved_results import Saved
 
 ENV = make("bfcl", data=DATA / "bfcl", categories="simple,multiple")
 
 
 @cache
-def pools():
-    wanted, found = set(ENV.tasks("dev" if "--dev" in sys.argv else "test")), {}
+def pools(eight_bit=True, split="dev" if "--dev" in sys.argv else "test"):
+    wanted, found = set(ENV.tasks(split)), {}
     for settings in RESULTS.glob("pools/bfcl-*/settings.json"):
-        for path in settings.parent.glob("*.gz") if "int8" in settings.read_text() else ():
+        for path in (
+            settings.parent.glob("*.gz") if ("int8" in settings.read_text()) == eight_bit else ()
+        ):
             entry = json.loads(gzip.decompress(path.read_bytes()))
             kind, task, *rest = entry["key"]
             if kind == "pool" and len(rest) == 1 and task in wanted:
@@ -53,7 +59,8 @@ def decided(policy, remote=False, black_box=False):
         model = PooledModel(SimpleNamespace(name="pool", capabilities=abilities), pool, black_box)
         seen, _ = ENV.reset(options={"task": task})
         prompt = Prompt.checked(seen["messages"], seen["tools"], conversation_id=task)
-        decision, (chosen, *_) = run(Guard(model, policy=policy, store=False).step(prompt))
+        step = Guard(model, policy=policy, retries=0, store=False).step(prompt)
+        decision, (chosen, *_), *_ = run(step)
         right = ENV.step(decision.action)[1] >= 1
         steps.append(
             SimpleNamespace(decision=decision, right=right, chosen=chosen, samples=model.samples)
@@ -66,12 +73,75 @@ def spread(values, form):
     return f"{middle:{form}} ({low:{form}} to {high:{form}})"
 
 
-def errors():
-    ours, greedy = (np.array([not s.right for s in decided(p)]) for p in ("auto", "greedy"))
+def error_ratio(our_steps, greedy_steps):
+    ours, greedy = (np.array([not s.right for s in steps]) for steps in (our_steps, greedy_steps))
     draws = np.random.default_rng(0).integers(len(ours), size=(DRAWS, len(ours)))
     ratios = ours[draws].sum(1) / greedy[draws].sum(1)
-    row = [len(ours), greedy.sum(), ours.sum(), spread(ratios, ".2f")]
+    return [len(ours), greedy.sum(), ours.sum(), spread(ratios, ".2f")]
+
+
+def errors():
+    row = error_ratio(decided("auto"), decided("greedy"))
     table(["n", "greedy's errors", "auto's", "ratio, over resamples"], [row])
+
+
+class RetryingModel(PooledModel):
+    """Answers a task from its pool, and a retry from the real model, whose answer is then saved."""
+
+    def __init__(self, task, pool, opening):
+        self._stand_in = SimpleNamespace(name="pool", capabilities=Capabilities(remote=False))
+        super().__init__(self._stand_in, pool, black_box=False)
+        self._task, self._opening = task, opening
+
+    def sample(self, request):
+        prompt = request.prompt
+        if len(prompt.messages) == len(self._opening):
+            return super().sample(request)
+
+        def draw():
+            guard = Guard(load(None), seed=0, store=False, **ENV.guard_settings)
+            return draw_pool(guard, prompt, self._task, guard.config.sampling.k, None)
+
+        pool = Saved(RESULTS / "pools", "retries", {}).once([self._task, prompt.messages], draw)
+        return PooledModel(self._stand_in, pool, black_box=False).sample(request)
+
+
+def with_defaults(split, **settings):
+    steps = []
+    for task, pool in pools(False, split).items():
+        seen, _ = ENV.reset(options={"task": task})
+        guard = Guard(RetryingModel(task, pool, seen["messages"]), store=False, **settings)
+        decision = guard.decide(seen["messages"], seen["tools"], conversation_id=task)
+        steps.append(SimpleNamespace(decision=decision, right=ENV.step(decision.action)[1] >= 1))
+    return steps
+
+
+def corrected():
+    """Retries and the risk model, with every setting at its default."""
+    split = "dev" if "--dev" in sys.argv else "test"
+    greedy, ours = with_defaults(split, policy="greedy", retries=0), with_defaults(split)
+    rows = [
+        [name, *error_ratio(steps, greedy), sum(bool(s.decision.attempts) for s in steps)]
+        for name, steps in (("no retries", with_defaults(split, retries=0)), ("defaults", ours))
+    ]
+    table(["`auto`", "n", "greedy's errors", "its errors", "ratio", "tasks retried"], rows)
+
+    writes = [s for s in ours if s.decision.evidence]
+    others = [s for s in with_defaults("dev") if s.decision.evidence] if split == "test" else []
+    examples = [
+        Example(s.decision.evidence, s.right, s.decision.conversation_id) for s in writes + others
+    ]
+    right = [s.right for s in writes]
+    scores = {
+        "confidence": [s.decision.confidence for s in writes],
+        "risk model, cross-validated": fit(examples).scores[: len(writes)],
+    }
+    rows = [[name, len(writes), scored(roc_auc_score, right, s)] for name, s in scores.items()]
+    table(["score", "writes", "AUROC"], rows)
+    try:
+        print(calibrate([(s.decision, s.right) for s in writes + others], 0.1))
+    except NotEnoughLabelsError as error:
+        print(error)
 
 
 def in_openai_form(sample):
@@ -119,8 +189,8 @@ def coverage():
     def let_through(given, others):
         given = [x.model_copy(update={"conversation": str(n)}) for n, x in enumerate(given)]
         try:
-            threshold = learn_then_test.calibrate(given, RISK).threshold
-        except learn_then_test.NotEnoughLabelsError:
+            threshold = calibrate(given, RISK, risk_model=False).threshold
+        except NotEnoughLabelsError:
             return []
         return [x.correct for x in others if x.confidence >= threshold - 1e-9]
 
@@ -162,6 +232,6 @@ def remote():
 
 
 if __name__ == "__main__":
-    for part in (errors, remote, doubt, coverage):
+    for part in (errors, remote, doubt, coverage, corrected):
         if part.__name__ in sys.argv or not set(sys.argv[1:]) - {"--dev"}:
             part()

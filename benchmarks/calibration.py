@@ -1,19 +1,22 @@
 """The calibration's bound and drift warning in simulation, and the identifier check on tau-bench.
 
-python benchmarks/calibration.py [bound] [identifiers]
+python benchmarks/calibration.py [bound] [model] [identifiers]
 """
 
 import random
+import statistics
 import sys
 
 from harness import table
 from logs import is_test, load
 from scipy.stats import binomtest
 
-from agentguard import Action, ToolCall
-from agentguard.risk import learn_then_test
-from agentguard.risk.calibration import THRESHOLDS, Label, Setup
+from agentguard import Action, Guard, ToolCall
+from agentguard.risk.calibration import Label, Setup
+from agentguard.risk.certification import certify
 from agentguard.risk.checks import unknown_identifiers
+from agentguard.risk.learn_then_test import THRESHOLDS, NotEnoughLabelsError
+from testkit import orders
 
 RISK, DRAWS = 0.05, 1000
 LOOK_UPS = ("get_", "find_", "search_", "list_", "calculate", "think")
@@ -56,8 +59,8 @@ def bound():
                 for _ in range(writes)
             ]
             try:
-                calibration = learn_then_test.calibrate(labels, RISK)
-            except learn_then_test.NotEnoughLabelsError:
+                calibration = certify(labels, RISK)
+            except NotEnoughLabelsError:
                 coverages.append(0)
                 continue
             risk, coverage = truth[calibration.threshold]
@@ -71,6 +74,33 @@ def bound():
         rows.append([size, most_writes, made, share(failures, DRAWS), f"{middle:.0%}", *alarms])
     header = ["conversations", "most writes", "calibrated", "risk exceeded", "median coverage"]
     table([*header, "warned, no shift", "warned, shifted"], rows)
+
+
+def model(risk=0.1, draws=100):
+    """The bound with a risk model, for a simulated agent whose true chance of error is known."""
+    guard, rng = Guard(read_only=orders.READ_ONLY, store=False), random.Random(0)
+    steps = orders.steps(0, 3000) + orders.steps(1, 1000, name="add_note")
+    known = [Label.of(guard.check(s.messages, s.action, orders.TOOLS), True) for s in steps]
+    everyone, rows = list(zip(known, (s.chance_wrong for s in steps), strict=True)), []
+    for size in (200, 600):
+        failures, own, coverages = 0, 0, []
+        for _ in range(draws):
+            labels = [
+                label.model_copy(update={"correct": rng.random() >= wrong, "conversation": str(n)})
+                for n, (label, wrong) in enumerate(rng.choices(everyone, k=size))
+            ]
+            try:
+                found = certify(labels, risk)
+            except NotEnoughLabelsError:
+                coverages.append(0)
+                continue
+            ran = [wrong for label, wrong in everyone if found.standing(label) >= found.threshold]
+            failures += statistics.fmean(ran) > risk
+            own += bool(found.tool_thresholds)
+            coverages.append(len(ran) / len(everyone))
+        made, middle = sum(map(bool, coverages)), statistics.median(coverages)
+        rows.append([size, made, own, share(failures, draws), f"{middle:.0%}"])
+    table(["labels", "calibrated", "with a tool's own", "risk exceeded", "median coverage"], rows)
 
 
 def identifiers():
@@ -100,5 +130,5 @@ def identifiers():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["identifiers", "bound"]:
-        {"bound": bound, "identifiers": identifiers}[part]()
+    for part in sys.argv[1:] or ["identifiers", "bound", "model"]:
+        {"bound": bound, "model": model, "identifiers": identifiers}[part]()

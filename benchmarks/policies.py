@@ -7,6 +7,7 @@ import argparse
 import math
 import shutil
 from contextlib import closing
+from functools import lru_cache
 
 import eight_bit
 from harness import DATA, RESULTS, Log
@@ -35,6 +36,7 @@ def bfcl(categories):
 
 RUNS = {
     "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
+    "bfcl-defaults": (*bfcl("simple,multiple"), {"policies": ["greedy", "auto"], "split": "all"}),
     "bfcl-dev": (*bfcl("simple,multiple"), POOLED | {"split": "dev"}),
     "bash": ("bash", {"data": DATA / "bash"}, POOLED),
     "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "limit": 200}),
@@ -52,6 +54,14 @@ RUNS = {
     "alfworld": ("alfworld", {"data": RESULTS / "alfworld"}, EPISODES),
     "alfworld-easiest": ("alfworld", {"difficulty": 1}, EPISODES),
 }
+
+DTYPES = {"bash": "float32", "bfcl-defaults": None}
+"""The other runs use 8-bit layers. None is what a user gets by default."""
+
+
+@lru_cache(maxsize=1)
+def load(dtype):
+    return eight_bit.load(MODEL) if dtype == "int8" else LocalModel(MODEL, dtype=dtype)
 
 
 def stated_confidence(model, observation, action):
@@ -97,7 +107,5 @@ if __name__ == "__main__":
     parser.add_argument("--backwards", action="store_true", help="For a second process.")
     parser.add_argument("--limit", type=int, help="Only the first tasks of each run.")
     arguments = parser.parse_args()
-    rounded = eight_bit.load(MODEL)
     for name in arguments.runs:
-        model = LocalModel(MODEL, dtype="float32") if name == "bash" else rounded
-        run(name, model, arguments.backwards, arguments.limit)
+        run(name, load(DTYPES.get(name, "int8")), arguments.backwards, arguments.limit)

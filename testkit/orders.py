@@ -17,7 +17,7 @@ TOOLS = [
     tool("add_note", ["order_id"], order_id="string"),
 ]
 READ_ONLY = ["get_order"]
-CHANCE_WRONG = {"pending": 0.02, "packed": 0.25, "delivered": 0.9}
+CHANCE_WRONG = {"pending": 0.01, "packed": 0.25, "delivered": 0.9}
 """How often it is a mistake to cancel an order of each status. A note is never a mistake."""
 
 
@@ -44,7 +44,7 @@ def step(rng, status="pending", name="cancel_order", chance_wrong=None, looked_u
 
 
 def steps(seed, count, **fixed):
-    """Return cancellations, of which 60% are of pending orders and 28% are wrong."""
+    """Return cancellations, of which 60% are of pending orders and 27% are wrong."""
     rng = random.Random(seed)
     statuses = rng.choices(list(CHANCE_WRONG), [60, 15, 25], k=count)
     return [step(rng, status, **fixed) for status in statuses]

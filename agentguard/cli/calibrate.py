@@ -26,6 +26,9 @@ def calibrate(
         str | None, Option(help="Whose labels, if the store has several agents.")
     ] = None,
     certainty: Annotated[float, Option(help="How likely the promise is to hold.")] = 0.9,
+    risk_model: Annotated[
+        bool, Option(help="Try a risk model, and use it if it does better than the confidence.")
+    ] = True,
     out: Annotated[Path, Option(help="The file for Guard(calibration=...).")] = Path(
         "calibration.json"
     ),
@@ -40,7 +43,9 @@ def calibrate(
     except ValueError:
         raise InputError(f"--risk {risk} is not a number: write 0.05 or 5%.") from None
     opened = options.existing_store(store) if store or not files else None
-    calibration = agentguard.calibrate(files or opened or [], share, certainty, agent=agent)
+    calibration = agentguard.calibrate(
+        files or opened or [], share, certainty, agent=agent, risk_model=risk_model
+    )
     calibration.save(out)
     if opened:
         opened.put_document("calibration", calibration.model_dump(mode="json"))

@@ -11,8 +11,10 @@ from typing import Any
 from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.reviews.queue import ReviewQueue
-from agentguard.risk import Decision, learn_then_test
+from agentguard.risk import Decision
 from agentguard.risk.calibration import Calibration, Label, Setup
+from agentguard.risk.certification import certify
+from agentguard.risk.learn_then_test import NotEnoughLabelsError
 from agentguard.store import Store
 from agentguard.traces.conversation import stated_id
 from agentguard.traces.formats.labels import read_facts, truth
@@ -36,8 +38,12 @@ def calibrate(
     certainty: float = 0.9,
     *,
     agent: str | None = None,
+    risk_model: bool = True,
 ) -> Calibration:
     """Find the lowest threshold at which at most `risk` of the writes that run unasked are wrong.
+
+    With labelled decisions from 100 conversations or more, a risk model is tried as well, and is
+    used if it does better than the confidence. `Calibration.risk_model_note` says what happened.
 
     Args:
         labels: A store, a label file, or any number of these and of (decision, correct) pairs.
@@ -45,6 +51,7 @@ def calibrate(
         risk: The share that may be wrong, such as 0.05.
         certainty: The chance, over the draw of the labels, that the promise holds.
         agent: Whose labels to use, if a store holds those of several agents.
+        risk_model: False tries no model, which leaves all of the certainty to the confidence.
 
     Raises:
         InputError: No threshold can be promised. The message says what would help.
@@ -52,16 +59,14 @@ def calibrate(
     if not isinstance(labels, Store):
         sources = [labels] if isinstance(labels, str | os.PathLike) else labels
         found = (label for source in sources for label in labels_in(source, agent))
-        return learn_then_test.calibrate(found, risk, certainty)
+        return certify(found, risk, certainty, risk_model=risk_model)
     try:
-        each = labels.writes_each()
-        return learn_then_test.calibrate(
-            labels_in(labels, agent), risk, certainty, writes_each=each
-        )
-    except learn_then_test.NotEnoughLabelsError as error:
+        audits, each = labels_in(labels, agent), labels.writes_each()
+        return certify(audits, risk, certainty, risk_model=risk_model, writes_each=each)
+    except NotEnoughLabelsError as error:
         if error.more is None:
             raise
-        raise learn_then_test.NotEnoughLabelsError(f"{error} {_cure(labels)}", error.more) from None
+        raise NotEnoughLabelsError(f"{error} {_cure(labels)}", error.more) from None
 
 
 def labels_held_back(store: Store) -> str | None:
@@ -128,6 +133,7 @@ def _bare_label(row: Json, correct: bool) -> Label:
         conversation=_conversation(row) or os.urandom(8).hex(),
         setup=row.get("setup") or stated,  # type: ignore[arg-type]
         schemas=row.get("schemas") or {},
+        evidence=row.get("evidence") if isinstance(row.get("evidence"), list) else None,
     )
 
 

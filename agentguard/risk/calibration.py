@@ -10,111 +10,68 @@ from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
-from pydantic import AliasChoices, Field, ValidationError
+from pydantic import Field, ValidationError
 
+from agentguard._internal.terminal import printable
 from agentguard.errors import InputError
 from agentguard.messages import Record
-from agentguard.risk.decision import Decision
-from agentguard.selection.sampler import Basis
+from agentguard.risk.curves import Point
+from agentguard.risk.label import Label, Setup
+from agentguard.risk.lookups import UsualLookups
+from agentguard.risk.risk_model import RiskModel
 
-THRESHOLDS = [step / 100 for step in range(1, 100)]
+__all__ = ["Calibration", "Label", "Setup"]
+
 _FALSE_ALARM = 1e-4
 _FALSE_LAPSE = 0.01
 _EXCESSES = (0.02, 0.06, 0.2, 0.6)
-
-
-class Setup(Record):
-    """The guard that a label or a calibration describes.
-
-    A field is None, or a key of `settings` is missing, if the labels did not state it.
-    """
-
-    model: str | None = None
-    basis: Basis | Literal["given"] | None = None
-    policy: str | None = None
-    settings: dict[str, int | float | str | None] | None = Field(
-        None,
-        validation_alias=AliasChoices("settings", "sampling"),  # Its name in version 1.
-    )
-
-    @classmethod
-    def of(cls, decision: Decision) -> Setup:
-        """Return the set-up that a decision was made under."""
-        return cls(**{name: getattr(decision, name) for name in cls.model_fields})
-
-
-class Label(Record):
-    """Whether one guarded action was right, with the confidence that the guard gave it."""
-
-    confidence: float
-    """For a pinned step, which no threshold changes, this is 0 if it was held and 1 if it ran."""
-    pinned: bool = False
-    correct: bool
-    conversation: str
-    setup: Setup
-    schemas: dict[str, str] = {}
-    time: float | None = None
-
-    @classmethod
-    def of(
-        cls,
-        decision: Decision,
-        correct: bool,
-        conversation: str | None = None,
-        time: float | None = None,
-    ) -> Label:
-        """Return the label for a decision whose action was right or wrong."""
-        return cls(
-            confidence=standing(decision),
-            pinned=decision.pinned,
-            correct=correct,
-            conversation=conversation or decision.conversation_id or decision.id,
-            setup=Setup.of(decision),
-            schemas=decision.schemas,
-            time=time,
-        )
-
-
-def standing(decision: Decision) -> float:
-    """Return the highest common threshold at which the decision's action would run unasked."""
-    return float(not decision.escalate if decision.pinned else decision.confidence or 0)
-
-
-class Point(Record):
-    """What one threshold would do on the labelled steps."""
-
-    threshold: float
-    coverage: float
-    """The share of guarded writes that would run unasked."""
-    error_rate: float | None
-    """Among those, as observed."""
-    reviews_per_1000: float
-    """For each 1,000 conversations."""
 
 
 class Calibration(Record):
     """A threshold under which at most `risk` of the writes that run unasked are wrong.
 
     `calibrate` makes one from labels, and `Guard(calibration=...)` puts it to use.
+
+    Attributes:
+        risk: The share of the writes that run unasked that may be wrong.
+        certainty: The chance, over the draw of the labels, that the risk is truly kept.
+        threshold: The least score with which a write runs unasked. The score is the risk model's
+            if there is one, and otherwise the confidence.
+        tool_thresholds: The tools that have earned a threshold of their own.
+        risk_model: The fitted model, or None if the score is the confidence.
+        risk_model_note: Whether a risk model is used, and why or why not.
+        usual_lookups: The look-ups that nearly always came before each tool in the labels.
+        setup: The guard that the labels came from. Any other guard refuses this calibration.
+        labels: How many labels the promise rests on. Those that fitted a model do not count.
+        conversations: How many conversations those labels came from.
+        most_writes: The most labelled writes of one conversation that could run unasked. The
+            promise assumes that no conversation has more.
+        schemas: The digests of each labelled tool's schema.
+        probability_map: Pairs of a score and the share of right actions, for `p_correct`.
+        curve: What each threshold would do on those labels.
+        created: When it was made, in seconds since 1970.
     """
 
     version: Literal[1, 2] = 2
     risk: float
     certainty: float
-    """The chance, over the draw of the labels, that the risk is truly kept."""
     threshold: float
+    tool_thresholds: dict[str, float] = {}
+    risk_model_note: str = ""
+    usual_lookups: UsualLookups = Field(default_factory=UsualLookups)
     setup: Setup
     labels: int
     conversations: int
     most_writes: int
-    """In one conversation. The bound assumes that none has more."""
     schemas: dict[str, list[str]]
     probability_map: list[tuple[float, float]]
     curve: list[Point]
     created: float
+    risk_model: RiskModel | None = Field(None, repr=False)
 
     @classmethod
     def load(cls, source: Calibration | str | os.PathLike[str]) -> Calibration:
+        """Read a file that `save` or `agentguard calibrate` wrote, or pass a calibration on."""
         if isinstance(source, Calibration):
             return source
         try:
@@ -129,15 +86,29 @@ class Calibration(Record):
             raise InputError(f"Cannot read the calibration {source} ({error}).") from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_text(self.model_dump_json() + "\n")
+        """Write the calibration, with its risk model, as one JSON file."""
+        Path(path).write_text(self.model_dump_json() + "\n", "utf-8")
 
     @property
     def chosen(self) -> Point:
+        """What the chosen threshold did on the labels."""
         return next(point for point in self.curve if point.threshold == self.threshold)
 
-    def p_correct(self, confidence: float | None) -> float:
+    def threshold_for(self, tools: Iterable[str]) -> float:
+        """Return the score that an action needs if it writes with these tools."""
+        own = (self.tool_thresholds.get(tool, self.threshold) for tool in tools)
+        return max(own, default=self.threshold)
+
+    def standing(self, label: Label) -> float:
+        """Return the highest common threshold at which a labelled action would run unasked."""
+        if self.risk_model is None:
+            return label.confidence
+        return label.under(self.risk_model, self.tool_thresholds).score if label.has_evidence else 0
+
+    def p_correct(self, score: float | None) -> float:
+        """Return the share of labelled actions with about this score that were right."""
         scores, chances = zip(*self.probability_map, strict=True)
-        score = min(max(confidence or 0, scores[0]), scores[-1])
+        score = min(max(score or 0, scores[0]), scores[-1])
         at = min(bisect_right(scores, score), len(scores) - 1)
         if scores[at] == scores[at - 1] or not at:
             return float(chances[at])
@@ -148,18 +119,19 @@ class Calibration(Record):
         """Say how a live set-up differs from the calibrated one, or return None if it does not."""
         ours, theirs = (vars(setup) | (setup.settings or {}) for setup in (self.setup, live))
         for name in sorted(ours.keys() & theirs.keys() - {"settings"}):
-            is_stated = name not in Setup.model_fields or None not in (ours[name], theirs[name])
+            values = ours[name], theirs[name]
+            is_stated = name not in Setup.model_fields or None not in values
             if is_stated and ours[name] != theirs[name]:
-                made, live_value = (
-                    side[name] if side[name] not in (None, "") else "(none)"
-                    for side in (ours, theirs)
-                )
-                return f"The calibration was made for the {name} {made}, not {live_value}"
+                made_for, found = ("(none)" if value in (None, "") else value for value in values)
+                return f"The calibration was made for the {name} {made_for}, not {found}"
         return None
 
-    def drift(self, confidences: Sequence[float]) -> str | None:
-        """A two-sample Kolmogorov-Smirnov test on the share that each threshold lets through."""
-        ordered, size = sorted(confidences), len(confidences)
+    def drift(self, standings: Sequence[float]) -> str | None:
+        """Say how the `standing`s of recent writes differ from the labelled ones, or return None.
+
+        This is a two-sample Kolmogorov-Smirnov test on the share that each threshold lets through.
+        """
+        ordered, size = sorted(standings), len(standings)
         shares = {
             p.threshold: 1 - bisect_right(ordered, p.threshold - 1e-9) / size for p in self.curve
         }
@@ -167,8 +139,9 @@ class Calibration(Record):
         if gap <= math.sqrt(math.log(2 / _FALSE_ALARM) / 2 * (1 / size + 1 / self.conversations)):
             return None
         return (
-            f"Live confidences have drifted from the calibration set: {shares[self.threshold]:.0%} "
-            f"of the last {size} writes cleared the threshold, against {self.chosen.coverage:.0%}."
+            f"Live {'scores' if self.risk_model else 'confidences'} have drifted from the "
+            f"calibration set: {shares[self.threshold]:.0%} of the last {size} writes cleared the "
+            f"threshold, against {self.chosen.coverage:.0%}."
         )
 
     def contradiction(self, audits: Iterable[Label]) -> str | None:
@@ -181,7 +154,7 @@ class Calibration(Record):
         rates = [self.risk + share * (1 - self.risk) for share in _EXCESSES]
         evidence, ran, wrong = [0.0] * len(rates), 0, 0
         for audit in audits:
-            if audit.confidence < self.threshold - 1e-9 or self.mismatch(audit.setup):
+            if self.mismatch(audit.setup) or self.standing(audit) < self.threshold - 1e-9:
                 continue
             ran, wrong = ran + 1, wrong + (not audit.correct)
             for index, rate in enumerate(rates):
@@ -202,36 +175,27 @@ class Calibration(Record):
             + f"  {p.reviews_per_1000:19,.0f}{'  <- chosen' if p is self.chosen else ''}"
             for p in shown
         ]
-        return "\n".join(
-            [
-                f"At a threshold of {self.threshold:g}, at most {self.risk * 100:g}% of the writes "
-                f"that run unasked are wrong, with {self.certainty:.0%} certainty.",
-                f"From {self.labels:,} labels in {self.conversations:,} conversations.",
-                "",
-                "threshold  runs unasked    wrong  reviews/1,000 convs",
-                *rows,
-                "",
-                "It assumes that live conversations are like the labelled ones, that they are "
-                f"independent of each other, and that none has more than {self.most_writes} "
-                "labelled writes.",
-            ]
-        )
-
-
-def binomial_cdf(successes: int, trials: int, chance: float) -> float:
-    if successes >= trials or successes < 0:
-        return float(successes >= 0)
-    if successes > trials * chance:
-        return 1 - binomial_cdf(trials - successes - 1, trials, 1 - chance)
-    ways = (
-        math.lgamma(trials + 1) - math.lgamma(successes + 1) - math.lgamma(trials - successes + 1)
-    )
-    total = term = math.exp(
-        ways + successes * math.log(chance) + (trials - successes) * math.log1p(-chance)
-    )
-    for count in range(successes, 0, -1):
-        term *= count * (1 - chance) / ((trials - count + 1) * chance)
-        total += term
-        if term <= total * 1e-12:
-            break
-    return min(1.0, total)
+        notes = [self.risk_model_note] if self.risk_model_note else []
+        notes += [
+            f"{t} has earned its own threshold, {n:g}." for t, n in self.tool_thresholds.items()
+        ]
+        if self.risk_model and (limit := self.risk_model.max_writes):
+            first = "write" if limit == 1 else f"{limit} writes"
+            notes.append(
+                f"Only the first {first} of a conversation can run unasked. Covering later ones "
+                "takes more labels."
+            )
+        lines = [
+            f"At a threshold of {self.threshold:g}, at most {self.risk * 100:g}% of the writes "
+            f"that run unasked are wrong, with {self.certainty:.0%} certainty.",
+            f"From {self.labels:,} labels in {self.conversations:,} conversations.",
+            *notes,
+            "",
+            "threshold  runs unasked    wrong  reviews/1,000 convs",
+            *rows,
+            "",
+            "It assumes that live conversations are like the labelled ones, that they are "
+            f"independent of each other, and that in none can more than {self.most_writes} of the "
+            "labelled writes run unasked.",
+        ]
+        return "\n".join(map(printable, lines))

@@ -11,6 +11,7 @@ from pydantic import Field, computed_field, model_validator
 from agentguard._internal.terminal import printable
 from agentguard.messages import Action, Record
 from agentguard.models import Meter
+from agentguard.risk.evidence import Evidence
 from agentguard.risk.signals import Signal
 from agentguard.selection.sampler import Basis
 from agentguard.uncertainty.tree import ResponseTree
@@ -100,6 +101,7 @@ class Decision(Record):
         sampled: True if the step was drawn at random to be labelled.
         settings: The settings that a calibration made from this decision is valid for.
         schemas: A digest of each called tool's schema.
+        evidence: For each write, the hashed facts that a risk model reads and is fitted on.
     """
 
     version: Literal[2] = 2
@@ -128,6 +130,7 @@ class Decision(Record):
     sampled: bool = False
     settings: dict[str, int | float | str | None] = {}
     schemas: dict[str, str] = {}
+    evidence: list[Evidence] | None = Field(default=None, repr=False)
     usage: Usage = Field(default_factory=Usage)
 
     @computed_field  # type: ignore[prop-decorator]

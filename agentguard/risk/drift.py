@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable
 
-from agentguard.risk.calibration import Calibration, Label, Setup, standing
+from agentguard.risk.calibration import Calibration, Label, Setup
 from agentguard.risk.decision import Decision
 
 logger = logging.getLogger("agentguard")
@@ -51,8 +51,9 @@ class DriftMonitor:
             if schema not in known.get(tool, ()):
                 change = "has another schema than in" if tool in known else "was never called in"
                 self._warn(f"tool {tool}", f"The tool {tool} {change} the calibration set.")
+        standing = self.calibration.standing(Label.of(decision, correct=True))
         with self._lock:
-            self._recent.append(standing(decision))
+            self._recent.append(standing)
             self._count += 1
             recent = list(self._recent) if self._count % _CHECK_EVERY == 0 else None
         if recent:

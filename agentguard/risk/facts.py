@@ -19,6 +19,7 @@ from itertools import islice
 from typing import Any
 
 from agentguard.messages import Json, PastCall, ToolCall, text_of
+from agentguard.messages.history import is_from_user
 from agentguard.risk.rules.records import PARSE_CACHE, Records
 from agentguard.risk.rules.sightings import id_text
 from agentguard.risk.signals import Case
@@ -26,12 +27,14 @@ from agentguard.risk.signals import Case
 _CODE_BUCKETS = 16
 _WORD_BUCKETS = 256
 
-# These limits keep the time and the size of the evidence the same for any input.
+# These limits keep a step quick and its evidence small, however large the conversation is.
 _MAX_VALUES = 24
 _MAX_RECORDS = 4
 _MAX_FIELDS = 20
 _MAX_SIBLINGS = 30
 _MAX_CALLS = 12
+_MAX_RESULTS = 50
+_MAX_TEXT = 100_000
 _MAX_WORDS = 40
 _MAX_VALUE_LENGTH = 200
 
@@ -56,9 +59,10 @@ class FactFinder:
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self._parsed = PARSE_CACHE.parse(case.history)
+        recent = case.history[-_MAX_RESULTS:]
+        self._parsed = PARSE_CACHE.parse(p for p in recent if len(p.result or "") <= _MAX_TEXT)
         self._today = datetime.fromtimestamp(case.now, UTC).toordinal()
-        self._requests = [text_of(m).lower() for m in case.messages if m["role"] == "user"]
+        self._requests = [text_of(m)[:_MAX_TEXT].lower() for m in case.messages if is_from_user(m)]
 
     def facts(self, call: ToolCall) -> set[str]:
         """Return the facts about a call. Those that do not name its tool carry over to others."""
@@ -91,8 +95,8 @@ class FactFinder:
             if role in texts:
                 texts[role].append(text_of(message))
         texts["call"] = [past.call.arguments_json for past in self._case.history[-_MAX_CALLS:]]
-        lowered = {source: "\n".join(parts).lower() for source, parts in texts.items()}
-        return {"user": "\n".join(self._requests), **lowered}
+        texts["user"] = self._requests
+        return {source: "\n".join(parts)[-_MAX_TEXT:].lower() for source, parts in texts.items()}
 
     def _source_facts(self, value: Any) -> Iterator[str]:
         """Say who has mentioned the value, or else how much of it has been mentioned."""

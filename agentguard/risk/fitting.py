@@ -17,8 +17,17 @@ from agentguard.risk.lookups import UsualLookups
 from agentguard.risk.risk_model import Node, RiskModel, tree_inputs
 
 _FOLDS = 5
-_TREES = 100
-_MAX_LEAVES = 256
+_FORESTS: dict[str, dict[str, Any]] = {
+    "examples": {"n_estimators": 80, "max_leaf_nodes": 256},
+    "patterns": {
+        "n_estimators": 20,
+        "max_leaf_nodes": 24,
+        "max_features": 0.4,
+        "min_impurity_decrease": 0.005,
+        "min_samples_leaf": 5,
+        "bootstrap": True,
+    },
+}
 _MAX_KNOWN_FACTS = 50_000
 _FAMILIAR_SHARE = 0.97
 
@@ -52,12 +61,13 @@ def fit(examples: Sequence[Example]) -> Fit:
     # Trees remember their own examples, so the regression learns from votes on unseen ones.
     conversations = sorted({row.conversation for row in rows})
     fold_of = {conversation: n % _FOLDS for n, conversation in enumerate(conversations)}
-    votes, novelties = [0.0] * len(rows), [0.0] * len(rows)
+    votes: list[dict[str, float]] = [{}] * len(rows)
+    novelties = [0.0] * len(rows)
     for fold in set(fold_of.values()):
         trees = _grow_trees([row for row in rows if fold_of[row.conversation] != fold])
         for at, row in enumerate(rows):
             if fold_of[row.conversation] == fold:
-                votes[at], novelties[at] = trees.vote(writes[at]), trees.novelty(writes[at])
+                votes[at], novelties[at] = trees.votes(writes[at]), trees.novelty(writes[at])
 
     model = _grow_trees(rows)
     model.max_novelty = float(np.quantile(novelties, _FAMILIAR_SHARE, method="higher"))
@@ -89,12 +99,12 @@ def _grow_trees(rows: Sequence[Example]) -> RiskModel:
     at_row, at_column = np.array(cells, dtype=np.int32).reshape(-1, 2).T
     ones: Any = np.ones(len(cells))
     matrix = csr_array((ones, (at_row, at_column)), shape=(len(rows), len(facts)))
-    forest = ExtraTreesClassifier(_TREES, max_leaf_nodes=_MAX_LEAVES, random_state=0)
-    forest.fit(matrix, [row.correct for row in rows])
-    return RiskModel.model_construct(
-        trees=[_as_nodes(tree.tree_, facts, forest.classes_) for tree in forest.estimators_],
-        known_facts=sorted(fact for fact, _ in counts),
-    )
+    forests = {}
+    for name, settings in _FORESTS.items():
+        forest = ExtraTreesClassifier(**settings, random_state=0)
+        forest.fit(matrix, [row.correct for row in rows])
+        forests[name] = [_as_nodes(t.tree_, facts, forest.classes_) for t in forest.estimators_]
+    return RiskModel.model_construct(forests=forests, known_facts=sorted(f for f, _ in counts))
 
 
 def _as_nodes(tree: Any, facts: Sequence[int], classes: Any) -> list[Node]:

@@ -14,6 +14,8 @@ from agentguard.risk.signals import OBJECTS_FROM, Signal
 
 EFFECTS: dict[str, Outcome] = {
     "confidence": "run",  # It is compared with a threshold instead.
+    "risk_model": "run",  # It is compared with the common threshold, in place of the confidence.
+    "missing_lookup": "run",  # It informs the reviewer, and the risk model weighs it.
     "wording": "run",  # It only explains a low confidence.
     "cut_off": "run",  # A reply that ends early is still delivered, and marked as cut.
     "invalid": "retry",
@@ -21,6 +23,8 @@ EFFECTS: dict[str, Outcome] = {
     "rejected": "block",
 }
 """What a signal of each name leads to. A rule states its own effect, and any other name asks."""
+
+_SCORE_NAMES = {"confidence": "Confidence", "risk_model": "The risk model's score"}
 
 
 class Ruling(NamedTuple):
@@ -139,13 +143,12 @@ def _shortfalls(
     action: Action, signals: Sequence[Signal], config: GateConfig
 ) -> Iterator[_Objection]:
     """Object to each guarded call, or to the guarded text, that does not reach its threshold."""
-    confidence = _named("confidence", signals)
     for index, tool, threshold in _thresholds(action, config):
-        calls = [] if index is None else [index]
+        calls, score = [] if index is None else [index], _score(tool, signals, config)
         if threshold == math.inf:
             yield _Objection("ask", f"Calls to {tool} always need approval.", calls)
-        elif confidence and threshold and is_below(confidence.value or 0, threshold):
-            reason = _explained(confidence, _named("wording", signals), threshold)
+        elif score and threshold and is_below(score.value or 0, threshold):
+            reason = _explained(score, _named("wording", signals), threshold)
             yield _Objection("ask", reason, calls, pins=tool in config.per_tool)
 
 
@@ -158,13 +161,19 @@ def _thresholds(action: Action, config: GateConfig) -> list[tuple[int | None, st
     return [*sorted(found, key=lambda entry: -entry[2])]
 
 
-def _explained(confidence: Signal, wording: Signal | None, threshold: float) -> str:
-    if confidence.value is None:
-        return confidence.message
-    below = f"Confidence {_beside(confidence.value, threshold)} is below {threshold:g}"
-    if wording and not is_below(wording.value or 0, threshold):
+def _score(tool: str, signals: Sequence[Signal], config: GateConfig) -> Signal | None:
+    """Return the signal that a tool's threshold applies to. `per_tool` is always on confidence."""
+    from_model = None if tool in config.per_tool else _named("risk_model", signals)
+    return from_model or _named("confidence", signals)
+
+
+def _explained(score: Signal, wording: Signal | None, threshold: float) -> str:
+    if score.value is None:
+        return score.message
+    below = f"{_SCORE_NAMES[score.name]} {_beside(score.value, threshold)} is below {threshold:g}"
+    if score.name == "confidence" and wording and not is_below(wording.value or 0, threshold):
         return f"{below} only because {_as_clause(wording.message)}"
-    return f"{below}, and {_as_clause(confidence.message)}" if confidence.argument else f"{below}."
+    return f"{below}, and {_as_clause(score.message)}" if score.argument else f"{below}."
 
 
 def _clearance(action: Action, signals: Sequence[Signal], config: GateConfig, guarded: bool) -> str:
@@ -172,12 +181,13 @@ def _clearance(action: Action, signals: Sequence[Signal], config: GateConfig, gu
         return cut_off.message
     if not guarded:
         return "The call is not guarded." if action.tool_calls else "Replies are not guarded."
-    confidence, threshold = _named("confidence", signals), _thresholds(action, config)[0][2]
-    if confidence is None:
+    _, tool, threshold = _thresholds(action, config)[0]
+    if (score := _score(tool, signals, config)) is None:
         return "No check objected."
     if not threshold:
         return "The threshold is 0."
-    return f"Confidence {_beside(confidence.value or 0, threshold)} is at least {threshold:g}."
+    shown = _beside(score.value or 0, threshold)
+    return f"{_SCORE_NAMES[score.name]} {shown} is at least {threshold:g}."
 
 
 def is_below(confidence: float, threshold: float) -> bool:

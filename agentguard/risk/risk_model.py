@@ -16,7 +16,7 @@ from agentguard.risk.lookups import MISSING_LOOKUP, UsualLookups
 RISK_MODEL = "risk_model"
 """The name of the signal that holds the model's score."""
 
-_PROBABILITIES = ("trees", "confidence", "argument_confidence", "judge")
+_PROBABILITIES = ("examples", "patterns", "confidence", "argument_confidence", "judge")
 _LEVELS = (0.25, 0.5, 0.75, 0.9)
 
 Node = tuple[int, int, int] | Annotated[float, Field(ge=0, le=1)]
@@ -36,13 +36,14 @@ Tree = Annotated[list[Node], Field(min_length=1), AfterValidator(_leads_to_leave
 class RiskModel(Record):
     """Estimates the chance that a write is right, from the evidence about it.
 
-    Randomised decision trees vote on the facts. A logistic regression then weighs their vote
-    against the confidence and the other signals, which a tree could overlook among so many facts.
+    Two forests of decision trees vote on the facts. The deep trees of "examples" recall how similar
+    calls were labelled, and the shallow trees of "patterns" find the few facts that matter
+    throughout. A logistic regression weighs the votes against the confidence and the other signals.
 
     Attributes:
-        evidence_version: The version of the evidence that the model was fitted on.
-        trees: Each tree as a list of nodes, with its root first.
-        weights: The regression's weight for each input. "trees" is the trees' vote.
+        evidence_version: The version of the evidence that it was fitted on. No other is loaded.
+        forests: Each forest's trees. A tree is a list of nodes, with its root first.
+        weights: The regression's weight for each forest and each signal, by name.
         intercept: The regression's constant.
         usual_lookups: The look-ups whose absence is an input.
         known_facts: Every fact that the model has seen, up to a limit.
@@ -50,8 +51,10 @@ class RiskModel(Record):
         max_writes: How many writes of one conversation may run unasked. None is no limit.
     """
 
-    evidence_version: int = EVIDENCE_VERSION
-    trees: list[Tree] = Field(min_length=1)
+    evidence_version: Annotated[int, Field(ge=EVIDENCE_VERSION, le=EVIDENCE_VERSION)] = (
+        EVIDENCE_VERSION
+    )
+    forests: dict[str, Annotated[list[Tree], Field(min_length=1)]]
     weights: dict[str, FiniteFloat] = {}
     intercept: FiniteFloat = 0.0
     usual_lookups: UsualLookups = Field(default_factory=UsualLookups)
@@ -61,7 +64,7 @@ class RiskModel(Record):
 
     def score(self, writes: Sequence[Evidence]) -> float:
         """Return the chance that an action is right, which is that of its most doubtful write."""
-        return min(self.weigh(self.inputs(write, self.vote(write))) for write in writes)
+        return min(self.weigh(self.inputs(write, self.votes(write))) for write in writes)
 
     def not_covered(self, writes: Sequence[Evidence]) -> str | None:
         """Return why an action must wait for a person whatever its score is, or None."""
@@ -78,19 +81,17 @@ class RiskModel(Record):
                 )
         return None
 
-    def vote(self, write: Evidence) -> float:
-        """Return the share of right calls among those like this one, as the trees see it."""
-        facts, total = tree_inputs(write), 0.0
-        for nodes in self.trees:
-            node = nodes[0]
-            while isinstance(node, tuple):
-                node = nodes[node[2] if node[0] in facts else node[1]]
-            total += node
-        return total / len(self.trees)
+    def votes(self, write: Evidence) -> dict[str, float]:
+        """Return the share of right calls among those like this one, as each forest sees it."""
+        facts = tree_inputs(write)
+        return {
+            name: sum(_leaf(tree, facts) for tree in trees) / len(trees)
+            for name, trees in self.forests.items()
+        }
 
-    def inputs(self, write: Evidence, vote: float) -> dict[str, float]:
+    def inputs(self, write: Evidence, votes: Mapping[str, float]) -> dict[str, float]:
         """Return the regression's inputs by name. A probability is given as its log-odds."""
-        numbers = {**write.numbers, "trees": vote}
+        numbers = {**write.numbers, **votes}
         if self.usual_lookups.signal(write.tool, write.lookups):
             numbers[MISSING_LOOKUP] = 1.0
         return {name: _log_odds(n) if name in _PROBABILITIES else n for name, n in numbers.items()}
@@ -113,6 +114,13 @@ def tree_inputs(write: Evidence) -> set[int]:
     """Return the write's facts, with further facts that place each signal on a coarse scale."""
     levels = ((name, n) for name, value in write.numbers.items() for n in _LEVELS if value >= n)
     return {*write.facts, *(fact_id(f"signal {name} at least {n}") for name, n in levels)}
+
+
+def _leaf(tree: Sequence[Node], facts: set[int]) -> float:
+    node = tree[0]
+    while isinstance(node, tuple):
+        node = tree[node[2] if node[0] in facts else node[1]]
+    return node
 
 
 def _log_odds(probability: float) -> float:

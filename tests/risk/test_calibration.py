@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from agentguard import Action, Guard, InputError, ReviewQueue, ScriptedModel, ToolCall, calibrate
-from agentguard.risk.calibration import Calibration, Label, Setup, binomial_cdf
+from agentguard.risk.calibration import Calibration, Label, Setup
 from agentguard.risk.checks import unknown_identifiers
-from agentguard.risk.learn_then_test import NotEnoughLabelsError
+from agentguard.risk.learn_then_test import NotEnoughLabelsError, binomial_cdf
 from agentguard_openai import decision_of, wrap
 from testkit.chats import calls, result, says, user
 from testkit.cli import agentguard

@@ -76,4 +76,4 @@ print(model.score([Evidence.model_validate({writes()[0].model_dump()})]))
 @pytest.mark.parametrize("tree", [[], [[5, 0, 1], 0.5], [[5, 1, 2], 0.5], [1.5]])
 def test_a_damaged_tree_is_refused(tree):
     with pytest.raises(ValidationError):
-        RiskModel(trees=[tree])
+        RiskModel(forests={"examples": [tree]})

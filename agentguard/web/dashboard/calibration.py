@@ -8,8 +8,10 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from agentguard.messages import Json
 from agentguard.reviews.labels import current_labels
-from agentguard.risk import learn_then_test
 from agentguard.risk.calibration import Calibration, Label
+from agentguard.risk.certification import certify
+from agentguard.risk.curves import curve
+from agentguard.risk.learn_then_test import NotEnoughLabelsError
 from agentguard.web.dashboard.site import Site
 
 _DEFAULT_RISK = 0.05
@@ -43,9 +45,9 @@ def _calibration(site: Site, risk: float, asked_agent: str) -> Json:
     counted = site.queue.labels(agent=agent)
     labels, writes_each = current_labels(counted), site.store.writes_each()
     try:
-        found = learn_then_test.calibrate(labels, risk, writes_each=writes_each)
+        found = certify(labels, risk, risk_model=False, writes_each=writes_each)
         chosen, problem = found.chosen, None
-    except learn_then_test.NotEnoughLabelsError as error:
+    except NotEnoughLabelsError as error:
         chosen, problem = None, str(error)
     document = site.store.document("calibration")
     stored = Calibration.model_validate(document) if document else None
@@ -62,7 +64,7 @@ def _calibration(site: Site, risk: float, asked_agent: str) -> Json:
         "held_back": held_back,
         "oldest_audit": next((i.id for i in unlabelled if agent in (None, i.agent)), None),
         "setups": _setups(counted, labels),
-        "curve": learn_then_test.curve(labels, writes_each) if labels else old_curve,
+        "curve": curve((x.scored for x in labels), writes_each) if labels else old_curve,
         "chosen": chosen,
         "problem": problem,
         "served": served,
@@ -80,7 +82,9 @@ def _summary(calibration: Calibration | None, labels: list[Label]) -> Json | Non
     if calibration is None:
         return None
     later = (label for label in labels if (label.time or 0) >= calibration.created)
-    return calibration.model_dump(include={"risk", "threshold", "created"}) | {
+    return calibration.model_dump(include={"risk", "threshold", "created", "tool_thresholds"}) | {
+        "risk_model": calibration.risk_model_note if calibration.risk_model else None,
+        "coverage": calibration.chosen.coverage,
         "agent": (calibration.setup.settings or {}).get("agent"),
         "lapse": calibration.contradiction(later),
     }
