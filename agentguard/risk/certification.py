@@ -32,6 +32,11 @@ class _Request(NamedTuple):
     certainty: float
     writes_each: float | None
 
+    @property
+    def promise(self) -> str:
+        """The request in words."""
+        return f"a risk of {self.risk * 100:g}% with {self.certainty:.0%} certainty"
+
 
 def certify(
     labels: Iterable[Label],
@@ -92,8 +97,13 @@ def certify(
             note = f"No risk model is used, because it needs more labels. {trial.summary}"
             return _on_confidence(request, doubt, note)
         except NotEnoughLabelsError:
-            message = f"{error} A risk model was tried. {trial.summary}"
-            raise NotEnoughLabelsError(message, error.more) from None
+            # The estimate takes the model to stay as it is, though more labels also improve it.
+            more = min(error.more or len(usable), len(usable))
+            raise NotEnoughLabelsError(
+                f"{len(usable)} labels are too few to certify a risk model for {request.promise}: "
+                f"label about {more} more and try again, or raise the risk. {trial.summary}",
+                more,
+            ) from None
     plain = RiskTest((label.scored for label in request.labels), risk).lowest_threshold(doubt)
     held_out = curve(label.scored for label in trial.held_out)
     if any(p.threshold == plain and p.coverage > with_model.chosen.coverage for p in held_out):
@@ -137,8 +147,7 @@ def _calibration(
     test = RiskTest(standings, risk)
     threshold = test.lowest_threshold(doubt, starts)
     if threshold is None:
-        promise = f"a risk of {risk * 100:g}% with {certainty:.0%} certainty"
-        raise test.shortage(doubt, promise, starts, len(labels))
+        raise test.shortage(doubt, request.promise, starts, len(labels))
     schemas = defaultdict(set)
     for tool, schema in (pair for label in labels for pair in label.schemas.items()):
         schemas[tool].add(schema)

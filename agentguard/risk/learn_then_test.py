@@ -108,8 +108,8 @@ class RiskTest:
                 f"({_wrong(passable) / _let_through(passable):.0%} overall)"
             )
         return NotEnoughLabelsError(
-            f"No threshold keeps {promise}, because {found}. More labels will not help. Add rules "
-            "or a verify check, or raise the risk.",
+            f"No threshold keeps {promise}, because {found}. More labels will not help these "
+            "scores. Add rules or a verify check, or raise the risk.",
             None,
         )
 

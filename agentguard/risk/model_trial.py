@@ -80,7 +80,7 @@ def try_model(labels: Sequence[Label], risk: float, doubt: float) -> Trial:
         for label in compared
     ]
     wins, summary = _compare(scores, [label.confidence for label in compared])
-    summary = f"It was fitted on {len(calls):,} labels. {summary}"
+    summary = f"The model was fitted on {len(calls):,} labels. {summary}"
     if not wins:
         return Trial(summary)
 

@@ -54,7 +54,7 @@ def test_a_model_that_is_sure_when_wrong_gets_no_promise_and_is_told_why():
     guard = Guard(model_of(remote=True, logprobs=False), temperature=1)
     labels = run(guard, [0] * 3 + [1] * 11 + [0.9] * 11, 1000, 1)
     with pytest.raises(InputError, match="do not separate right writes from wrong ones") as raised:
-        calibrate(labels, 0.05)
+        calibrate(labels, 0.05, risk_model=False)
     assert "label about" not in str(raised.value)
 
 
