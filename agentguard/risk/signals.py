@@ -10,8 +10,12 @@ from typing import Any
 
 from agentguard.messages import Action, Message, PastCall, Record, Toolbox, past_calls
 
-OBJECTS_FROM = 0.5
-"""A signal with a lower value, such as a judge's slight doubt, is no objection."""
+OBJECTS_FROM = 0.35
+"""A signal with a lower value, such as a judge's slight doubt, is no objection.
+
+On the dev runs of benchmarks/judge.py this is the lowest value that stops no more right writes
+than 0.5 does.
+"""
 
 
 class Signal(Record):
