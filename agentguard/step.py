@@ -15,14 +15,12 @@ from typing import NamedTuple
 
 from agentguard._internal.flow import Flow, Gather, perform
 from agentguard.components import Components
-from agentguard.errors import InputError
 from agentguard.messages import Action
-from agentguard.messages.history import GUARD_NOTE
 from agentguard.models import Meter, Model, Prompt, Request, Sample
-from agentguard.models.protocol import CarriesRequest
 from agentguard.risk import Attempt, Candidate, Case, Decision, Signal, Usage
 from agentguard.risk.calibration_signals import calibration_signals, evidence_for
 from agentguard.risk.config import GateConfig
+from agentguard.risk.feedback import retry_request
 from agentguard.risk.gate import OBSERVING, effect_of, gate, refuse_unreachable
 from agentguard.risk.inspector import Situation
 from agentguard.risk.risk_model import RISK_MODEL
@@ -33,12 +31,6 @@ from agentguard.traces.conversation import digest
 from agentguard.uncertainty.exploration import explore, tree_progress
 
 logger = logging.getLogger("agentguard")
-
-_RETRY_NOTE = (
-    f"{GUARD_NOTE} This is an automatic check, and the user sees none of it. You were about to "
-    "call {action}. That did not run: {feedback} Continue from the message before this one: "
-    "correct the call, look up or ask for what is missing, or tell the user why it cannot be done."
-)
 
 
 class StepResult(NamedTuple):
@@ -76,13 +68,10 @@ class Step:
         streamed = result.samples[0] if result.samples[0].streamed else None
         notes: tuple[str, ...] = ()
         while (sent_back := result.decision).outcome == "retry":
-            note = _RETRY_NOTE.format(action=sent_back.action, feedback=sent_back.feedback)
-            model, request = _with_note(model, request, note)
+            model, request, note = retry_request(model, request, sent_back)
             try:
                 result = yield from self._attempt(model, request)
                 notes = (*notes, note)
-            except InputError:
-                raise
             except Exception as error:
                 logger.warning("The retry failed, so the earlier action escalates: %r", error)
                 self._attempts.popitem()
@@ -253,10 +242,3 @@ class Step:
         if self._parts.watch and decision.guarded:
             self._parts.watch.see(decision)
         return decision
-
-
-def _with_note(model: Model, request: Request, note: str) -> tuple[Model, Request]:
-    """Return the model and request for a retry, which streams nothing."""
-    messages = [*request.prompt.messages, {"role": "user", "content": note}]
-    retry = replace(request, prompt=replace(request.prompt, messages=messages), stream=False)
-    return model.with_note(note) if isinstance(model, CarriesRequest) else model, retry

@@ -23,9 +23,7 @@ def corrects(*steps):
     """A model that takes the next step each time that the guard sends its action back."""
 
     def step(prompt):
-        if prompt.messages[-1]["role"] == "tool":
-            return "Done."
-        return steps[min(len(prompt.messages) - 1, len(steps) - 1)]
+        return steps[min(prompt.turns_sent_back, len(steps) - 1)]
 
     return ScriptedModel(step)
 
@@ -51,8 +49,9 @@ def amounts(action):
     ],
     ids=["a rule", "the schema", "the judge"],
 )
-def test_the_model_is_told_the_objection_and_its_correction_runs(wrong, settings, told):
-    model = ScriptedModel(lambda p: refund(5) if told in p.messages[-1]["content"] else wrong)
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_model_is_told_the_objection_and_its_correction_runs(wrong, settings, told, remote):
+    model = ScriptedModel(lambda p: refund(5) if told in str(p.messages) else wrong, remote=remote)
     decision = Guard(model, **settings).decide(ASK, TOOLS)
     assert (decision.outcome, amounts(decision.action)) == ("run", [5])
     assert [told in attempt.reason for attempt in decision.attempts] == [True]

@@ -90,6 +90,11 @@ class Capabilities:
     thinks: bool = False
     """The model may write a long thought before even a short answer."""
 
+    @property
+    def decoded_by_guard(self) -> bool:
+        """Whether the guard writes the prompt and reads the tokens itself, as for hf: and vllm:."""
+        return self.trees or not self.remote
+
 
 @dataclass(slots=True)
 class Prompt:
@@ -99,6 +104,8 @@ class Prompt:
     """"none", "required" or a tool's name. None leaves it to the model."""
     stop: Sequence[str] = ()
     conversation_id: str | None = None
+    turns_sent_back: int = 0
+    """How many of the assistant messages are actions that the guard sent back in this step."""
 
     @classmethod
     def checked(

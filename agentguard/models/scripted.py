@@ -89,6 +89,7 @@ class ScriptedModel:
         if len(self._steps) == 1 and callable(self._steps[0]):
             return _Trie(self._steps[0](prompt))
         index = sum(message["role"] == "assistant" for message in prompt.messages)
+        index -= prompt.turns_sent_back
         if index >= len(self._steps):
             raise ModelError(
                 f"The script has {len(self._steps)} steps, but step {index + 1} was asked for."

@@ -69,6 +69,12 @@ class Attempt(Record):
     reason: str
     signals: list[Signal]
 
+    def lines(self) -> list[str]:
+        """Describe the attempt for a terminal."""
+        values = (s.value for s in self.signals if s.name == "confidence" and s.value is not None)
+        sure = "".join(f", with confidence {value:.2f}" for value in values)
+        return [f"sent back   {self.action}{sure}", f"because     {self.reason}"]
+
 
 class Decision(Record):
     """What the guard chose in one step, and whether that action may run.
@@ -159,7 +165,7 @@ class Decision(Record):
     def __str__(self) -> str:
         confidence = "unknown" if self.confidence is None else f"{self.confidence:.2f}"
         lines = [
-            *(f"sent back   {attempt.action}: {attempt.reason}" for attempt in self.attempts),
+            *(line for attempt in self.attempts for line in attempt.lines()),
             f"action      {self.action}",
             *([f"observed    {self.observed}"] if self.observed else []),
             *[f"confidence  {confidence}, from {self.basis}"] * (self.basis != "given"),

@@ -114,7 +114,7 @@ def judge(model: Model, case: Case, meter: Meter) -> Flow[list[Signal]]:
     spent = Meter()
     spent.deadline = meter.deadline
     # The guard decodes these models itself, and its default limit leaves no room to think.
-    is_local = model.capabilities.trees or not model.capabilities.remote
+    is_local = model.capabilities.decoded_by_guard
     request = Request(
         Prompt(judge_messages(case)),
         meter=spent,

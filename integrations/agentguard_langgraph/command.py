@@ -18,7 +18,7 @@ def demo(
     web: Annotated[bool, typer.Option("--web", help="Review it in the dashboard.")] = False,
     port: Annotated[int, typer.Option(min=0, max=65535, help="For --web. 0 takes any.")] = 0,
 ) -> None:
-    """Watch a LangGraph agent take a sure step, and pause at an unsure one."""
+    """Watch a LangGraph agent take a sure step, pause at an unsure one, and correct a mistake."""
     with needs_extra("local,langgraph", "The demo"):
         from agentguard_langgraph.demo import run_demo, run_web_demo
 

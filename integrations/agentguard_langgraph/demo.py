@@ -1,4 +1,4 @@
-"""A real agent on a real model: a clear request, and one that leaves something open."""
+"""A real agent on a real model: a clear request, a vague one, and one that breaks a rule."""
 
 from __future__ import annotations
 
@@ -20,7 +20,14 @@ from agentguard_langgraph.middleware import GuardMiddleware
 REQUESTS = (
     "Order A17 arrived broken. Refund 20 dollars.",
     "Order B42 arrived late. Refund a few dollars.",
+    "Order C7 never came. Refund 80 dollars.",
 )
+_LIMIT = {
+    "name": "refund_limit",
+    "tools": "refund",
+    "require": "args.dollars <= 50",
+    "message": "The limit is 50 dollars. Refund 50 dollars instead.",
+}
 _MORE_REQUESTS = (
     "The lamp in order C3 never came. Please pay back the 35 dollars.",
     "I was charged twice for D8 and D9. Refund one of them.",
@@ -43,7 +50,7 @@ def _agent(guard: Guard, show: Callable[[str], None]) -> Any:
     return create_agent(
         GuardedChatModel(guard),
         [refund],
-        middleware=[GuardMiddleware(on_decision=explain)],
+        middleware=[GuardMiddleware(rules=[_LIMIT], on_decision=explain)],
         checkpointer=InMemorySaver(),
     )
 
@@ -57,6 +64,7 @@ def _start(
 
 
 def run_web_demo(guard: Guard, show: Callable[[str], None]) -> None:
+    """Send the requests, and leave those that pause to the dashboard's inbox."""
     from agentguard_langgraph.wakeup import resume
 
     agent = _agent(guard, show)
@@ -68,7 +76,7 @@ def run_web_demo(guard: Guard, show: Callable[[str], None]) -> None:
 
 
 def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> None:
-    """`reviewer` answers an interrupt with decisions, or with None to leave the thread paused."""
+    """Send the requests. `reviewer` answers a pause with decisions, or with None to leave it."""
     agent = _agent(guard, show)
     for number, request in enumerate(REQUESTS, 1):
         state, config = _start(agent, show, number, request)

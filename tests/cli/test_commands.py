@@ -94,9 +94,10 @@ def test_the_demo_finishes_on_a_real_model_without_a_terminal():
     assert finished.stdout.count("from logprobs") == len(demo.REQUESTS)
 
 
-def test_the_demo_runs_what_the_person_picks(monkeypatch):
+def test_the_demo_runs_what_the_person_picks_and_what_the_agent_corrects(monkeypatch):
     def step(prompt):
-        amounts = [20] if "20" in prompt.messages[0]["content"] else [2, 3, 4, 5]
+        asked = [int(word) for word in prompt.messages[0]["content"].split() if word.isdigit()]
+        amounts = [50] if prompt.turns_sent_back else asked or [2, 3, 4, 5]
         return {
             ScriptedModel.call("refund", order="X", dollars=n): 1 / len(amounts) for n in amounts
         }
@@ -105,4 +106,4 @@ def test_the_demo_runs_what_the_person_picks(monkeypatch):
     monkeypatch.setattr("typer.prompt", lambda *_, **__: next(answers))
     demo.run_demo(Guard(ScriptedModel(step), seed=0), lines.append, command._review)
     second = "\n".join(lines).split("  2. ")[1].split("dollars=")[1][0]
-    assert [line.split()[3] for line in lines if "tool ran" in line] == ["20", second]
+    assert [line.split()[3] for line in lines if "tool ran" in line] == ["20", second, "50"]
