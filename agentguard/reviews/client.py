@@ -16,7 +16,7 @@ from agentguard.reviews import states, webhook
 from agentguard.reviews.items import Item, new_row
 from agentguard.reviews.steps import superseded, user_keys
 from agentguard.reviews.turns import RETRY_SECONDS, Hold, Turn
-from agentguard.reviews.verdicts import Verdict, not_run, resolve
+from agentguard.reviews.verdicts import DELETED, MAY_HAVE_RUN, TAKEN, Verdict, not_run, resolve
 from agentguard.risk import Decision
 from agentguard.store import Store
 from agentguard.store.reviews import OPEN, ReviewTable, review_table
@@ -31,11 +31,6 @@ LEASE_SECONDS = 60
 RETURN_SECONDS = 15
 """For how long an item waits for the retry of a request that has gone."""
 
-DELETED = not_run("Its review was deleted.")
-TAKEN = not_run("Its verdict went to another request.")
-MAY_HAVE_RUN = not_run(
-    "An earlier attempt failed, so this call may have run. It was not run again: check its effect."
-)
 _LEASE_ENDED = 0
 
 
@@ -159,18 +154,18 @@ class ReviewClient:
             elif row and row.holder == holder:
                 states.void(table, [id], states.NOT_COLLECTED)
 
-    def void_superseded(self, prompt: Prompt) -> None:
+    def void_superseded(self, turn: Turn) -> None:
         """Void this conversation's open items, if the user has spoken since they were raised."""
-        users = [at for at, message in enumerate(prompt.messages) if message["role"] == "user"]
+        users = [at for at, message in enumerate(turn.messages) if message["role"] == "user"]
         with self._table() as table:
-            if prompt.conversation_id:
-                rows = table.unfinished([as_id(self._masker.id(prompt.conversation_id))])
-                said = self._masker.messages([dict(prompt.messages[at]) for at in users if rows])
+            if turn.conversation_id:
+                rows = table.unfinished([as_id(self._masker.id(turn.conversation_id))])
+                said = self._masker.messages([dict(turn.messages[at]) for at in users if rows])
                 states.void(table, [row.id for row in rows if superseded(row, said)])
             elif len(users) > 1:
                 # The held request, perhaps an answer or two, and then the new message.
-                before = [list(prompt.messages[: users[-1] - skipped]) for skipped in range(3)]
-                states.void(table, table.open_after(list(map(digest, before))))
+                before = [turn.history_key(users[-1] - skipped) for skipped in range(3)]
+                states.void(table, table.open_after(before))
 
     def holds(self, turn: Turn) -> list[Hold]:
         """Return what any process has put to a reviewer under this turn's key."""

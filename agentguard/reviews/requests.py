@@ -18,7 +18,7 @@ from agentguard.messages import Action, Json
 from agentguard.messages.action import new_call_id
 from agentguard.models import Prompt
 from agentguard.reviews.turns import Hold, HoldMemory, Turn
-from agentguard.reviews.verdicts import Resolution, Verdict, not_run, resolve
+from agentguard.reviews.verdicts import MAY_HAVE_RUN, TAKEN, Resolution, Verdict, not_run, resolve
 from agentguard.risk import Decision
 from agentguard.risk.history_signals import HeldCall
 from agentguard.traces.conversation import digest
@@ -114,8 +114,9 @@ class RequestReview:
             else self._wait(decision, attachment)
         )
         resolution = resolve(decision, verdict)
-        turned_down = [] if verdict.automatic else resolution.turned_down
-        self._remember(decision, turned_down, True, resolution.notes)
+        if verdict is not TAKEN:  # The retry that took the item over remembers the real verdict.
+            turned_down = [] if verdict.automatic else resolution.turned_down
+            self._remember(decision, turned_down, True, resolution.notes)
         return resolution
 
     @cached_property
@@ -133,7 +134,7 @@ class RequestReview:
 
     def _look_for_earlier_try(self) -> Json | None:
         assert self._client
-        self._client.void_superseded(self._prompt)
+        self._client.void_superseded(self._turn)
         if self._request is None:
             return None
         return self._client.take_over(self._request, self._holder, self._seconds)
@@ -168,7 +169,7 @@ class RequestReview:
         assert client
         columns = {"request": self._request, "holder": self._holder, "turn": self._turn.key}
         if not prompt.conversation_id:
-            columns["history"] = digest(list(prompt.messages))
+            columns["history"] = self._turn.history_key()
         submit = partial(client.submit, decision, prompt, "request", self._seconds, **columns)
         try:
             unqueued: Verdict | None = (
@@ -180,8 +181,6 @@ class RequestReview:
             raise
 
     def _poll(self, client: ReviewClient, decision: Decision) -> Flow[Verdict]:
-        from agentguard.reviews.client import MAY_HAVE_RUN
-
         deadline, seen = time.time() + self._seconds, None
         while True:
             try:

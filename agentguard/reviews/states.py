@@ -10,13 +10,14 @@ action can run only through `deliver`, and so at most once. An "audit" is an ite
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from agentguard.messages import Json, PastCall
 from agentguard.reviews.items import CallResult, ending_columns
-from agentguard.reviews.verdicts import Verdict, resolve
+from agentguard.reviews.verdicts import ResolvedCall, Verdict, resolve
 from agentguard.risk import Decision
 from agentguard.store.reviews import OPEN, ReviewTable
 from agentguard.traces import Masker
@@ -25,7 +26,10 @@ NO_VERDICT = "Nobody reviewed it in time."
 NOT_COLLECTED = "The request that was waiting for the verdict had gone."
 MOVED_ON = "The conversation moved on before the action could run."
 NO_RESULT_YET = "The agent was given the call, and no result has been seen."
+REPLIED_INSTEAD = "A reviewer chose a reply instead."
 
+_NOT_RUN = re.compile(r"^Not run\b", re.MULTILINE)
+"""How the guard's own text begins, where it stands in for a tool's result."""
 _WORDS = {"message", "arguments", "replacement"}
 
 
@@ -53,14 +57,18 @@ def decide(table: ReviewTable, decision: Decision, verdict: Verdict, reviewer: s
 def deliver(table: ReviewTable, row: Any, masker: Masker) -> bool:
     """Hand a decided item's verdict to the agent. Return False if another caller was first."""
     verdict = Verdict.model_validate(row.waiting["verdict"])
-    resolution = resolve(Decision.model_validate(row.waiting["decision"]), verdict)
+    decision = Decision.model_validate(row.waiting["decision"])
+    resolution = resolve(decision, verdict)
+    dropped = [
+        ResolvedCall(call, False, why=REPLIED_INSTEAD) for call in decision.action.tool_calls
+    ]
     results = [
         CallResult(
             call=masker.call(resolved.call),
             outcome="unknown" if resolved.runs else "did not run",
             why=NO_RESULT_YET if resolved.runs else resolved.why,
         )
-        for resolved in resolution.calls or resolution.withheld
+        for resolved in resolution.calls or resolution.withheld or dropped
     ]
     changes = {
         "status": "delivered",
@@ -88,7 +96,7 @@ def confirm(table: ReviewTable, row: Any, history: Sequence[PastCall]) -> None:
     """Mark as run each of the item's calls that has a result in the agent's history."""
     results = before = list(map(CallResult.model_validate, row.results or ()))
     for past in history:
-        if past.result is not None:
+        if past.result is not None and not _NOT_RUN.search(past.result):
             why = None if past.succeeded else "The tool returned an error."
             ran = {"outcome": "ran", "why": why}
             results = [r.model_copy(update=ran) if _is_about(r, past) else r for r in results]

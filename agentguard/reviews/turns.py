@@ -7,7 +7,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 from agentguard.messages import Message, text_of
@@ -32,16 +32,17 @@ class Hold:
         id: The id of the decision.
         calls: The calls that were held.
         user_turns: How many messages the user had sent.
-        binds_twins: Whether it also holds a request that merely looks like a retry.
+        twin_calls: The calls that stay held for a request that merely looks like a retry.
+        time: When the action was held, or when its review ended.
         note: What the model should be told about it.
     """
 
     id: str
     calls: list[HeldCall]
     user_turns: int
-    binds_twins: bool
+    twin_calls: list[HeldCall]
+    time: float
     note: str | None = None
-    time: float = field(default_factory=time.time)
 
     @classmethod
     def of(
@@ -50,10 +51,15 @@ class Hold:
         """Describe a held decision. `reviewed` is False if it was never put to a reviewer."""
         calls = as_calls(decision.action)
         positions = decision.calls_to_review if decision.action.tool_calls else [0]
-        held = [HeldCall(calls[index], index in turned_down) for index in positions]
+        held = {index: HeldCall(calls[index], index in turned_down) for index in positions}
         # Otherwise a popular opening line, once held, would keep itself held for ever.
-        is_echo = any(signal.name == "held_before" for signal in decision.signals)
-        return cls(decision.id, held, user_turns, bool(turned_down) or (reviewed and not is_echo))
+        echoes = {signal.call or 0 for signal in decision.signals if signal.name == "held_before"}
+        twin_calls = [
+            call._replace(certain=False)
+            for index, call in held.items()
+            if turned_down or (reviewed and index not in echoes)
+        ]
+        return cls(decision.id, list(held.values()), user_turns, twin_calls, time.time())
 
 
 @dataclass
@@ -81,6 +87,10 @@ class Turn:
         named = self.conversation_id
         return digest([named, self.said[-1:]] if named else [self.caller, self.said])
 
+    def history_key(self, length: int | None = None) -> str:
+        """Return a digest of the sender and of the first `length` messages, by default all."""
+        return digest([self.caller, list(self.messages[:length])])
+
     @cached_property
     def references(self) -> set[str]:
         """The ids of the decisions whose notices stand in the history."""
@@ -94,8 +104,8 @@ class Turn:
                 continue  # The user has said the same words again, such as "yes".
             if self.conversation_id or hold.id in self.references:
                 yield from hold.calls
-            elif hold.binds_twins and time.time() < hold.time + RETRY_SECONDS:
-                yield from (call._replace(certain=False) for call in hold.calls)
+            elif time.time() < hold.time + RETRY_SECONDS:
+                yield from hold.twin_calls
 
 
 class HoldMemory:

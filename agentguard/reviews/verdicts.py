@@ -13,6 +13,8 @@ from agentguard.messages import Action, Record, Toolbox, ToolCall
 from agentguard.risk import Decision
 from agentguard.risk.history_signals import as_calls
 
+_FIELD_OWNERS = {"index": "pick", "arguments": "edit", "name": "edit", "replacement": "edit"}
+
 
 class CallVerdict(Record):
     """A reviewer's answer about one call.
@@ -85,6 +87,7 @@ class Verdict(Record):
         """Raise an error if the verdict does not fit the decision, or an edit is not valid."""
         calls, reviewed = decision.action.tool_calls, decision.calls_to_review
         valid = [index for index, option in enumerate(decision.candidates) if not option.problem]
+        self._refuse_stray_fields()
         if self.type == "pick" and self.index not in valid:
             raise InputError(f"That is not one of the valid candidates: pick an index in {valid}.")
         if self.calls is not None and (not calls or len(self.calls) != len(reviewed)):
@@ -98,6 +101,14 @@ class Verdict(Record):
             self._check_calls(decision, tools)
         elif self.type in ("edit", "respond") and not self.message:
             raise InputError("The message is empty: write one, or reject the action.")
+
+    def _refuse_stray_fields(self) -> None:
+        """An approval with `arguments` was meant as an edit, and must not run the call as it is."""
+        for part in (self, *(self.calls or ())):
+            type = "calls" if part is self and self.calls is not None else part.type
+            for name, owner in _FIELD_OWNERS.items():
+                if getattr(part, name, None) is not None and type != owner:
+                    raise InputError(f'`{name}` goes with "{owner}", and not with "{type}".')
 
     def _check_calls(self, decision: Decision, tools: Toolbox) -> None:
         calls = decision.action.tool_calls
@@ -140,6 +151,13 @@ def _check_edits(tools: Toolbox, calls: Sequence[ToolCall]) -> None:
 def not_run(why: str) -> Verdict:
     """Return the verdict that stands in when no reviewer's does. It never runs anything."""
     return Verdict(type="reject", message=why, automatic=True)
+
+
+DELETED = not_run("Its review was deleted.")
+TAKEN = not_run("Its verdict went to another request.")
+MAY_HAVE_RUN = not_run(
+    "An earlier attempt failed, so this call may have run. It was not run again: check its effect."
+)
 
 
 @dataclass

@@ -60,14 +60,15 @@ def repeats(case: Case, config: GateConfig, meaning: Meaning) -> Iterator[Signal
 
 
 def earlier_reviews(case: Case, held: Sequence[HeldCall], meaning: Meaning) -> Iterator[Signal]:
-    """Object to a return to a tool whose call was held in this turn and has not run since.
+    """Object to a return to a tool whose call was held in this turn and has not succeeded since.
 
     Any call to that tool counts, because a small change of arguments can leave the effect as it
     was, and because a second sampling could clear by luck what the first one held.
     """
     if not held:
         return
-    answered = [p.call for p in past_calls(current_turn(case.messages)) if p.result is not None]
+    # An error does not show that the call ran: it may be how the model was told that it did not.
+    succeeded = [past.call for past in past_calls(current_turn(case.messages)) if past.succeeded]
     for index, call in enumerate(as_calls(case.action)):
         same_tool = [earlier for earlier in held if earlier.call.name == call.name]
         turned_down = [earlier for earlier in same_tool if earlier.turned_down]
@@ -83,10 +84,10 @@ def earlier_reviews(case: Case, held: Sequence[HeldCall], meaning: Meaning) -> I
             message = "A reviewer has just turned down an action like this one."
             yield Signal(name="held_before", message=message, call=index)
         elif index in case.writes and any(
-            all(meaning(earlier.call) != meaning(ran) for ran in answered) for earlier in same_tool
+            all(meaning(earlier.call) != meaning(ran) for ran in succeeded) for earlier in same_tool
         ):
             message = (
                 f"An earlier call to {call.name} was held for review, "
-                "and the conversation does not show whether it ran."
+                "and the conversation does not show that it succeeded."
             )
             yield Signal(name="held_before", message=message, call=index)

@@ -78,6 +78,7 @@ def answer_of(
     notes |= {"retry_notes": list(result.notes)} if result.notes else {}
     if decision.escalate:
         meaning, calls = guard.reader(prompt).meaning, decision.action.tool_calls
+        notes["held"] = [calls[i].model_dump(mode="json") for i in decision.calls_to_review]
         earlier = list(map(meaning, blocked_before))
         counts = (1 + earlier.count(meaning(calls[index])) for index in decision.blocked_calls)
         pending = Pending(

@@ -179,7 +179,7 @@ def _notes(
     """Return what later steps must know of this review. It is kept in the message's metadata."""
     calls = as_calls(decision.action)
     given: Sequence[Any] = (verdict.calls or [verdict]) if verdict else []
-    kept = {k: v for k, v in notes_of(shown).items() if k not in ("pending", "withheld")}
+    kept = {k: v for k, v in notes_of(shown).items() if k not in ("pending", "withheld", "held")}
     return kept | {
         "verdicts": [entry.type for entry in given],
         "refused": [calls[index].model_dump(mode="json") for index in resolution.turned_down],

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from agentguard.reviews import ReviewClient
 
 _MAY_HAVE_RUN = (
-    "An earlier attempt failed, so this call may have run. It was not run again: "
-    "check its effect before you retry."
+    "Not run again: an earlier attempt failed, so this call may have run. "
+    "Check its effect before you retry."
 )
 
 
