@@ -204,8 +204,9 @@ def _response(id, body, says, usage):
             {"type": "response.content_part.done", **at, "part": part},
             {"type": "response.output_item.done", "output_index": 0, "item": items[0]},
         ]
-    for name, arguments in say.arguments():
-        call = {"type": "function_call", "id": "fc_1", "call_id": uuid.uuid4().hex, "name": name}
+    for number, (name, arguments) in enumerate(say.arguments(), 1):
+        ids = {"id": f"fc_{number}", "call_id": uuid.uuid4().hex}
+        call = {"type": "function_call", **ids, "name": name}
         at = {"output_index": len(items)}
         items.append({**call, "arguments": arguments})
         events += [
@@ -213,7 +214,7 @@ def _response(id, body, says, usage):
             {
                 "type": "response.function_call_arguments.delta",
                 **at,
-                "item_id": "fc_1",
+                "item_id": call["id"],
                 "delta": arguments,
             },
             {"type": "response.output_item.done", **at, "item": items[-1]},
