@@ -13,7 +13,7 @@ from agentguard._internal.flow import Flow, arun, run
 from agentguard.components import Components
 from agentguard.config import Config, ModelSpec, Settings, SettingsWithModel
 from agentguard.errors import InputError
-from agentguard.messages import Action, Message
+from agentguard.messages import Action, Json, Message
 from agentguard.models import Meter, Model, Prompt, Sample
 from agentguard.recording.recorder import provider_of
 from agentguard.reviews.requests import Handler, RequestReview
@@ -24,6 +24,7 @@ from agentguard.risk.inspector import Situation
 from agentguard.risk.tool_names import check_names
 from agentguard.selection import Reader
 from agentguard.step import Step, StepResult
+from agentguard.wire import TokenCounts
 
 if TYPE_CHECKING:
     from agentguard.messages import Toolbox
@@ -183,7 +184,7 @@ class Guard:
             given = replace(taken, streamed="")
             reuse = own and model.capabilities.remote and not self._parts.policy.greedy
             flow = self._guarded(
-                prompt, model, situation, given if reuse else None, background=True
+                prompt, model, situation, given if reuse else None, taken.billed, background=True
             )
             decision, reader = run(flow).decision, self.reader(prompt)
             observed = reader.read(given)
@@ -266,6 +267,7 @@ class Guard:
         model: Model,
         situation: Situation,
         given: Sample | None = None,
+        billed: tuple[TokenCounts, Json] | None = None,
         **options: bool,
     ) -> Flow[StepResult]:
         self._parts.refuse_other_calibration(model)
@@ -275,6 +277,9 @@ class Guard:
             prompt,
             replace(situation, plain_replies=True) if has_own_tools else situation,
         )
+        if billed:
+            step.meter.add(requests=1)
+            step.meter.add_reply(*billed)
         try:
             return (
                 yield from step.run(
@@ -298,6 +303,7 @@ class Guard:
         )
         request.n, request.alpha, request.temperature = 1, None, self.config.sampling.temperature
         result = yield from Step(self._parts, prompt, situation).sample_once(model, request)
+        result.samples[0].billed = request.meter.counts, request.meter.provider_usage
         self.observe(prompt, model, result.samples[0], situation)
         return result
 

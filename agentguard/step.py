@@ -17,6 +17,7 @@ from agentguard._internal.flow import Flow, Gather, perform
 from agentguard.components import Components
 from agentguard.messages import Action
 from agentguard.models import Meter, Model, Prompt, Request, Sample
+from agentguard.models.remote.hosted import HostedModel
 from agentguard.risk import Attempt, Candidate, Case, Decision, Signal, Usage
 from agentguard.risk.calibration_signals import calibration_signals, evidence_for
 from agentguard.risk.config import GateConfig
@@ -66,6 +67,7 @@ class Step:
         """Decide the next action. `given` is a first sample that the caller already has."""
         result = yield from self._attempt(model, request, given)
         streamed = result.samples[0] if result.samples[0].streamed else None
+        first = result.samples[0]
         notes: tuple[str, ...] = ()
         while (sent_back := result.decision).outcome == "retry":
             model, request, note = retry_request(model, request, sent_back)
@@ -77,6 +79,8 @@ class Step:
                 self._attempts.popitem()
                 ruling = gate(sent_back.action, sent_back.signals, self._config_for(sent_back))
                 result = result._replace(decision=ruling.applied_to(sent_back))
+        if notes and isinstance(model, HostedModel):
+            model.hide_retry(first, result.samples)
         return StepResult(self._finished(result.decision), result.samples, streamed, notes)
 
     def check(self, action: Action, model: Model | None) -> Flow[Decision]:
@@ -113,6 +117,10 @@ class Step:
         sampler = self._sampler(model, request)
         yield from sampler.draw_first(given)
         yield from self._draw_rest_and_judge(sampler)
+        if sampler.chosen.sample.refused:
+            # A refusal is an answer for the application to handle, however it is worded.
+            plain = replace(self._situation, plain_replies=True)
+            self._config = self._parts.gate_config(self._prompt, plain)
         tree = yield from explore(sampler, self._parts.config.resources.on_tree)
         self._drawn += sampler.drawn
         decision, chosen = draft_decision(sampler, tree), sampler.chosen

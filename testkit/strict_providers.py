@@ -13,6 +13,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
+from testkit.shop import ASK
+
 DONE = "Done."
 
 
@@ -228,10 +230,18 @@ class OpenRouter(Chat):
 
 
 class Mistral(Chat):
-    """Content is a list of blocks, call ids are nine characters, and extra keys get a 422."""
+    """Content is blocks, call ids have nine characters, and no user message follows a tool's."""
 
     parameters = ("messages", "max_tokens", "stream_options")
     status = 422
+
+    def check(self, body):
+        roles = [message["role"] for message in body["messages"]]
+        require(
+            ("tool", "user") not in itertools.pairwise(roles),
+            "Unexpected role 'user' after role 'tool'",
+        )
+        return super().check(body)
 
     def state(self):
         return [
@@ -346,8 +356,16 @@ class OpenAIReasoning(StrictProvider):
         ]
 
 
+def _words(turns):
+    contents = (turn["content"] for turn in turns)
+    return [b.get("text") for c in contents for b in ([{"text": c}] if isinstance(c, str) else c)]
+
+
 class Claude(StrictProvider):
-    """With thinking on, a turn with calls begins with its signed thought, and temperature is 1."""
+    """With thinking on, a turn with calls begins with its thought, and the temperature is 1.
+
+    A thought's signature covers the messages before it.
+    """
 
     format = "anthropic"
     parameters = ("messages", "max_tokens", "system", "thinking", "cache_control")
@@ -359,7 +377,7 @@ class Claude(StrictProvider):
             "`temperature` may only be set to 1 when thinking is enabled.",
         )
         waiting, arguments = set(), []
-        for turn in body["messages"]:
+        for place, turn in enumerate(body["messages"]):
             content = turn["content"]
             blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
             require(
@@ -369,7 +387,8 @@ class Claude(StrictProvider):
             for block in blocks:
                 if block["type"] == "thinking":
                     require(
-                        self.issued.get(block["signature"]) == block["thinking"],
+                        self.issued.get(block["signature"])
+                        == (block["thinking"], _words(body["messages"][:place])),
                         "Invalid `signature` in `thinking` block",
                     )
             results = {block["tool_use_id"] for block in blocks if block["type"] == "tool_result"}
@@ -387,11 +406,11 @@ class Claude(StrictProvider):
         require(
             body["messages"][-1]["role"] == "user", "The conversation must end with a user message."
         )
-        return _made(arguments) if len(body["messages"]) > 1 else None
+        return _made(arguments) if any(t["role"] == "assistant" for t in body["messages"]) else None
 
     def answer(self, body, text, calls):
         thought = {"type": "thinking", "thinking": new_id("Hm "), "signature": new_id("sig")}
-        self.issued[thought["signature"]] = thought["thinking"]
+        self.issued[thought["signature"]] = thought["thinking"], _words(body.get("messages", ASK))
         blocks = [thought, *([{"type": "text", "text": text}] if text else [])]
         blocks += [
             {"type": "tool_use", "id": new_id("toolu_"), "name": n, "input": a} for n, a in calls

@@ -13,7 +13,10 @@ from agentguard.errors import needs_extra
 
 
 def serve(
-    model: Annotated[str | None, Option(help="Also run the proxy, on this model.")] = None,
+    model: Annotated[
+        str | None,
+        Option(help="Also run the proxy, on this model. 'openai:*' takes each request's."),
+    ] = None,
     store: options.Store = None,
     base_url: options.BaseUrl = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8400,

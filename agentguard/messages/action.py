@@ -12,6 +12,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, Field
 
 MAX_NESTING = 64
+_FIRST_CALL = "first_call"
 
 
 class Record(BaseModel):
@@ -92,11 +93,12 @@ class Action(_FromProvider):
         # Mistral and Databricks put reasoning in blocks beside the text.
         if isinstance(content, list) and (blocks := [b for b in content if not _is_text(b)]):
             fields["content"] = blocks
-        return cls(
-            text=message.get("refusal") or visible_text(content),
-            tool_calls=list(map(_read_call, message.get("tool_calls") or ())),
-            provider_fields=fields,
-        )
+        calls = list(map(_read_call, message.get("tool_calls") or ()))
+        # Gemini signs only the first call, and wants that signature on whichever call is first.
+        if calls and (signature := _unknown_fields(calls[0].provider_fields, "type")):
+            fields[_FIRST_CALL] = signature
+        text = message.get("refusal") or visible_text(content)
+        return cls(text=text, tool_calls=calls, provider_fields=fields)
 
     def to_message(self) -> dict[str, Any]:
         """Return the action as an OpenAI-format assistant message, for the agent's history."""
@@ -108,8 +110,10 @@ class Action(_FromProvider):
         if blocks := self.provider_fields.get("content"):
             text = [{"type": "text", "text": self.content}] if self.content else []
             message["content"] = [*blocks, *text]
+        signature = message.pop(_FIRST_CALL, {})
         if self.tool_calls:
-            message["tool_calls"] = list(map(_written_call, self.tool_calls))
+            first, *others = map(_written_call, self.tool_calls)
+            message["tool_calls"] = [signature | first, *others]
         return message
 
     def without_provider_fields(self) -> Self:

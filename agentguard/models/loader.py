@@ -29,14 +29,17 @@ def load_model(
         with needs_extra("local", "A local model"):
             from agentguard.models.local import LocalModel
         return LocalModel(name, template_options=template_options)
+    served = "" if name == "*" else name  # A nameless model takes the name in each request.
     if kind in ("openai", "openai-responses") and name:
         from agentguard.models.openai import OpenAIModel
 
-        return OpenAIModel(name, base_url=base_url, api="chat" if kind == "openai" else "responses")
+        return OpenAIModel(
+            served, base_url=base_url, api="chat" if kind == "openai" else "responses"
+        )
     if kind == "anthropic" and name:
         with needs_extra("anthropic", "An anthropic: model"):
             from agentguard.models.anthropic import AnthropicModel
-        return AnthropicModel(name, base_url=base_url)
+        return AnthropicModel(served, base_url=base_url)
     if kind == "vllm" and name:
         from agentguard.models.vllm import VllmModel
 

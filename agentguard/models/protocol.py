@@ -14,7 +14,7 @@ from agentguard._internal.flow import Flow
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json, Message, Toolbox
 from agentguard.messages.syntax import DEFAULT_SYNTAX, ReplySyntax
-from agentguard.wire import TokenCounts
+from agentguard.wire.codec import TokenCounts, summed
 
 DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
@@ -53,6 +53,8 @@ class Sample:
     """The provider's reply, for handing on untouched."""
     refused: bool = False
     """The model refused to answer, or a content filter stopped it. Such a sample has no calls."""
+    billed: tuple[TokenCounts, Json] | None = None
+    """In observe mode, what the agent paid for this sample, with the provider's own `usage`."""
     syntax: ReplySyntax = DEFAULT_SYNTAX
     """How the model marks thoughts, words and calls in `text`."""
 
@@ -151,10 +153,12 @@ class Meter:
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
         self.cached_tokens = self.reasoning_tokens = 0
-        self.agent_tokens = 0
-        """The tokens of the one request that the agent would have sent without a guard."""
+        self.agent_tokens: int | None = None
+        """The tokens of the step's first sample, which the agent would have paid for unguarded."""
+        self.cost: float | None = None
+        """The price, where the provider states one, as OpenRouter does."""
         self.provider_usage: Json = {}
-        """The providers' own `usage` objects added up, with fields such as OpenRouter's `cost`."""
+        """The provider's own `usage` objects, added up over the step's samples."""
         self.first_sample_seconds: float | None = None
         self.failures = 0
         """How many wanted samples failed, timed out, or came as a cache's copy."""
@@ -170,14 +174,33 @@ class Meter:
             self.prompt_tokens += prompt_tokens
             self.completion_tokens += completion_tokens
 
-    def add_reply(self, counts: TokenCounts, usage: Json, *, is_agents: bool) -> None:
+    def add_reply(self, counts: TokenCounts, usage: Json, samples: int = 1) -> None:
         """Count what a provider billed for one reply. `usage` is the provider's own object."""
+        cost = usage.get("cost")
+        self._add(counts, cost if isinstance(cost, int | float) else None)
+        with self._lock:
+            if self.agent_tokens is None:
+                self.agent_tokens = counts.prompt + counts.completion // max(samples, 1)
+            self.provider_usage.update(summed(self.provider_usage, usage))
+
+    def add_check(self, spent: Meter) -> None:
+        """Count what a check, such as the judge, spent on a meter of its own."""
+        self.add(spent.requests)
+        self._add(spent.counts, spent.cost)
+
+    def _add(self, counts: TokenCounts, cost: float | None) -> None:
         self.add(0, counts.prompt, counts.completion)
         with self._lock:
             self.cached_tokens += counts.cached
             self.reasoning_tokens += counts.reasoning
-            self.agent_tokens += (counts.prompt + counts.completion) * is_agents
-            _add_up(self.provider_usage, usage)
+            self.cost = self.cost if cost is None else (self.cost or 0) + cost
+
+    @property
+    def counts(self) -> TokenCounts:
+        """The tokens so far, by kind."""
+        return TokenCounts(
+            self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.reasoning_tokens
+        )
 
     @property
     def tokens(self) -> int:
@@ -266,19 +289,6 @@ class Scorer(Protocol):
         self, prompt: Prompt, actions: Sequence[Action], meter: Meter
     ) -> list[Sample] | Flow[list[Sample]]:
         """Write each action in this model's own format, with its tokens' log-probabilities."""
-
-
-def _add_up(total: Json, part: Json) -> None:
-    for key, value in part.items():
-        if isinstance(value, dict):
-            total[key] = total.get(key) or {}
-            _add_up(total[key], value)
-        elif (
-            isinstance(value, int | float | list) and not isinstance(value, bool) and total.get(key)
-        ):
-            total[key] = total[key] + value
-        elif not total.get(key):
-            total[key] = value
 
 
 def stable_hash(*parts: object) -> int:

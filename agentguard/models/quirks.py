@@ -74,6 +74,12 @@ BAD_SAMPLE_IN_ERROR = (
 )
 """Marks of a 400 that is about the prompt or what the model wrote, and not about a parameter."""
 
+ALTERNATING_ROLES = r"(mi[sx]|minis|magis|devs|codes|pix)tral|gemma"
+"""Names of models that reject a user message straight after a tool's or another user message."""
+
+ROLE_FILLER = "Let me check that."
+"""The assistant message that goes before a note of the guard's for such a model."""
+
 TEMPERED_LOGPROBS_MARKS = {"matched_stop"}
 """Fields of a choice that give away SGLang, whose log-probabilities follow the temperature."""
 

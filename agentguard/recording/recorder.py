@@ -70,6 +70,7 @@ class Recorder:
                 prompt.messages, taken.to_message(), decision.escalate
             )
         decision.sampled = decision.guarded and _dice.random() < self._config.reviews.audit_rate
+        decision = decision.without_provider_fields()
         if self.writer:
             self.writer.put(
                 decision, prompt, self.masker, self._config.recording.agent_version, time.time()

@@ -70,7 +70,17 @@ def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
     return False
 
 
+def _key(secret: str) -> bytes:
+    """Read a secret as the reference verifiers do: as base64, after an optional prefix."""
+    text = secret.removeprefix("whsec_")
+    with suppress(ValueError):
+        # Secrets are often given without their padding, and too much does no harm.
+        key = base64.b64decode(f"{text}==")
+        # The decoder skips other characters, which must not leave a much weaker key.
+        if len(key) * 2 >= len(text):
+            return key
+    return secret.encode()
+
+
 def _signature(secret: str, signed: str) -> str:
-    # Secrets are often given without their padding, and too much does no harm.
-    key = base64.b64decode(f"{secret[6:]}==") if secret.startswith("whsec_") else secret.encode()
-    return f"v1,{base64.b64encode(hmac.digest(key, signed.encode(), 'sha256')).decode()}"
+    return f"v1,{base64.b64encode(hmac.digest(_key(secret), signed.encode(), 'sha256')).decode()}"

@@ -40,13 +40,25 @@ class Candidate(Record):
 
 
 class Usage(Record):
-    """What one step spent, over all of its samples, retries and checks."""
+    """What one step spent, over all of its samples, retries and checks.
+
+    Attributes:
+        cached_tokens: The prompt tokens that the provider read from its cache.
+        reasoning_tokens: The completion tokens that were hidden reasoning.
+        guard_tokens: The tokens that the guard added to what the agent would have spent alone. It
+            is None for a model that the guard decodes itself, whose samples share their work.
+        cost: The price, if the provider states one in its answers.
+    """
 
     requests: int = 0
     samples: int = 0
     tokens: int = 0
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    guard_tokens: int | None = None
+    cost: float | None = None
     seconds: float = 0.0
 
     @classmethod
@@ -58,6 +70,10 @@ class Usage(Record):
             tokens=meter.tokens,
             prompt_tokens=meter.prompt_tokens,
             completion_tokens=meter.completion_tokens,
+            cached_tokens=meter.cached_tokens,
+            reasoning_tokens=meter.reasoning_tokens,
+            guard_tokens=None if meter.agent_tokens is None else meter.tokens - meter.agent_tokens,
+            cost=meter.cost,
             seconds=time.monotonic() - meter.started,
         )
 
@@ -153,6 +169,20 @@ class Decision(Record):
             s.name.startswith(private) and s.message == self.reason for s in self.signals
         )
         return "A check objected to it." if is_private else self.reason
+
+    def without_provider_fields(self) -> Decision:
+        """Return a copy to record, which holds none of the provider's reasoning or signatures."""
+
+        def plain(holder: Any) -> Any:
+            return holder.model_copy(update={"action": holder.action.without_provider_fields()})
+
+        changes = {
+            "candidates": list(map(plain, self.candidates)),
+            "attempts": list(map(plain, self.attempts)),
+            "observed": self.observed and self.observed.without_provider_fields(),
+        }
+        copy: Decision = plain(self).model_copy(update=changes)
+        return copy
 
     @model_validator(mode="before")
     @classmethod

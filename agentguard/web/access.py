@@ -60,7 +60,8 @@ class Access:
     async def agent(self, request: Request) -> None:
         """Let a request through only if it has the agents' token."""
         self._check_origin(request)
-        if not _same(_bearer(request), self.agent_token):
+        given = (_bearer(request), request.headers.get("x-api-key", ""))  # Anthropic's header.
+        if not any(_same(key, self.agent_token) for key in given):
             raise HttpError(
                 401, "Send the agents' token, which agentguard serve printed or was given."
             )

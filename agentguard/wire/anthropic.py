@@ -95,6 +95,8 @@ def _action_of(blocks: Sequence[Json]) -> Action:
 
 
 def read_request(body: Json) -> ChatRequest:
+    if body.get("thread"):
+        raise InputError("A thread hides the history from the guard: drop thread, and send it.")
     tools = [
         {
             "name": t["name"],
@@ -246,6 +248,12 @@ def _rewritten(blocks: Sequence[Json], action: Action) -> list[Json]:
         if block["type"] != "tool_use" or calls
     ]
     return kept + calls
+
+
+def with_thinking_of(first: Sequence[Json], blocks: Sequence[Json]) -> list[Json]:
+    """Return the blocks with the thinking of another answer in place of their own."""
+    thinking = [block for block in first if block["type"].endswith("thinking")]
+    return thinking + [block for block in blocks if not block["type"].endswith("thinking")]
 
 
 def without_logprobs(reply_or_event: Json) -> Json:

@@ -80,9 +80,7 @@ def rest_of_stream(reply: Json, sent: Sequence[Json], body: Json) -> Iterator[Js
     yield {
         "type": "message_delta",
         "delta": {key: reply[key] for key in _ENDING if key in reply},
-        **{
-            key: reply[key] for key in ("usage", "context_management", "agentguard") if key in reply
-        },
+        **{key: reply[key] for key in ("usage", "context_management") if key in reply},
     }
     yield {"type": "message_stop", "agentguard": reply.get("agentguard")}
 
@@ -90,7 +88,7 @@ def rest_of_stream(reply: Json, sent: Sequence[Json], body: Json) -> Iterator[Js
 def _start(reply: Json) -> Json:
     usage = {"input_tokens": 0, **(reply.get("usage") or {}), "output_tokens": 0}
     begun: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": usage}
-    return {"type": "message_start", "message": without(reply, *_ENDING, "agentguard") | begun}
+    return {"type": "message_start", "message": without(reply, *_ENDING) | begun}
 
 
 def _block_events(block: Json, index: int) -> Iterator[Json]:

@@ -121,9 +121,11 @@ def _logprobs(choice: Json, part: str) -> list[Json]:
 
 
 def read_usage(usage: Json) -> TokenCounts:
+    prompt = count_at(usage, "prompt_tokens")
     return TokenCounts(
-        count_at(usage, "prompt_tokens"),
-        count_at(usage, "completion_tokens"),
+        prompt,
+        # Gemini and xAI bill thinking in the total, and leave it out of completion_tokens.
+        max(count_at(usage, "completion_tokens"), count_at(usage, "total_tokens") - prompt),
         count_at(usage, "prompt_tokens_details", "cached_tokens"),
         count_at(usage, "completion_tokens_details", "reasoning_tokens"),
     )
@@ -153,16 +155,13 @@ def with_action(reply: Json, action: Action, finished: bool = True) -> Json:
     message = choice.get("message") or {}
     originals, before = message.get("tool_calls") or [], Action.from_message(message)
     calls = []
-    for place, call in enumerate(action.tool_calls):
+    for call in action.tool_calls:
         original = Action.from_message({"tool_calls": [original_of(call, originals, "id")]})
         fields = original.tool_calls[0].provider_fields or call.provider_fields
         if original.tool_calls[0].name != call.name:
             fields = without(fields, "type")
-        if not place and before.tool_calls:
-            # Gemini signs only the first call, and wants that signature on the first call again.
-            fields = without(before.tool_calls[0].provider_fields, "type") | fields
         calls.append(call.model_copy(update={"provider_fields": fields}))
-    fields = before.provider_fields or without(action.provider_fields, *NATIVE_KEYS.values())
+    fields = before.provider_fields or action.provider_fields
     if action.content != before.text:
         fields = without(fields, "annotations")  # Citations point into the old text.
     written = Action(text=action.content, tool_calls=calls, provider_fields=fields).to_message()

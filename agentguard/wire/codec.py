@@ -150,6 +150,20 @@ def count_at(usage: Any, *path: str) -> int:
     return int(usage) if isinstance(usage, int | float) else 0
 
 
+def summed(total: Json, part: Json) -> Json:
+    """Return two usage objects added up, field by field. Text and flags keep their first value."""
+    result = dict(total)
+    for key, value in part.items():
+        known = total.get(key)
+        if isinstance(value, dict) and isinstance(known, dict):
+            result[key] = summed(known, value)
+        elif known is None:
+            result[key] = value
+        elif {type(known), type(value)} <= {int, float} or type(known) is type(value) is list:
+            result[key] = known + value
+    return result
+
+
 def original_of(call: ToolCall, originals: Sequence[Json], id_key: str) -> Json:
     """Return the provider's own item that a call keeps or replaces, or {} if there is none."""
     same_id = (item for item in originals if call.id and item.get(id_key) == call.id)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, SystemMessage
 from langgraph.runtime import get_runtime
 from pydantic import BaseModel
 
@@ -15,7 +15,7 @@ from agentguard.integration import Flow, HeldCall, Situation, StepResult
 from agentguard.models import Model, Prompt, Sample
 from agentguard_langgraph.backend import LangChainModel, Native
 from agentguard_langgraph.convert import dump_message, to_message, to_prompt, with_calls
-from agentguard_langgraph.history import for_checks, held_calls, with_notes
+from agentguard_langgraph.history import for_checks, held_calls, notes_of, with_notes
 from agentguard_langgraph.pending import Pending
 
 _SUMMARY = {"id", "confidence", "basis", "escalate", "outcome", "reason", "usage"}
@@ -100,6 +100,26 @@ def is_repaired(sample: Sample, action: Action) -> bool:
     return bool(sample.action and sample.action.tool_calls != action.tool_calls)
 
 
+def after_other_words(streamed: Sample, last: AIMessageChunk) -> list[AIMessageChunk]:
+    """Fit a corrected answer's chunk behind the words of another sample, which have streamed.
+
+    That sample's reasoning went out before its words, so the answer must not bring its own. Return
+    the chunks that close those words, which go before `last`.
+    """
+    rest = last.text.removeprefix(streamed.streamed)
+    last.content = words = f"\n\n{rest}" if rest else ""
+    if not isinstance(streamed.native, Native):
+        return []
+    if words and isinstance(streamed.native.message.content, list):
+        last.content = [{"type": "text", "text": words}]
+    # The streamed reasoning was signed over a history without the retry's notes.
+    notes_of(last).pop("retry_notes", None)
+    unsent = streamed.native.unsent or ()
+    return [
+        AIMessageChunk(content=c.content) for c in unsent if c.content and not c.tool_call_chunks
+    ]
+
+
 def _message(action: Action, sample: Sample) -> AIMessage:
     # After an extracted action the provider's own text may go on, unguarded.
     if not isinstance(sample.native, Native) or action.source:
@@ -121,5 +141,7 @@ def _with_usage(message: AIMessage, backend: Model, decision: Decision) -> AIMes
         "input_tokens": usage.prompt_tokens,
         "output_tokens": usage.completion_tokens,
         "total_tokens": usage.tokens,
+        "input_token_details": {"cache_read": usage.cached_tokens},
+        "output_token_details": {"reasoning": usage.reasoning_tokens},
     }
     return message

@@ -34,6 +34,7 @@ from agentguard.models.remote import (
 )
 from agentguard.models.remote.connection import Receipt
 from agentguard.models.remote.relay import Relay
+from agentguard.models.remote.role_order import with_fillers
 from agentguard.models.remote.temperature import is_too_cold
 from agentguard.wire.codec import TOP_LOGPROBS, TokenCounts, count_at
 from agentguard_langgraph.convert import NATIVE, dump_message, from_chat, to_action, to_chunk
@@ -174,7 +175,10 @@ class LangChainModel:
             settings["disable_streaming"] = True
         if (getattr(self.chat_model, "n", None) or 1) > 1:
             settings["n"] = None  # LangChain would run the choices together when it streams.
-        model, messages = with_settings(self._bound, settings), self.turn.messages
+        model, messages = (
+            with_settings(self._bound, settings),
+            with_fillers(self.name, self.turn.messages, _role_and_content),
+        )
         config, options = _quiet_config(), dict[str, Any]()
         # A binding would merge the stream's callbacks back in.
         while isinstance(model, RunnableBinding):
@@ -198,7 +202,7 @@ class LangChainModel:
                 lambda: model.ainvoke(messages, config, **options),
             )
         assert isinstance(message, AIMessage)
-        request.meter.add_reply(*_usage_of(message), is_agents=request.unguarded)
+        request.meter.add_reply(*_usage_of(message))
         if _repair_call_ids(message):
             words = [c.model_copy(update=_NO_CALLS) for c in relay.unsent]
             calls = {name: getattr(message, name) for name in ("tool_calls", "invalid_tool_calls")}
@@ -246,6 +250,10 @@ def _watched(model: Any, receipt: Receipt) -> Any:
         return model
     clients = {name: getattr(model, name) for name in ("client", "async_client")}
     return model.model_copy(update={k: _WatchedClient(v, receipt) for k, v in clients.items() if v})
+
+
+def _role_and_content(message: BaseMessage) -> dict[str, Any]:
+    return {"role": "user" if message.type == "human" else message.type, "content": message.content}
 
 
 def _usage_of(message: AIMessage) -> tuple[TokenCounts, dict[str, Any]]:
@@ -315,6 +323,7 @@ def read_message(message: AIMessage) -> Sample:
         ),
         native=Native(message),
     )
+    sample.billed = _usage_of(message)
     sample.refused = bool(refusal or endings & _REFUSED) and not action.tool_calls
     return sample
 

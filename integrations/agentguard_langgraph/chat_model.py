@@ -27,7 +27,7 @@ from agentguard.integration import (
     stream,
 )
 from agentguard.models import Model, Piece
-from agentguard_langgraph.answers import answer_of, is_repaired, situation_of
+from agentguard_langgraph.answers import after_other_words, answer_of, is_repaired, situation_of
 from agentguard_langgraph.backend import LangChainModel, Native
 from agentguard_langgraph.convert import definition_of, to_chunk, to_prompt
 from agentguard_langgraph.history import (
@@ -181,9 +181,8 @@ class GuardedChatModel(BaseChatModel):
             streamed is not result.samples[0] or is_repaired(streamed, result.decision.action)
         ):
             # The words that streamed stay, and the corrected action follows them.
-            rest = message.text.removeprefix(streamed.streamed)
-            if isinstance(last.content, str) or rest != message.text:
-                last.content = f"\n\n{rest}" if rest else ""
+            for chunk in after_other_words(streamed, last):
+                yield Emit(Piece("", chunk))
         elif (
             streamed and isinstance(streamed.native, Native) and streamed.native.unsent is not None
         ):

@@ -1,4 +1,4 @@
-"""agentguard for the OpenAI SDK, and as a proxy for any other client."""
+"""agentguard for the OpenAI and Anthropic SDKs, and as a proxy for any other client."""
 
 from agentguard_openai.client import decision_of, wrap
 from agentguard_openai.errors import EscalationError

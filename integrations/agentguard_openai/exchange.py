@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentguard import Action, Decision, Guard, InputError
+from agentguard import Action, Decision, Guard, InputError, Usage
 from agentguard.integration import (
     Emit,
     Flow,
@@ -21,19 +22,21 @@ from agentguard.integration import (
 )
 from agentguard.messages import Json
 from agentguard.models import Meter, Model, Piece, Prompt, Sample
+from agentguard.models.remote import provider_tools_of
 from agentguard.models.remote.hosted import HostedModel, Native
 from agentguard.models.remote.relay import Relay
 from agentguard.wire import CODECS, Codec, TokenCounts, responses
+from agentguard.wire.codec import summed
 from agentguard_openai.errors import EscalationError
 from agentguard_openai.notices import with_notes, with_notice
 from agentguard_openai.stored_responses import STORED
 
-FORMATS = {CODECS[name].PATH: CODECS[name] for name in ("chat", "responses")}
 CONVERSATION_HEADER = "x-agentguard-conversation"
 CONTEXT_HEADER = "x-agentguard-context"
 
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key")
-_USER_FIELDS = ("user", "safety_identifier")
+_USER_FIELDS = ("user", "safety_identifier", "metadata")
+_FEATURE_HEADERS = ("anthropic-version", "anthropic-beta")
 
 
 @dataclass
@@ -56,16 +59,31 @@ class Exchange:
     raises: bool = False
     upstream: dict[str, Any] = field(default_factory=dict)
     _sent: list[Json] = field(default_factory=list)
+    _given: HostedModel | None = None
+    _answer_headers: Mapping[str, str] | None = None
 
     @property
     def streams(self) -> bool:
         """Whether the caller asked for server-sent events."""
         return bool(self.body.get("stream"))
 
+    @property
+    def provider_headers(self) -> Mapping[str, str]:
+        """The headers, such as the request id, of the response that the answer came from."""
+        return self._answer_headers or (self._given.first_receipt.headers if self._given else {})
+
+    @property
+    def _hosted(self) -> HostedModel | None:
+        """The model, if it understands this request as it is."""
+        model = self.model
+        return (
+            model if isinstance(model, HostedModel) and self.codec.NAME in model.formats else None
+        )
+
     def answer(self) -> Flow[None]:
         """Emit the answer's bytes: one JSON document, or server-sent events."""
-        if self.guard.config.gate.mode == "observe" and isinstance(self.model, HostedModel):
-            yield from self._observe(self.model.given(self.codec, self.body, **self.upstream))
+        if self.guard.config.gate.mode == "observe" and self._hosted:
+            yield from self._observe(self._give(self._hosted))
             return
         prompt, situation = self._read()
         # `previous_response_id` may be all that tells two requests apart, so the whole body counts.
@@ -85,7 +103,7 @@ class Exchange:
             result = yield from relabelled(step, lambda p: self._encode(self._events(p, blank)))
         resolution = None
         if self.guard.holds(result.decision):
-            settled = review.settle(result.decision, _native_reply(result.samples[0], blank))
+            settled = review.settle(result.decision, self._native_reply(result.samples[0], blank))
             resolution = (yield from settled) or self._unreviewed(result.decision)
         reply = self._reply(prompt, result, resolution, blank, rejoined=bool(waiting))
         if self.streams:
@@ -108,7 +126,9 @@ class Exchange:
             choice = codec.read_reply(codec.assemble(events)[0] if self.streams else reply)[0]
             prompt, situation = self._read()
             self._keep(prompt, choice.reply, choice.action)
-            self.guard.observe(prompt, model, model.sample_of(choice), situation)
+            taken, usage = model.sample_of(choice), choice.reply.get("usage") or {}
+            taken.billed = codec.read_usage(usage), usage
+            self.guard.observe(prompt, model, taken, situation)
         except Exception as error:
             self.guard.observer.lose(repr(error))
         yield Emit(codec.STREAM_END if self.streams else _to_json(reply))
@@ -147,14 +167,26 @@ class Exchange:
 
     def _for_this_request(self) -> tuple[Guard, Model]:
         guard, model, body = self.guard, self.model, self.body
+        if self._hosted:
+            return guard, self._give(self._hosted)
         if isinstance(model, HostedModel):
-            return guard, model.given(self.codec, body, **self.upstream)
+            if provider_tools_of(body) != "none":
+                raise InputError("The request has tools that only its own provider can run.")
+            model = model.named_in(body)
         if (wanted := self.codec.output_format(body)) != "text":
-            raise InputError(f"{wanted} needs an openai: model behind the guard.")
+            raise InputError(f"{wanted} needs a model behind the guard that speaks this API.")
         sampling = guard.config.sampling
         limits = [sampling.max_tokens, *map(body.get, self.codec.LIMIT_KEYS)]
         limit = min(filter(None, limits), default=None)
         return guard.replace(max_tokens=limit, seed=body.get("seed", sampling.seed)), model
+
+    def _give(self, model: HostedModel) -> HostedModel:
+        features = {name: self.headers[name] for name in _FEATURE_HEADERS if name in self.headers}
+        self._given = model.given(self.codec, self.body, **self.upstream or {"headers": features})
+        return self._given
+
+    def _native_reply(self, sample: Sample, blank: Json) -> Json:
+        return sample.native.reply if self._hosted and isinstance(sample.native, Native) else blank
 
     def _unreviewed(self, decision: Decision) -> Resolution:
         if self.raises:
@@ -178,7 +210,7 @@ class Exchange:
             text = f"{streamed}\n\n{rest}" if rest else streamed
             action = action.model_copy(update={"text": text, "source": None})
         sample = result.streamed or result.samples[index]
-        reply = _native_reply(sample, blank)
+        reply = self._native_reply(sample, blank)
         # A rejoined request has only the first candidate's reply.
         is_own = sample is result.samples[index] and not (rejoined and index)
         is_changed = not is_own or action != decision.candidates[index].action
@@ -191,10 +223,22 @@ class Exchange:
         if is_changed and self.codec is CODECS["responses"]:
             reply = responses.marked_as_changed(reply)
         self._keep(prompt, reply, action)
-        usage = decision.usage
-        totals = self.codec.write_usage(TokenCounts(usage.prompt_tokens, usage.completion_tokens))
-        usage_field = (reply.get("usage") or {}) | totals
-        return {**reply, "usage": usage_field, "agentguard": decision.model_dump(mode="json")}
+        native = sample.native if reply is not blank and self._hosted else None
+        self._answer_headers = native.headers if native else None
+        usage = self._usage(decision.usage, native.step_usage if native else {})
+        return {**reply, "usage": usage, "agentguard": decision.model_dump(mode="json")}
+
+    def _usage(self, spent: Usage, billed: Json) -> Json:
+        """Return the step's whole usage: what the provider billed for samples, and any judge's."""
+        whole = (
+            spent.prompt_tokens,
+            spent.completion_tokens,
+            spent.cached_tokens,
+            spent.reasoning_tokens,
+        )
+        rest = TokenCounts(*map(operator.sub, whole, self.codec.read_usage(billed)))
+        usage = summed(billed, self.codec.write_usage(rest))
+        return usage if spent.cost is None else usage | {"cost": spent.cost}
 
     def _keep(self, prompt: Prompt, reply: Json, action: Action) -> None:
         """Remember the history behind a response that a later request may name by its id."""
@@ -206,7 +250,7 @@ class Exchange:
             STORED.add(str(reply.get("id")), [*prompt.messages, action.to_message()])
 
     def _events(self, piece: Piece, blank: Json) -> list[Json]:
-        if isinstance(piece.native, dict):
+        if self._hosted and isinstance(piece.native, dict):
             return [piece.native]
         opening = [] if self._sent else self.codec.opening(blank)
         return [*opening, self.codec.words(blank, piece.text)]
@@ -214,16 +258,13 @@ class Exchange:
     def _encode(self, events: list[Json]) -> bytes:
         lines = []
         for event in events:
-            if "type" in event:
+            if self.codec is CODECS["responses"]:
                 event = {**event, "sequence_number": len(self._sent)}
+            if "type" in event:
                 lines.append(f"event: {' '.join(event['type'].split())}\n".encode())
             lines += [b"data: ", _to_json(event), b"\n\n"]
             self._sent.append(event)
         return b"".join(lines)
-
-
-def _native_reply(sample: Sample, blank: Json) -> Json:
-    return sample.native.reply if isinstance(sample.native, Native) else blank
 
 
 def _to_json(value: Json) -> bytes:

@@ -40,7 +40,9 @@ def with_notes(value: Any, notes: Mapping[str, str], is_assistants: bool = False
         return [with_notes(item, notes, is_assistants) for item in value]
     if isinstance(value, dict):
         is_assistants |= value.get("role") == "assistant"
-        return {key: with_notes(item, notes, is_assistants) for key, item in value.items()}
+        # Only the words change: reasoning is signed, and may quote a reference too.
+        places = value.keys() & {"content", "text"} if is_assistants else value.keys()
+        return value | {key: with_notes(value[key], notes, is_assistants) for key in places}
     return value
 
 

@@ -1,26 +1,25 @@
-"""The OpenAI-compatible routes of `agentguard serve`."""
+"""The routes of `agentguard serve` that speak OpenAI's and Anthropic's formats."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
-import openai
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic_core import to_json
 
-from agentguard import BudgetError, Guard, GuardError, InputError
+from agentguard import Guard, InputError
 from agentguard.integration import astream
-from agentguard.web import error_body, read_json
-from agentguard_openai.exchange import FORMATS, Exchange
-
-logger = logging.getLogger("agentguard")
+from agentguard.web import read_json
+from agentguard.wire import CODECS, Codec
+from agentguard_openai.exchange import Exchange
+from agentguard_openai.failures import failure_of
 
 _CLIENT_LEFT = 499
+_ROUTES = {codec.PATH.removeprefix("/v1"): codec for codec in CODECS.values()}
 
 
 def routes(guard: Guard) -> APIRouter:
@@ -33,31 +32,34 @@ def routes(guard: Guard) -> APIRouter:
     @router.get("/models")
     async def models() -> dict[str, Any]:
         entry = {"id": model.name, "object": "model", "created": 0, "owned_by": "agentguard"}
-        return {"object": "list", "data": [entry]}
+        return {"object": "list", "data": [entry] if model.name else []}
 
     async def guarded(request: Request) -> Response:
-        codec = FORMATS[request.scope["path"].rpartition("/v1")[2]]
+        codec = _ROUTES[request.scope["path"].rpartition("/v1")[2]]
         exchange = Exchange(guard, model, codec, await read_json(request), request.headers)
         parts = astream(exchange.answer())
         try:
             first = await _first_unless_gone(parts, request)
         except Exception as error:
-            status, body, headers = _failure(error)
-            return JSONResponse(body, status, headers)
+            return JSONResponse(*failure_of(error, codec))
         if first is None:
             return Response(status_code=_CLIENT_LEFT)
+        # The provider's other headers describe the proxy's own account.
+        headers = {k: v for k, v in exchange.provider_headers.items() if k.endswith("request-id")}
         if exchange.streams:
-            return StreamingResponse(_events(first, parts), media_type="text/event-stream")
+            return StreamingResponse(
+                _events(first, parts, codec), 200, headers, "text/event-stream"
+            )
         await parts.aclose()
-        return Response(first, media_type="application/json")
+        return Response(first, 200, headers, "application/json")
 
-    for path in FORMATS:
+    for path in _ROUTES:
         router.add_api_route(path, guarded, methods=["POST"])
     return router
 
 
 async def _first_unless_gone(parts: AsyncGenerator[bytes, None], request: Request) -> bytes | None:
-    """A client that hangs up stops the sampling that it would have been billed for."""
+    """Return the first part, or None if the client hangs up, which also stops the sampling."""
     first, gone = asyncio.ensure_future(anext(parts)), asyncio.ensure_future(request.receive())
     try:
         await asyncio.wait([first, gone], return_when=asyncio.FIRST_COMPLETED)
@@ -67,32 +69,14 @@ async def _first_unless_gone(parts: AsyncGenerator[bytes, None], request: Reques
         gone.cancel()
 
 
-async def _events(first: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+async def _events(
+    first: bytes, rest: AsyncGenerator[bytes, None], codec: Codec
+) -> AsyncIterator[bytes]:
     async with aclosing(rest):
         yield first
         try:
             async for part in rest:
                 yield part
         except Exception as error:
-            yield b"data: " + to_json(_failure(error)[1]) + b"\n\n"
-
-
-def _failure(error: Exception) -> tuple[int, dict[str, Any], dict[str, str]]:
-    if isinstance(error, openai.AuthenticationError):
-        # The provider's message can quote the proxy's key, and it is not the client's to fix.
-        status, message = 502, "The provider refused the proxy's own API key: check OPENAI_API_KEY."
-    elif isinstance(error, openai.APIStatusError):
-        headers = {k: v for k, v in error.response.headers.items() if k.startswith("retry-after")}
-        logger.warning("The provider answered %d", error.status_code)
-        body = error.body if isinstance(error.body, dict) else {"message": error.message}
-        return error.status_code, {"error": body}, headers
-    elif isinstance(error, openai.APITimeoutError | BudgetError):
-        status, message = 504, str(error)
-    elif isinstance(error, openai.OpenAIError | GuardError):
-        status, message = 400 if isinstance(error, InputError) else 502, str(error)
-    else:
-        logger.error("A request failed", exc_info=error)
-        status, message = 500, f"The guard failed with {type(error).__name__}: see the proxy's log."
-    if status >= 500:
-        logger.warning("Answered %d: %s", status, message)
-    return status, error_body(status, message), {}
+            name = b"event: error\n" if codec.NAME == "anthropic" else b""
+            yield name + b"data: " + to_json(failure_of(error, codec).body) + b"\n\n"

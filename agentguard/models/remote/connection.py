@@ -64,7 +64,7 @@ class Connection:
         self, sdk: ModuleType, client: Any, make_async: Callable[[], Any] | None = None
     ) -> None:
         self.client = client
-        self._stream_types = sdk.Stream[object], sdk.AsyncStream[object]
+        self.sdk, self.is_async = sdk, _is_async(client)
         self._make_async = make_async
         # An async client's connections belong to the event loop that opened them.
         self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
@@ -111,7 +111,7 @@ class Connection:
                 cast_to=object if streams else httpx2.Response,
                 options=options,
                 stream=streams,
-                stream_cls=self._stream_types[_is_async(client)],
+                stream_cls=(self.sdk.AsyncStream if _is_async(client) else self.sdk.Stream)[object],
             )
 
         def read(answer: Any) -> Any:
@@ -124,7 +124,7 @@ class Connection:
                 raise ModelError(NOT_JSON) from error
 
         def blocking() -> Any:
-            if not _is_async(self.client):
+            if not self.is_async:
                 return read(post(self.client))
             if self._home is None:
                 raise InputError("This model has an async client: use adecide, or a sync client.")
@@ -134,7 +134,7 @@ class Connection:
         async def awaitable() -> Any:
             return read(await post(self._async_client()))
 
-        return Call(blocking, awaitable if self._make_async or _is_async(self.client) else None)
+        return Call(blocking, awaitable if self._make_async or self.is_async else None)
 
     def _async_client(self) -> Any:
         loop = self._home = asyncio.get_running_loop()

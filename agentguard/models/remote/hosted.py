@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,22 +11,23 @@ from functools import partial
 from typing import Any, Self
 
 from agentguard._internal.flow import Call, Flow
-from agentguard.errors import ModelError
+from agentguard.errors import InputError, ModelError
 from agentguard.messages import Json
 from agentguard.models import quirks
 from agentguard.models.protocol import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote.connection import Connection, Receipt
 from agentguard.models.remote.fanout import Reply, draw_concurrently
 from agentguard.models.remote.logprobs import sample_from
-from agentguard.models.remote.optional_params import MEMORY_SECONDS, RejectedParams
+from agentguard.models.remote.optional_params import Learned
 from agentguard.models.remote.provider_tools import check_request, provider_tools_of
 from agentguard.models.remote.relay import Relay
+from agentguard.models.remote.role_order import with_fillers
 from agentguard.models.remote.temperature import Warming
-from agentguard.wire import ChatRequest, Choice, Codec
+from agentguard.wire import ChatRequest, Choice, Codec, anthropic
+from agentguard.wire.codec import NATIVE_KEYS
 
 logger = logging.getLogger("agentguard")
 
-_MAX_CHOICES = 128
 _MAX_MODELS = 1024
 
 
@@ -39,28 +39,6 @@ class Native:
     headers: Mapping[str, str] = field(default_factory=dict)
     step_usage: Json = field(default_factory=dict)
     """The provider's `usage`, added up over every request of the sample's step."""
-
-
-class _Learned:
-    """What a server's answers have shown about one model."""
-
-    def __init__(self, provider: quirks.Provider) -> None:
-        self.rejected = RejectedParams(provider.rejects)
-        self._short_reply: int | None = None
-        self._cap, self._cap_expiry = _MAX_CHOICES, 0.0
-
-    @property
-    def most_choices(self) -> int:
-        if "n" in self.rejected:
-            return 1
-        return self._cap if time.monotonic() < self._cap_expiry else _MAX_CHOICES
-
-    def note_choices(self, asked: int, given: int) -> None:
-        """Take two equally short replies in a row for the server's limit on `n`."""
-        if 0 < given < asked and given == self._short_reply:
-            self._cap, self._cap_expiry = given, time.monotonic() + MEMORY_SECONDS
-        if asked > 1:
-            self._short_reply = given if given < asked else None
 
 
 class HostedModel:
@@ -82,11 +60,16 @@ class HostedModel:
         )
         self._path, self._body, self._is_callers_body = codec.PATH, body, False
         self._options: Json = {}
-        address = str(connection.client.base_url)
-        self.serving = address, codec.NAME, body
+        self.first_receipt = Receipt()
+        """On a copy made by `given`, the receipt of the step's first response."""
+        self._learn_afresh(body)
+
+    def _learn_afresh(self, body: Json) -> None:
+        address = str(self.connection.client.base_url)
+        self.serving = address, self.codec.NAME, body
         self._provider = quirks.provider_at(address)
-        self._learned = defaultdict[tuple[str, str, bool], _Learned](
-            partial(_Learned, self._provider)
+        self._learned = defaultdict[tuple[str, str, bool], Learned](
+            partial(Learned, self._provider)
         )
 
     def given(self, codec: Codec, body: Json, path: str | None = None, **options: Any) -> Self:
@@ -94,14 +77,41 @@ class HostedModel:
 
         `path` and `options` go to the SDK. A model without a name takes the one in the body.
         """
-        model = copy.copy(self)
-        model.name = self.name or str(body.get("model", ""))
+        model = self.named_in(body)
+        model.first_receipt = Receipt()
         model.codec, model._path, model._options = codec, path or codec.PATH, options
         model._body, model._is_callers_body = self._body | body, True
         model.capabilities = replace(
             self.capabilities, provider_tools=provider_tools_of(model._body)
         )
         return model
+
+    def named_in(self, body: Json) -> Self:
+        """Return a copy of this model. If it has no name, the copy takes the one in the body."""
+        model = copy.copy(self)
+        model.name = self.name or str(body.get("model", ""))
+        return model
+
+    def with_client(self, client: Any) -> Self:
+        """Return this model on a copy of its client. At one address, both share what they learn."""
+        model = copy.copy(self)
+        model.connection = Connection(self.connection.sdk, client)
+        if client.base_url != self.connection.client.base_url:
+            model._learn_afresh(self.serving[2])
+        return model
+
+    def hide_retry(self, first: Sample, samples: Sequence[Sample]) -> None:
+        """Give a retry's samples the thinking of the step's first sample.
+
+        Claude signs its thinking together with the messages before it. A retry's messages end in
+        a note that the agent's history will lack, so its own thinking would be rejected later.
+        """
+        for sample in samples if self.codec.NAME == "anthropic" else ():
+            reply = sample.native.reply
+            blocks = anthropic.with_thinking_of(first.native.reply["content"], reply["content"])
+            sample.native.reply = reply | {"content": blocks}
+            if sample.action and not self._is_callers_body:
+                sample.action.provider_fields[NATIVE_KEYS["anthropic"]] = blocks
 
     def with_note(self, note: str) -> Self:
         """Return this model with one more user message at the end of the caller's body."""
@@ -123,10 +133,12 @@ class HostedModel:
         )
         return model
 
-    def forward(self, receipt: Receipt | None = None) -> Call:
+    def forward(self) -> Call:
         """Return a call that sends the caller's body exactly as it is."""
         body = self._body | ({"model": self.name} if self.name else {})
-        return self.connection.call(self._path, body, options=self._options, receipt=receipt)
+        return self.connection.call(
+            self._path, body, options=self._options, receipt=self.first_receipt
+        )
 
     def sample(self, request: Request) -> Flow[Draw]:
         """Draw the samples in as few requests as the server allows."""
@@ -159,16 +171,20 @@ class HostedModel:
     def _request_body(self, request: Request) -> Json:
         body, prompt = dict(self._body), request.prompt
         if not self._is_callers_body:
+            if not self.name:
+                raise InputError("This model takes its name from each request: name a model.")
             asked = ChatRequest(
                 prompt.messages, prompt.tools.definitions, prompt.tool_choice, prompt.stop
             )
             body = self.codec.write_request(asked) | body
+        if self.codec.NAME == "chat":
+            body["messages"] = with_fillers(self.name, body["messages"])
         for name in ("stream", "n", *(() if request.stream else ("stream_options",))):
             body.pop(name, None)
         return body | ({"model": self.name} if self.name else {})
 
     def _round(
-        self, request: Request, body: Json, learned: _Learned, indices: Sequence[int]
+        self, request: Request, body: Json, learned: Learned, indices: Sequence[int]
     ) -> Flow[tuple[list[Sample], list[int]]]:
         """Ask for these samples. Return them, and the indices that a short reply left out.
 
@@ -190,7 +206,7 @@ class HostedModel:
         return samples, sorted(missing)
 
     def _ask(
-        self, request: Request, body: Json, learned: _Learned, index: int, n: int
+        self, request: Request, body: Json, learned: Learned, index: int, n: int
     ) -> Flow[Reply]:
         limit = request.limit(next(filter(None, map(body.get, self.codec.LIMIT_KEYS)), None))
         optional = self.codec.optional_params(
@@ -214,7 +230,8 @@ class HostedModel:
     def _send(
         self, request: Request, body: Json, warming: Warming, chat_limit: int | None, extras: Json
     ) -> Flow[Reply]:
-        codec, meter, relay, receipt = self.codec, request.meter, Relay[Json](), Receipt()
+        codec, meter, relay = self.codec, request.meter, Relay[Json]()
+        receipt = self.first_receipt if request.stream and self._is_callers_body else Receipt()
         sent = body | extras | ({"stream": True} if request.stream else {})
         if chat_limit and "max_tokens" not in extras:
             sent["max_completion_tokens"] = chat_limit  # Its name on reasoning models.
@@ -240,7 +257,7 @@ class HostedModel:
             reply, is_whole = (yield call), True
         choices = codec.read_reply(reply)
         usage = reply.get("usage") or {}
-        meter.add_reply(codec.read_usage(usage), usage, is_agents=request.unguarded)
+        meter.add_reply(codec.read_usage(usage), usage, len(choices))
         # A response lists the tools of a stored prompt, which the request did not show.
         if "prompt" in body and provider_tools_of({"tools": reply.get("tools")}) == "write":
             self.capabilities = replace(self.capabilities, provider_tools="write")

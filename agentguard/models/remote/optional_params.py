@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from agentguard._internal.flow import Flow
-from agentguard.models.quirks import BAD_SAMPLE_IN_ERROR, PARAMETER_IN_ERROR
+from agentguard.models.quirks import BAD_SAMPLE_IN_ERROR, PARAMETER_IN_ERROR, Provider
 
 logger = logging.getLogger("agentguard")
 
@@ -19,6 +19,7 @@ T = TypeVar("T")
 MEMORY_SECONDS = 3600
 """How long a back end keeps what it learned of a server, before it tries again."""
 
+_MAX_CHOICES = 128
 _REJECTIONS_TO_BELIEVE = 2
 _DEPENDENTS = {"logprobs": ("top_logprobs",), "include": ("top_logprobs",)}
 _DROPPED_ONLY_BY_NAME = ("temperature", "max_tokens", "max_completion_tokens", "max_output_tokens")
@@ -69,6 +70,29 @@ class RejectedParams:
             logger.info("The server rejects %s, so later requests leave that out", news)
             self._expiry |= dict.fromkeys(news, time.monotonic() + MEMORY_SECONDS)
         return result
+
+
+class Learned:
+    """What a server's answers have shown about one model: what it rejects, and its limit on `n`."""
+
+    def __init__(self, provider: Provider) -> None:
+        self.rejected = RejectedParams(provider.rejects)
+        self._short_reply: int | None = None
+        self._cap, self._cap_expiry = _MAX_CHOICES, 0.0
+
+    @property
+    def most_choices(self) -> int:
+        """How many samples to ask for in one request."""
+        if "n" in self.rejected:
+            return 1
+        return self._cap if time.monotonic() < self._cap_expiry else _MAX_CHOICES
+
+    def note_choices(self, asked: int, given: int) -> None:
+        """Take two equally short replies in a row for the server's limit on `n`."""
+        if 0 < given < asked and given == self._short_reply:
+            self._cap, self._cap_expiry = given, time.monotonic() + MEMORY_SECONDS
+        if asked > 1:
+            self._short_reply = given if given < asked else None
 
 
 def _blamed_parameter(error: Exception, sent: Mapping[str, Any]) -> str | None:
