@@ -94,7 +94,7 @@ def test_the_sdk_retries_and_then_its_own_error_surfaces(provider, decide, statu
 
 def test_a_step_goes_on_with_the_samples_that_survive(provider, decide):
     provider.says, provider.faults = refunds(5), [404, None, 404, None, 404]
-    assert decide(guard(provider, "openai-responses")).confidence == 2 / 3
+    assert decide(guard(provider, "openai-responses")).confidence == 2 / 6
     provider.faults = [404] * 4
     lone = decide(guard(provider, "openai-responses"))
     assert (lone.confidence, lone.escalate) == (None, True)
