@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+import pyarrow
 from harness import RESULTS, alone, median_of, table, timed
 from logs import load
 from opentelemetry import trace
@@ -23,10 +24,11 @@ from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pyarrow import parquet
 
 from agentguard import Guard, ReviewQueue, ScriptedModel, Store
 from agentguard.models import Prompt
-from agentguard.reviews import Desk
+from agentguard.reviews import ReviewClient
 from agentguard.store import schema
 from testkit import chats, shop
 
@@ -37,16 +39,17 @@ TOKENS = {"AGENTGUARD_TOKEN": "agent", "AGENTGUARD_OPERATOR_TOKEN": "operator"}
 
 
 def command(*arguments):
-    """Its seconds and peak megabytes."""
+    """Run a command, and return its seconds, its peak megabytes and its seconds of CPU."""
     # Through a small process, since a child's peak starts at its parent's size.
     between = (
         "import resource, subprocess as s, sys; s.run(sys.argv[1:], stdout=s.DEVNULL, check=True); "
     )
-    between += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    seconds, peak = timed(
+    between += "print(*resource.getrusage(resource.RUSAGE_CHILDREN)[:3])"
+    seconds, usage = timed(
         subprocess.check_output, [sys.executable, "-c", between, *COMMAND, *map(str, arguments)]
     )
-    return seconds, int(peak) / 1024
+    user_seconds, system_seconds, peak = map(float, usage.split())
+    return seconds, peak / 1024, user_seconds + system_seconds
 
 
 @contextmanager
@@ -135,30 +138,39 @@ def recording(folder):
     )
 
 
-def importing(folder):
+def copies_of(path):
+    """The conversations as Parquet, and with a row for each message as each kind of file."""
+    with path.open() as lines:
+        chats = list(map(json.loads, lines))
+    rows = [
+        {"conversation_id": chat["id"], "role": message["role"], "text": message.get("content")}
+        for chat in chats
+        for message in chat["messages"]
+    ]
+    stem = path.with_name(f"{path.stem}-rows")
+    parquet.write_table(pyarrow.Table.from_pylist(chats), path.with_suffix(".parquet"))
+    parquet.write_table(pyarrow.Table.from_pylist(rows), stem.with_suffix(".parquet"))
+    with stem.with_suffix(".jsonl").open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+    with stem.with_suffix(".csv").open("w") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return [
+        *(("conversation", path.with_suffix(suffix)) for suffix in (".jsonl", ".parquet")),
+        *(("message", stem.with_suffix(suffix)) for suffix in (".jsonl", ".parquet", ".csv")),
+    ]
+
+
+def importing(folder, counts=(10_000, 100_000)):
     rows = []
-    for count in (10_000, 100_000):
+    for count in counts:
         path, messages = many(folder, count)
-        sheet = path.with_suffix(".csv")
-        with path.open() as lines, sheet.open("w") as file:
-            writer = csv.writer(file)
-            writer.writerow(["conversation_id", "role", "text"])
-            for record in map(json.loads, lines):
-                writer.writerows(
-                    [record["id"], m["role"], m.get("content")] for m in record["messages"]
-                )
-        for source in (path, sheet):
-            seconds, peak = command("import", source, "--store", f"{source}.db")
-            rows.append(
-                [
-                    source.suffix,
-                    f"{count:,}",
-                    f"{messages:,}",
-                    f"{messages / seconds:,.0f}",
-                    f"{peak:.0f}",
-                ]
-            )
-    table(["format", "conversations", "messages", "messages a second", "peak MB"], rows)
+        for unit, source in copies_of(path):
+            seconds, peak, cpu = command("import", source, "--store", f"{source}.db")
+            rates = (f"{messages / taken:,.0f}" for taken in (seconds, cpu))
+            rows.append([source.suffix, unit, f"{messages:,}", *rates, f"{peak:.0f}"])
+    table(["file", "a record is a", "messages", "a second", "a second of CPU", "peak MB"], rows)
 
 
 def receiving(folder):
@@ -216,7 +228,9 @@ def pages(folder):
                 ASK, TOOLS, conversation_id=f"guarded-{number}"
             )
             if number >= 2000:
-                Desk(store).submit(decision, Prompt.checked(ASK, TOOLS), "langgraph", 86_400)
+                ReviewClient(store, guard.config).submit(
+                    decision, Prompt.checked(ASK, TOOLS), "langgraph", 86_400
+                )
         guard.flush()
         for item in queue.audits(2000):
             queue.label(item.id, rng.random() > 0.02, reviewer="benchmark")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from agentguard.store import suffixes
@@ -20,6 +22,7 @@ from agentguard.traces.formats.tables import StepIds
 MAX_FAULTS_KEPT = 100
 _BATCH_MESSAGES = 10_000
 _BATCH_SECONDS = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass
@@ -46,6 +49,17 @@ class ImportReport:
         return sorted(id for id in self.ids if split_suffix(id)[1])
 
 
+@contextmanager
+def _with_rare_collections() -> Iterator[None]:
+    """Run Python's cycle collector less often. It would spend a quarter of an import's time."""
+    youngest, *older = gc.get_threshold()
+    gc.set_threshold(youngest and max(youngest, _OBJECTS_BETWEEN_COLLECTIONS), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(youngest, *older)
+
+
 class Importer:
     """Masks what the readers yield, and writes it to the store in batches.
 
@@ -65,6 +79,7 @@ class Importer:
         self._waiting: set[str | None] = set()
         """The conversation ids in the batch that is not stored yet, without their suffixes."""
 
+    @_with_rare_collections()
     def run(self, items: Iterable[Found], masker: Masker) -> ImportReport:
         """Store all the items, and return the report."""
         size, due = 0, time.monotonic() + _BATCH_SECONDS

@@ -16,18 +16,22 @@ def pack(steps: list[Step], messages: list[Json], places: dict[str, int]) -> Jso
     model call lists only the inputs that the call before it lacked. `places` has, by step id, the
     index of the message that the step wrote.
     """
-    numbers = {repr(message): number for number, message in enumerate(messages)}
+    own = {id(message): number for number, message in enumerate(messages)}
+    numbers: dict[str, int] = {}
     others: list[Json] = []
 
+    def number_of(message: Json) -> int:
+        if id(message) in own:  # Most are the very same objects, which need no comparing.
+            return own[id(message)]
+        if not numbers:
+            numbers.update({repr(known): number for number, known in enumerate(messages)})
+        if (key := repr(message)) not in numbers:
+            numbers[key] = len(messages) + len(others)
+            others.append(message)
+        return numbers[key]
+
     def numbered(listed: list[Json]) -> list[int]:
-        if not listed:
-            return []
-        keys = list(map(repr, listed))
-        for key, message in zip(keys, listed, strict=True):
-            if key not in numbers:
-                numbers[key] = len(messages) + len(others)
-                others.append(message)
-        return [numbers[key] for key in keys]
+        return list(map(number_of, listed)) if listed else []
 
     rows: list[list[Any]] = []
     last = Step("", "model")

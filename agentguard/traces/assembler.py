@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product, takewhile
+from operator import itemgetter
 
 from agentguard.messages import Json, text_of
 from agentguard.messages.tools import frozen
@@ -51,7 +52,9 @@ class _Turn:
 
     @cached_property
     def without_result(self) -> CallIndex:
-        clues = ([*call_clues(call), _meaning(call)] for call in calls_of(self.message))
+        clues = (
+            [*call_clues(call), _meaning(call), _arguments(call)] for call in calls_of(self.message)
+        )
         return CallIndex(clues, self.results)
 
     @cached_property
@@ -72,8 +75,12 @@ class _Turn:
 
 
 def _meaning(call: Json) -> Clue:
-    arguments = decoded(call["function"]["arguments"].strip()) or {}
-    return "call", call["function"]["name"], frozen(arguments)
+    return "call", call["function"]["name"], _arguments(call)
+
+
+def _arguments(call: Json) -> Clue:
+    arguments = decoded(call["function"]["arguments"].strip())
+    return "arguments", frozen(arguments) if arguments else None
 
 
 def _identity(call: Json) -> Clue:
@@ -222,7 +229,9 @@ class _Transcript:
         answers = list(takewhile(lambda t: t.message["role"] != "user", self._turns[:-9:-1]))
         by_id, by_name = ("id", str(call["id"])), ("name", call["function"]["name"])
         same_id = any(by_id in turn.without_result for turn in answers)
-        clues = [by_id] if same_id else [_meaning(call), *([] if nested else [by_name])]
+        # A tool's span may be named after the function, and not as the model knows the tool.
+        loose = [] if nested else [by_name, *filter(itemgetter(1), [_arguments(call)])]
+        clues = [by_id] if same_id else [_meaning(call), *loose]
         for clue, turn in product(clues, answers):
             if (index := turn.without_result.first_open(clue)) is not None:
                 turn.answer(index, result)

@@ -28,7 +28,7 @@ def parquet_records(file: IO[bytes]) -> Records:
         size = max(1, min(_MOST_ROWS, int(_BATCH_BYTES / (row_bytes or 1))))
         number = 0
         for batch in table.iter_batches(size, use_threads=False):
-            for row in batch.cast(pyarrow.schema(row_type)).to_pylist(maps_as_pydicts="lossy"):
+            for row in batch.cast(pyarrow.schema(row_type)).to_pylist():
                 yield (number := number + 1), tidy(row) if tidy else row
     except pyarrow.ArrowException as error:
         raise InputError(f"the Parquet file cannot be read ({error})") from None
@@ -48,8 +48,8 @@ def _plan(arrow: Any, kind: Any, is_row: bool = False) -> tuple[Any, Callable[[A
     if types.is_map(kind):
         inner, each = _plan(arrow, kind.item_type)
         finish = each or (lambda value: value)
-        return arrow.map_(arrow.string(), inner), lambda m: {
-            k: v and finish(v) for k, v in m.items()
+        return arrow.map_(arrow.string(), inner), lambda pairs: {
+            k: v and finish(v) for k, v in pairs
         }
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         inner, each = _plan(arrow, kind.value_type)
@@ -58,7 +58,12 @@ def _plan(arrow: Any, kind: Any, is_row: bool = False) -> tuple[Any, Callable[[A
         plans = {field.name: _plan(arrow, field.type) for field in kind}
         fields = arrow.struct([(name, inner) for name, (inner, _) in plans.items()])
         return fields, _tidier({name: f for name, (_, f) in plans.items() if f}, is_row)
-    if types.is_primitive(kind) or types.is_string(kind) or types.is_large_string(kind):
+    if (
+        types.is_primitive(kind)
+        or types.is_null(kind)
+        or types.is_string(kind)
+        or types.is_large_string(kind)
+    ):
         return kind, None
     if types.is_dictionary(kind):
         return _plan(arrow, kind.value_type)

@@ -55,7 +55,7 @@ def squeezed(name: str) -> str:
 def cell_id(cell: str) -> str:
     """Return the id in a cell. A data frame writes the id 7 as "7.0" if its column has a gap."""
     id = cell.strip()
-    return id[:-2] if id.endswith(".0") and id[:-2].isdecimal() else id
+    return id[:-2] if id.endswith((".0", ",0")) and id[:-2].isdecimal() else id
 
 
 def columns_in(keys: Iterable[str], spellings: Mapping[str, str]) -> dict[str, str]:

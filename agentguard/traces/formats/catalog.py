@@ -100,7 +100,7 @@ _CLAUDE_KEYS = "sessionId|session_id|leafUuid|snapshot"
 _LANGFUSE_KEYS = "projectId|project_id|bookmarked|htmlPath|release"
 
 FORMATS = [
-    Format("chats", "", chats.read_named_chat),
+    Format("chats", lambda _, reader: "messages" in reader.fields.paths, chats.read_named_chat),
     Format("Inspect samples", "epoch messages", _INSPECT_SAMPLE),
     Format("Google ADK eval cases", "eval_id|evalId conversation", _ADK_CASE),
     Format("Gemini CLI sessions", "projectHash messages", _GEMINI_CLI),
@@ -128,9 +128,10 @@ FORMATS = [
         "span_parents|parent_span_id|parentSpanId|parent_id|parentId",
         _OTHER_RUNS,
     ),
+    Format("", runs.is_respelled, runs.read_respelled),
     Format("Claude Code sessions", f"type {_CLAUDE_KEYS}", _CLAUDE_CODE),
     Format("Codex sessions", "type payload", _CODEX),
-    Format("messages of one chat", "role|from|speaker|type", logs.read_loose_message),
+    Format("messages of one chat", logs.may_be_message, logs.read_loose_message),
     Format("table rows", "", rows.read_row),
     Format("spans", "spanId|span_id|context.span_id|context", otel.read_span),
     Format("Langfuse traces", "id timestamp sessionId|projectId", runs.read_langfuse_trace),

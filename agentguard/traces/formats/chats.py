@@ -186,9 +186,7 @@ def _read_at(path: str, value: Any, record: Json, reader: RecordReader) -> Itera
 
 def read_named_chat(record: Json, reader: RecordReader) -> Iterable[Item] | None:
     """Read a record whose messages are where the user said with --column messages=PATH."""
-    if "messages" not in reader.fields.paths or not (
-        value := reader.fields.get(record, "messages")
-    ):
+    if not (value := reader.fields.get(record, "messages")):
         return None
     return _read_at(reader.fields.paths["messages"], value, record, reader)
 

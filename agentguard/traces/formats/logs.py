@@ -147,6 +147,11 @@ class _LooseMessages(FileState):
         return [ChatLayout("messages").read({}, self.entries, reader)] if self.entries else []
 
 
+def may_be_message(keys: tuple[str, ...], reader: RecordReader) -> bool:
+    """Return whether a record with these keys can be a message or a block, and nothing more."""
+    return "type" in keys or _MESSAGE_KEYS.issuperset(keys)
+
+
 def read_loose_message(record: Json, reader: RecordReader) -> Iterable[Item] | None:
     """Take a record that is a message and nothing more. A file of these is one conversation."""
     entries = reader.state(_LooseMessages).entries

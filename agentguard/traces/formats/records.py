@@ -35,17 +35,20 @@ class Format:
     Attributes:
         name: What users call the format. A wrapper around other records has no name.
         keys: The keys that a record must have, separated by spaces. "id traceId|trace_id" asks
-            for `id` and for either spelling of the trace's id.
+            for `id` and for either spelling of the trace's id. A function of the keys and the
+            reader can stand for a rule that is harder to write.
         read: Turns one record into items. It returns None if the record's values show that the
             record is of another format after all.
     """
 
     name: str
-    keys: str
+    keys: str | Callable[[tuple[str, ...], RecordReader], object]
     read: Callable[[Json, RecordReader], Iterable[Item] | None]
 
-    def fits(self, keys: Iterable[str]) -> bool:
+    def fits(self, keys: tuple[str, ...], reader: RecordReader) -> bool:
         """Return whether a record with these keys can be of this format."""
+        if callable(self.keys):
+            return bool(self.keys(keys, reader))
         present = set(keys)
         return not any(present.isdisjoint(need.split("|")) for need in self.keys.split())
 
@@ -123,7 +126,7 @@ class RecordReader:
 
     def _items(self, record: Json) -> Iterable[Item] | None:
         if (keys := tuple(record)) != self._keys:  # Most records have the keys of the one before.
-            self._keys, self._fitting = keys, [f for f in self._formats if f.fits(keys)]
+            self._keys, self._fitting = keys, [f for f in self._formats if f.fits(keys, self)]
         for format in self._fitting:
             if (items := format.read(record, self)) is not None:
                 self.formats_found[format.name] = None

@@ -114,12 +114,14 @@ def _columns(keys: tuple[str, ...], reader: RecordReader) -> dict[str, str] | No
 def cell(row: Row, meaning: str) -> str:
     """Return one of a row's plain values as text, or "" if the row has no such value."""
     value = row.get(meaning)
-    return "" if value is None else cell_id(value if type(value) is str else str(value))
+    if value is None or type(value) is int:
+        return "" if value is None else str(value)
+    return cell_id(str(value))
 
 
 def time_cell(row: Row) -> str:
     """Return a row's time as text, together with its date if that has a column of its own."""
-    time = cell(row, "time")
+    time = cell(row, "time") if "time" in row else ""
     return f"{cell(row, 'date')} {time}".strip() if time and _CLOCK.match(time) else time
 
 
@@ -130,7 +132,8 @@ def row_role(row: Row, dialect: Dialect) -> str:
         if flag not in _YES + _NO:
             raise InputError(f"{flag!r:.40} does not say whether the message is the user's")
         return "user" if (flag in _YES) == ("from_user" in row) else "assistant"
-    name = row["role"]
+    if type(name := row["role"]) is str and (role := dialect.role(name)):
+        return role
     name = (name.get("role") or name.get("type")) if isinstance(name, dict) else cell(row, "role")
     if not name:
         raise InputError("the row has no role")

@@ -9,6 +9,7 @@ from agentguard.messages import Json
 from agentguard.traces.conversation import Step
 from agentguard.traces.dialects import decoded, first, first_at, mapping, parsed_cell
 from agentguard.traces.faults import attempt
+from agentguard.traces.files.sheets import squeezed
 from agentguard.traces.formats.chats import holds_chat
 from agentguard.traces.formats.conventions import (
     CALL_IDS,
@@ -22,6 +23,14 @@ from agentguard.traces.formats.records import FileState, Item, RecordReader
 from agentguard.traces.formats.times import seconds_of
 
 _UUID_LENGTH = 36
+_PLATFORM_KEYS = {
+    squeezed(key): key
+    for key in (
+        *("id", "run_id", "trace_id", "parent_observation_id", "session_id", "type", "run_type"),
+        *("name", "start_time", "end_time", "input", "inputs", "output", "outputs", "error"),
+        *("metadata", "custom_metadata", "extra"),
+    )
+}
 _THREAD_KEYS = ("thread_id", "session_id", "conversation_id")
 
 
@@ -124,6 +133,21 @@ def read_langfuse_download(record: Json, reader: RecordReader) -> Iterable[Item]
 def read_langsmith_run(record: Json, reader: RecordReader) -> Iterator[Item]:
     """Read one LangSmith run, and the runs that are nested in it."""
     return (attempt(_RUN.step, run, reader, True) for run in reader.state(_Halves).add(record))
+
+
+def is_respelled(keys: tuple[str, ...], reader: RecordReader) -> bool:
+    """Return whether keys are a platform's in another spelling, as "Trace ID" is for trace_id."""
+    usual = tuple(map(_usual_key, keys))
+    return usual != keys and "trace_id" in usual and not {"type", "run_type"}.isdisjoint(usual)
+
+
+def read_respelled(record: Json, reader: RecordReader) -> Iterable[Item]:
+    """Read a platform's record under the usual spelling of its keys."""
+    return reader.read({_usual_key(key): value for key, value in record.items()})
+
+
+def _usual_key(key: str) -> str:
+    return _PLATFORM_KEYS.get(squeezed(key), key)
 
 
 class _Halves(FileState):

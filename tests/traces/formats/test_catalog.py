@@ -135,7 +135,7 @@ def spans(*rows):
     return [
         {"trace_id": "t", "span_id": f"s{n}", "parent_span_id": "s0" if n else None}
         | {
-            "name": "stock",
+            "name": "look_up",
             "start_time": at(n),
             "end_time": at(n if n else 59),
             "attributes": attributes,
@@ -328,6 +328,9 @@ DOCUMENTS = {
 TABLES = {
     "Langfuse": as_csv(langfuse(CHAT[:3])),
     "Langfuse, encoded twice": as_csv(langfuse(CHAT[:3]), lambda v: json.dumps(json.dumps(v))),
+    "Langfuse, with its header respelled": as_csv(
+        [{key.upper(): value for key, value in row.items()} for row in langfuse(CHAT[:3])]
+    ),
     "LangSmith": as_csv(LANGSMITH),
     "MLflow": as_csv([{"trace_id": "t", "trace": MLFLOW, "request": ASK, "response": SAY}]),
     "a history and its reply": as_csv([{"input": CHAT[:3], "output": SAY}]),
