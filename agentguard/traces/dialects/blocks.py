@@ -169,7 +169,7 @@ def _sorted_block(block: Any) -> Iterator[tuple[str, Any]]:
             if message["role"] == "tool":
                 yield "result", result_of(message | {"is_error": block.get("is_error")})
             else:
-                yield from (("call", call) for call in message.get("tool_calls") or ())
+                yield from (("call", _as_logged(c, block)) for c in message.get("tool_calls") or ())
                 yield from (("part", part) for part in message.get("content") or ())
     elif "toolCallId" in block and "state" in block:  # A Vercel UI part has call and result.
         named = {"toolName": type.removeprefix("tool-"), **block}
@@ -184,11 +184,19 @@ def _sorted_block(block: Any) -> Iterator[tuple[str, Any]]:
         yield "thought", as_text(first(block, "thinking", "content", "reasoning", "text"))
     elif kind == "text" or (not block.get("type") and ("text" in block or "content" in block)):
         if (text := first(block, "text", "content")) is not None:
+            text = text.get("value", text) if isinstance(text, dict) else text  # Assistants API
             yield "part", {"type": "text", "text": as_text(text)}
         elif not kind and any(block.values()):
             yield "part", block
     elif not kind:
         yield "part", block
+
+
+def _as_logged(call: Json, block: Json) -> Json:
+    """Undo what a codec does for a live agent: inventing a missing id, and respacing arguments."""
+    written = block.get("arguments")
+    function = call["function"] | ({"arguments": written} if isinstance(written, str) else {})
+    return {"id": first(block, "call_id", "id"), "type": "function", "function": function}
 
 
 def _message(role: str, parts: list[Json], thoughts: list[str], calls: list[Json]) -> Json:

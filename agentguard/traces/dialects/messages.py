@@ -126,6 +126,11 @@ class Dialect:
             case {"role": "user" | "assistant", "parts": [{"type": "text"} as part]}:
                 if len(value) == len(part) == 2 and isinstance(part.get("content"), str):
                     return [{"role": value["role"], "content": part["content"] or None}]
+            case {"kind": "request", "parts": list(parts)}:  # Each of pydantic-ai's has a role.
+                roles = ({"role": self.role(p["part_kind"]) or "user"} | p for p in parts)
+                return self.messages(list(roles), role)
+            case {"kind": "response", "parts": list(parts)}:
+                return self._blocks([p | {"type": p["part_kind"]} for p in parts], "assistant")
         if "lc" in value and "kwargs" in value:
             return self.messages({"role": role_of(value["id"][-1]), **value["kwargs"]}, role)
         if isinstance(value.get("data"), dict) and role_of(value.get("type")):
@@ -134,7 +139,7 @@ class Dialect:
             return self._message(value, name)
         if is_block(value):
             return self._blocks([value], role)
-        if first_at(value, " ".join(CALL_KEYS)) or isinstance(value.get("parts"), list):
+        if first_at(value, " ".join(CALL_KEYS)) or value.keys() - {"role"} == {"parts"}:
             return self._message(value, role)
         return self._contained(value, role)
 

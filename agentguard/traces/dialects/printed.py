@@ -19,7 +19,7 @@ PRINTED_MESSAGE = re.compile(r"(?:\w*Message\()?(?:role=['<]|content=['\"\[].*\w
 
 _PRINTED = re.compile(r"""\[?\{'|\[\[?['"]|\[\('|\[\w*Message\(""")
 _NOT_SYNTAX = re.compile(
-    r"""(?P<text>'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+    r"""(?P<text>'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)"""
     r"|<[\w.]+: (?P<enum>'\w*')>|(?P<object><[^<>]*+>)"
     # pydantic prints fields, and numpy prints members, with no comma between them.
     r"|(?<![,(\s])(?P<gap> (?=\w+=)|(?<=})\s++(?={))"

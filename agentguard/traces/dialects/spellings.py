@@ -7,20 +7,21 @@ from typing import Any
 from agentguard.messages import Json
 
 _SPELLINGS = {
-    "system": "system",
+    "system": "system system-prompt",
     "developer": "developer",
-    "user": "user human customer client visitor caller end_user end-user enduser prompter",
+    "user": "user human customer client visitor caller end_user end-user enduser prompter "
+    "user-prompt",
     "assistant": "assistant ai gpt chatgpt model bot chatbot agent bard bing gemini support "
     "operator",
     "tool": "tool function observation function_response tool_result toolresult tool_response "
-    "ipython",
+    "ipython tool-return",
     "call": "function_call tool_call call",
 }
 _ROLES = {spelling: role for role, names in _SPELLINGS.items() for spelling in names.split()}
 
 SPEAKER_KEYS = ("role", "from", "speaker")
 """An object with one of these keys is a message."""
-VAGUE_SPEAKER_KEYS = ("type", "sender", "author", "source")
+VAGUE_SPEAKER_KEYS = ("type", "sender", "author", "source", "event")
 """An object with one of these keys is a message only if the value is a known role."""
 CONTENT_KEYS = "parts content value text contents message utterance body blocks"
 CALL_KEYS = ("tool_calls", "toolCalls")
@@ -74,7 +75,12 @@ def is_chat_message(message: Json) -> bool:
 
 def _is_chat_part(part: Any) -> bool:
     kind = part.get("type") if isinstance(part, dict) else None
-    return isinstance(kind, str) and kind in _CHAT_PARTS and kind in part
+    return (
+        isinstance(kind, str)
+        and kind in _CHAT_PARTS
+        and kind in part
+        and type(part.get("text")) is not dict
+    )
 
 
 def _is_chat_call(call: Any) -> bool:

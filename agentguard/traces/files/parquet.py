@@ -10,7 +10,7 @@ from agentguard.errors import InputError, needs_extra
 from agentguard.traces.files.sheets import Records
 
 _BATCH_BYTES = 1 << 20
-_MOST_ROWS = 2000
+_MOST_ROWS = 500
 
 
 def parquet_records(file: IO[bytes]) -> Records:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,10 @@ from agentguard.traces.files.sheets import HeaderTest, Records, sheet_records
 
 MAX_WORKBOOK = 512 << 20
 """A sheet is read into memory whole, so a workbook may unpack to this many bytes at most."""
+MAX_CELLS = 50_000_000
+"""Empty cells take memory too, so one stray value in a far corner could take all of it."""
 
+_CORNER = re.compile(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,9})"')
 _WORKBOOK_MEMBERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -21,13 +25,27 @@ def is_workbook(file: IO[bytes]) -> bool:
     try:
         with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError):
+            if _WORKBOOK_MEMBERS.isdisjoint(member.filename for member in members):
+                return False
+            size = sum(member.file_size for member in members)
+            sheets = (m for m in members if m.filename.startswith("xl/worksheets/"))
+            cells = sum(_cells_in(archive.open(sheet).read(4096)) for sheet in sheets)
+    except (zipfile.BadZipFile, RuntimeError):
         raise InputError("the zip or Excel file is damaged or cut short") from None
-    if _WORKBOOK_MEMBERS.isdisjoint(member.filename for member in members):
-        return False
-    if sum(member.file_size for member in members) > MAX_WORKBOOK:
-        raise InputError(f"the workbook unpacks to over {MAX_WORKBOOK >> 20} MiB: save it as CSV")
+    if size > MAX_WORKBOOK or cells > MAX_CELLS:
+        raise InputError(
+            f"the workbook unpacks to over {MAX_WORKBOOK >> 20} MiB or spans over {MAX_CELLS:,} "
+            "cells: save it as CSV"
+        )
     return True
+
+
+def _cells_in(sheet_start: bytes) -> int:
+    """Return how many cells a sheet says that it spans, up to a far corner such as Z500."""
+    if not (corner := _CORNER.search(sheet_start)):
+        return 0
+    columns = sum((letter - 64) * 26**at for at, letter in enumerate(reversed(corner[1])))
+    return int(columns * int(corner[2]))
 
 
 def workbook_sheets(file: IO[bytes], header: HeaderTest) -> dict[str, Callable[[], Records]]:

@@ -87,7 +87,7 @@ def _guessed_columns(record: Json) -> dict[str, str]:
         if fields := _role_and_text(members[0]):
             return {"messages": path} | fields
     fields = _role_and_text(record)
-    texts = [path for path, text in _texts(record) if " " in text.strip()]
+    texts = list({path: None for path, text in _texts(record) if " " in text.strip()})
     if "role" not in fields and len(texts) > 1:
         return {"request": texts[0], "reply": texts[1]}
     return {"id": "FIELD", "role": "FIELD", "text": "FIELD"} | fields

@@ -28,6 +28,14 @@ _ADK_SESSION = ChatLayout(
     ended="events.-1.timestamp",
     parts={"content": "user"},
     skips=lambda event: event.get("partial"),
+    needs="events.author events.content",
+)
+_RASA = ChatLayout(
+    "events",
+    id="sender_id",
+    started="events.0.timestamp",
+    ended="events.-1.timestamp",
+    skips=lambda event: event.get("event") not in ("user", "bot"),
 )
 _ADK_CASE = ChatLayout(
     "conversation",
@@ -135,6 +143,7 @@ FORMATS = [
     Format("table rows", "", rows.read_row),
     Format("spans", "spanId|span_id|context.span_id|context", otel.read_span),
     Format("Langfuse traces", "id timestamp sessionId|projectId", runs.read_langfuse_trace),
+    Format("Rasa trackers", "sender_id events", _RASA),
     Format("Google ADK sessions", "events", _ADK_SESSION),
     Format("", "eval samples", ListsAt("samples")),
     Format("", "", ListsAt("data runs traces spans observations post patch")),

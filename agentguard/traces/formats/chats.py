@@ -21,12 +21,13 @@ from agentguard.traces.dialects.spellings import SYSTEM_KEYS
 from agentguard.traces.faults import MALFORMED
 from agentguard.traces.files.sheets import cell_id, columns_in
 from agentguard.traces.formats.records import CHAT_KEYS, FileState, Item, RecordReader
-from agentguard.traces.formats.rows import PAIR_COLUMNS
+from agentguard.traces.formats.rows import PAIR_COLUMNS, cell_messages
 from agentguard.traces.formats.times import seconds_of
 
 _LONGEST_DURATION = 1e8
 _OWNERS = ("conversation_id", "session_id", "thread_id")
 _IDS = f"id {' '.join(_OWNERS)} conversationId sessionId threadId chat_id dialogue_id uuid"
+_REPLIES = "response.body response response_body completion reply"
 _ENCODED_CHAT = re.compile(
     r"""\s*["\\]*(?:\[\w*Message\(|[\[{].{0,2000}?['"](?:role|from|speaker|sender)\\*['"]\s*:)""",
     re.S,
@@ -54,6 +55,7 @@ class ChatLayout:
         parts: For a list whose members each hold several messages: the path of each message in a
             member, and its role. The role "call" is for tool calls, and "tool" for their results.
         skips: Returns whether a member of the list is no part of the conversation.
+        needs: A path that must have a value, if the keys do not tell the format from others.
         unused: Keys that are not kept, because they repeat the messages at length.
     """
 
@@ -64,9 +66,12 @@ class ChatLayout:
     system: str = "system"
     parts: Mapping[str, str] = field(default_factory=dict)
     skips: Callable[[Json], object] | None = None
+    needs: str = ""
     unused: str = ""
 
     def __call__(self, record: Json, reader: RecordReader) -> Iterable[Item] | None:
+        if self.needs and not first_at(record, self.needs):
+            return None
         listed = parsed_cell(first_at(record, self.messages))
         return [self.read(record, listed, reader)] if isinstance(listed, list) else None
 
@@ -77,10 +82,9 @@ class ChatLayout:
         taken += [self.messages, *self.system.split()]
         extras = {key: value for key, value in record.items() if key not in taken}
         if messages[-1]["role"] != "assistant":
-            reply = reader.fields.get(record, "reply")
-            response = record if "choices" in record else record.get("response")
-            reply = reply or (response if isinstance(response, dict) else None)
-            messages += reader.dialect.messages(parsed_cell(reply), "assistant")
+            is_response = isinstance(value_at(record, "choices.0"), dict)
+            reply = record if is_response else reader.fields.get(record, "reply", _REPLIES)
+            messages += cell_messages(reply, "assistant", reader.dialect)
         if system := first_at(record, self.system):
             messages[:0] = [
                 m | {"role": "system"} for m in reader.dialect.messages(system, "system")

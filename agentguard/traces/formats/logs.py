@@ -149,7 +149,7 @@ class _LooseMessages(FileState):
 
 def may_be_message(keys: tuple[str, ...], reader: RecordReader) -> bool:
     """Return whether a record with these keys can be a message or a block, and nothing more."""
-    return "type" in keys or _MESSAGE_KEYS.issuperset(keys)
+    return "type" in keys or "parts" in keys or _MESSAGE_KEYS.issuperset(keys)
 
 
 def read_loose_message(record: Json, reader: RecordReader) -> Iterable[Item] | None:
@@ -157,6 +157,7 @@ def read_loose_message(record: Json, reader: RecordReader) -> Iterable[Item] | N
     entries = reader.state(_LooseMessages).entries
     is_item = "type" in record and is_block(record) and bool(entries)
     is_message = "lc" in record or reader.dialect.speaker(record) is not None
+    is_item |= record.get("kind") in ("request", "response")
     if not (is_item or (is_message and record.keys() <= _MESSAGE_KEYS)):
         return None
     # The cells of a table are all text, and a bare `id` there may name a conversation.

@@ -84,7 +84,7 @@ class RecordReader:
         """Yield what a record, or a list of records, holds."""
         try:
             if isinstance(record, list):
-                for member in [{"messages": record}] if self._is_chat(record) else record:
+                for member in [{"messages": record}] if self.is_chat(record) else record:
                     yield from self.read(member)
             elif not isinstance(record, dict):
                 if not isinstance(inner := decoded(record), dict | list):
@@ -133,7 +133,7 @@ class RecordReader:
                 return items
         return None
 
-    def _is_chat(self, members: list[Any]) -> bool:
+    def is_chat(self, members: list[Any]) -> bool:
         """Return whether a list is the messages of one conversation, and not a list of records."""
         opening = members[0] if members else None
         if not isinstance(opening, dict) or not opening.keys().isdisjoint(CHAT_KEYS):

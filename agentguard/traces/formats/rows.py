@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from agentguard.errors import InputError
@@ -21,10 +22,12 @@ CONVERSATION_IDS = (
 )
 PAIR_COLUMNS = {
     "request": "requesttext request usermessage userinput prompt question query input "
-    "message text user inputs userquery userprompt customermessage human instruction",
+    "message text user inputs userquery userprompt requestbody customermessage human instruction",
     "reply": "responsetext replytext reply response assistantmessage botresponse answer completion "
-    "output assistant bot outputs assistantresponse agentresponse modelresponse botmessage ai",
+    "output assistant bot outputs assistantresponse agentresponse modelresponse botmessage ai "
+    "responsebody",
 }
+_PAIR_EXTRAS = {"instruction": "instruction", "history": "history chathistory conversationhistory"}
 _MESSAGE_COLUMNS = {
     "role": "role speaker sender from authorrole sendertype author actor",
     "text": "text content message messagetext utterance body parts",
@@ -88,7 +91,7 @@ def _columns(keys: tuple[str, ...], reader: RecordReader) -> dict[str, str] | No
     free = [key for key in keys if key not in named.values()]
     common = columns_in(free, _COMMON_COLUMNS)
     single = common | columns_in(free, _MESSAGE_COLUMNS) | named
-    pair = common | columns_in(free, PAIR_COLUMNS | {"instruction": "instruction"}) | named
+    pair = common | columns_in(free, PAIR_COLUMNS | _PAIR_EXTRAS) | named
     bare_id = columns_in(free, {"bare_id": "id"})
     is_pair = {"request", "reply"} <= pair.keys()
     if "role" not in single and not is_pair:
@@ -161,8 +164,11 @@ def row_exchange(row: Row, dialect: Dialect) -> tuple[list[Json], list[Json]]:
     request = row["request"]
     if instruction := row.get("instruction"):
         request = "\n\n".join(filter(None, map(as_text, (instruction, request))))
-    asked = _cell_messages(request, "user", dialect)
-    reply = _cell_messages(row["reply"], "assistant", dialect)
+    asked = cell_messages(request, "user", dialect)
+    if isinstance(history := parsed_cell(row.get("history")), list):
+        earlier = list(_history_messages(history, dialect))
+        asked = earlier if earlier[-len(asked) :] == asked else earlier + asked
+    reply = cell_messages(row["reply"], "assistant", dialect)
     # An agent's output often repeats the conversation, up to the request's last message.
     if after := _after_last_user(reply):
         asked = max(asked, reply[:after], key=len)
@@ -175,19 +181,32 @@ def row_exchange(row: Row, dialect: Dialect) -> tuple[list[Json], list[Json]]:
     return asked, reply
 
 
+def _history_messages(history: list[Any], dialect: Dialect) -> Iterator[Json]:
+    for entry in history:
+        if isinstance(entry, dict):
+            yield from dialect.messages(entry, "user")
+        elif isinstance(entry, list) and len(entry) == 2:
+            is_pair = not dialect.role(entry[0])
+            yield from (
+                chain(*dialect.exchange(*entry)) if is_pair else dialect.messages(entry, "user")
+            )
+
+
 def _after_last_user(messages: list[Json]) -> int:
     return len(messages) - len(current_turn(messages))
 
 
 def has_history(row: Row) -> bool:
-    """Return whether a row's request is written as messages, and not as plain text."""
+    """Return whether a row's request comes with the conversation so far, even an empty one."""
+    if "history" in row:
+        return True
     request = row.get("request")
     if isinstance(request, str):
         return request[:1] in '[{"' and bool(_MESSAGE_KEY.search(request))
     return isinstance(request, list) or (isinstance(request, dict) and "messages" in request)
 
 
-def _cell_messages(value: Any, role: str, dialect: Dialect) -> list[Json]:
+def cell_messages(value: Any, role: str, dialect: Dialect) -> list[Json]:
     """Read a cell that holds text, messages in any encoding, or a reply as a list of texts."""
     parsed = value
     if isinstance(value, str) and value[:1] in '[{"':

@@ -22,7 +22,7 @@ class ListsAt:
     def __call__(self, record: Json, reader: RecordReader) -> Iterable[Item] | None:
         found = (value_at(record, path) for path in self.paths.split())
         lists = [value for value in found if isinstance(value, list)]
-        is_chat = len(lists) == 1 and len(record) > 1 and holds_chat(lists[0], reader)
+        is_chat = len(lists) == 1 and len(record) > 1 and reader.is_chat(lists[0])
         return reader.read(lists) if lists and not is_chat else None
 
 

@@ -57,3 +57,9 @@ def test_outcomes_can_be_a_sheet(tmp_path):
 def test_a_workbook_past_the_limit_is_not_opened(tmp_path, monkeypatch):
     monkeypatch.setattr(workbooks, "MAX_WORKBOOK", 1000)
     assert "save it as CSV" in imported(tmp_path, workbook(chats=[HEADER]))[1][0]
+
+
+def test_a_sheet_that_spans_too_many_cells_is_not_opened(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbooks, "MAX_CELLS", 55)
+    wide = [HEADER, [1, "user", "a", *[None] * 24, "stray"]]
+    assert "55 cells" in imported(tmp_path, workbook(chats=wide))[1][0]

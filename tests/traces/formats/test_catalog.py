@@ -203,6 +203,22 @@ DOCUMENTS = {
             ],
         },
     ],
+    "calls without ids": [
+        CHAT[0],
+        says([{"type": "tool_use", "name": "stock", "input": ARGUMENTS}]),
+        {"role": "tool", "content": FOUND},
+        says([{"type": "text", "text": {"value": SAY}}]),
+    ],
+    "a chat and its response": {"messages": CHAT[:3], "response": SAY},
+    "pydantic-ai": [
+        {"kind": kind, "parts": [{"part_kind": part_kind, **part}]}
+        for kind, part_kind, part in [
+            ("request", "user-prompt", {"content": ASK}),
+            ("response", "tool-call", {"tool_name": "stock", "args": ARGUMENTS}),
+            ("request", "tool-return", {"tool_name": "stock", "content": FOUND}),
+            ("response", "text", {"content": SAY}),
+        ]
+    ],
     "ADK session": {"id": "s", "events": [{"author": "a"}, *({"content": c} for c in GEMINI)]},
     "ADK eval set": {
         "eval_cases": [

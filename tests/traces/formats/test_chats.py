@@ -46,3 +46,9 @@ def test_a_chat_can_list_pairs_of_a_request_and_its_reply(tmp_path, turn):
 def test_a_message_whose_speaker_is_unknown_is_not_given_to_the_user(tmp_path):
     found, (fault,) = imported(tmp_path, json.dumps({"messages": [{"by": "Jo", "text": "a"}]}))
     assert (found, "its keys: by, text" in fault) == ([], True)
+
+
+def test_a_rasa_tracker_gives_only_what_was_said(tmp_path):
+    events = [{"event": "action"}, {"event": "user", "text": "a"}, {"event": "bot", "text": "b"}]
+    (found,), _ = imported(tmp_path, json.dumps({"sender_id": "s", "events": events}))
+    assert (found.id, found.messages) == ("s", [user("a"), says("b")])

@@ -140,3 +140,11 @@ def test_an_instruction_and_its_input_are_one_request(tmp_path):
 def test_a_row_of_totals_is_no_message(tmp_path):
     found, faults = imported(tmp_path, "id,role,text,tokens\n1,user,a,5\nTotal,,,5\n")
     assert (list(map(texts, found)), faults) == ([["a"]], [])
+
+
+def test_rows_with_a_history_column_make_one_conversation(tmp_path):
+    rows = [
+        {"history": [], "prompt": "a", "response": "b"},
+        {"history": [["a", "b"]], "prompt": "c", "response": "d"},
+    ]
+    assert list(map(texts, imported(tmp_path, as_lines(rows))[0])) == [list("abcd")]
