@@ -43,20 +43,24 @@ _TIMES = [
 
 
 def user(text):
+    """Return a user message."""
     return {"role": "user", "content": text}
 
 
 def says(text):
+    """Return an assistant message."""
     return {"role": "assistant", "content": text}
 
 
 def calls(name, id="c1", **arguments):
+    """Return an assistant message that calls one tool."""
     function = {"name": name, "arguments": json.dumps(arguments)}
     call = {"id": id, "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
 def result(text, id="c1"):
+    """Return the tool message that answers the call `id`."""
     return {"role": "tool", "tool_call_id": id, "content": text}
 
 
@@ -69,10 +73,12 @@ def outline(messages):
 
 
 def texts(conversation):
+    """Return the text of each message of a conversation."""
     return list(map(text_of, conversation.messages))
 
 
 def support_chat(goal, number, finished=True, **fields):
+    """Return a support conversation about one of REQUESTS, cut short unless `finished`."""
     rng = random.Random(f"{goal}{number}")
     detail = rng.choice(_THINGS if goal in ("refund", "delivery") else _TIMES)
     messages = [
@@ -99,6 +105,7 @@ def support_logs(each=30, goals=("refund", "password", "delivery"), start=0, fai
 
 
 def span(trace, id, start, inputs=None, output=None, **attributes):
+    """Return an OTLP JSON span. With `inputs`, it is a model call that answered `output`."""
     if inputs:
         attributes |= {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps(inputs)}
         attributes["gen_ai.output.messages"] = json.dumps([output])
@@ -113,14 +120,17 @@ def span(trace, id, start, inputs=None, output=None, **attributes):
 
 
 def otlp(*spans):
+    """Return an OTLP JSON document that holds these spans."""
     return {"resourceSpans": [{"scopeSpans": [{"spans": list(spans)}]}]}
 
 
 def echo(**settings):
+    """Return a guard whose model replies with the number of messages that it was sent."""
     return Guard(ScriptedModel(lambda prompt: f"reply {len(prompt.messages)}"), k=2, **settings)
 
 
 def talk(guard, opening, turns, id=None):
+    """Hold a conversation of `turns` turns with a guard, and return its messages."""
     messages = []
     for turn in range(turns):
         messages.append(user(f"{opening} {turn}"))
@@ -129,6 +139,7 @@ def talk(guard, opening, turns, id=None):
 
 
 def write_many(location, name):
+    """Record six conversations in a store, one of them under an id that all writers share."""
     guard = echo(store=location)
     for number in range(5):
         talk(guard, name, 5, f"{name}-{number}")

@@ -7,88 +7,32 @@ transcript, finds where each history meets it, and adds only what is new.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import product, takewhile
 from operator import itemgetter
 
 from agentguard.messages import Json, text_of
-from agentguard.messages.tools import frozen
 from agentguard.traces.conversation import Step
-from agentguard.traces.dialects import calls_of, decoded
+from agentguard.traces.dialects import calls_of
 from agentguard.traces.dialects.calls import (
     CallIndex,
     Clue,
     as_one,
-    call_clues,
     result_clues,
     with_calls_joined,
 )
 from agentguard.traces.prefixes import shared_length
+from agentguard.traces.turns import (
+    Turn,
+    call_arguments,
+    call_identity,
+    call_meaning,
+    same_call_clues,
+)
 
 _TURNS_SEARCHED = 200
 """A trimmed history is looked for this many turns further back than its own length."""
 _MOST_JOINED = 200
 """The most calls that are joined into one answer from steps that each give one call."""
-
-
-@dataclass(eq=False)
-class _Turn:
-    """A message, with the results of its calls."""
-
-    message: Json
-    provisional: bool = False
-    """Whether this is an answer that no later history has repeated yet."""
-    results: dict[int, Json] = field(default_factory=dict)
-    confirmed: set[int] = field(default_factory=set)
-    """The calls whose results come from a history, and so are what the model really saw."""
-    steps: list[str] = field(default_factory=list)
-
-    @cached_property
-    def key(self) -> object:
-        """What makes two turns the same. Call ids and spacing do not count, since copies vary."""
-        calls = tuple(map(_meaning, calls_of(self.message)))
-        return self.message["role"], "".join(text_of(self.message).split()), calls
-
-    @cached_property
-    def without_result(self) -> CallIndex:
-        clues = (
-            [*call_clues(call), _meaning(call), _arguments(call)] for call in calls_of(self.message)
-        )
-        return CallIndex(clues, self.results)
-
-    @cached_property
-    def unconfirmed(self) -> CallIndex:
-        return CallIndex(map(call_clues, calls_of(self.message)), self.confirmed)
-
-    def answer(self, index: int, result: Json) -> None:
-        id = calls_of(self.message)[index].get("id")
-        self.results[index] = (
-            result if result.get("tool_call_id") == id else {**result, "tool_call_id": id}
-        )
-
-    def confirm(self, seen: _Turn) -> None:
-        self.provisional = False
-        for index in seen.results.keys() - self.confirmed:
-            self.answer(index, seen.results[index])
-            self.confirmed.add(index)
-
-
-def _meaning(call: Json) -> Clue:
-    return "call", call["function"]["name"], _arguments(call)
-
-
-def _arguments(call: Json) -> Clue:
-    arguments = decoded(call["function"]["arguments"].strip())
-    return "arguments", frozen(arguments) if arguments else None
-
-
-def _identity(call: Json) -> Clue:
-    return str(call.get("id")), _meaning(call)
-
-
-def _own_clues(call: Json) -> list[Clue]:
-    return [("id", str(call.get("id"))), _meaning(call)]
 
 
 def in_order(steps: Iterable[Step]) -> list[Step]:
@@ -142,15 +86,15 @@ class _Transcript:
 
     def __init__(self) -> None:
         self._system: list[Json] = []
-        self._turns: list[_Turn] = []
+        self._turns: list[Turn] = []
         self._last = Step("", "model")
         self._after_last = 0
         """How many turns the last model step's history reached."""
         self._longest_tool: dict[str, Step] = {}
         """For each trace, the tool step that ends last."""
-        self._unasked: list[tuple[str, _Turn]] = []
+        self._unasked: list[tuple[str, Turn]] = []
         """The calls that only a tool step has shown, each with its trace."""
-        self._parallel: dict[Clue, _Turn] = {}
+        self._parallel: dict[Clue, Turn] = {}
         """The answer that holds each call, for the answers that made several calls at once."""
 
     def flattened(self) -> tuple[list[Json], dict[str, int]]:
@@ -161,7 +105,7 @@ class _Transcript:
         return messages, places
 
     def extend(self, messages: list[Json]) -> None:
-        self._turns += map(_Turn, messages)
+        self._turns += map(Turn, messages)
 
     def conclude(self, run: Step) -> None:
         """Add the output of a whole run, for a trace in which no model step gave an answer."""
@@ -175,13 +119,13 @@ class _Transcript:
         shown = [turn for trace, turn in self._unasked if trace == run.trace]
         self._unasked = []
         moved: set[int] = set()
-        index = CallIndex((_own_clues(calls_of(turn.message)[0]) for turn in shown), moved)
+        index = CallIndex((same_call_clues(calls_of(turn.message)[0]) for turn in shown), moved)
         has_results = any(message["role"] == "tool" for message in run.outputs)
         messages = []
         for message in run.outputs:
             messages.append(message)
             for call in calls_of(message):
-                if (place := index.first_open(*_own_clues(call))) is not None:
+                if (place := index.first_open(*same_call_clues(call))) is not None:
                     moved.add(place)
                     result = {**shown[place].results[0], "tool_call_id": call.get("id")}
                     messages += [] if has_results else [result]
@@ -213,11 +157,11 @@ class _Transcript:
         if not step.inputs and self._turns and self._continues(answers[0]):
             earlier, later = self._turns.pop(), answers[0]
             earlier.steps += later.steps
-            answers[0] = _Turn(as_one([earlier.message, later.message]), steps=earlier.steps)
+            answers[0] = Turn(as_one([earlier.message, later.message]), steps=earlier.steps)
         for answer in answers:
             answer.provisional = True
             if len(calls := calls_of(answer.message)) > 1:
-                self._parallel.update(dict.fromkeys(map(_identity, calls), answer))
+                self._parallel.update(dict.fromkeys(map(call_identity, calls), answer))
         # The same history under other instructions is a router or a title, and not a retry.
         is_aside = step.system != last.system and step.inputs == last.inputs
         self._replace_from(len(self._turns) if is_aside else at, answers)
@@ -230,8 +174,8 @@ class _Transcript:
         by_id, by_name = ("id", str(call["id"])), ("name", call["function"]["name"])
         same_id = any(by_id in turn.without_result for turn in answers)
         # A tool's span may be named after the function, and not as the model knows the tool.
-        loose = [] if nested else [by_name, *filter(itemgetter(1), [_arguments(call)])]
-        clues = [by_id] if same_id else [_meaning(call), *loose]
+        loose = [] if nested else [by_name, *filter(itemgetter(1), [call_arguments(call)])]
+        clues = [by_id] if same_id else [call_meaning(call), *loose]
         for clue, turn in product(clues, answers):
             if (index := turn.without_result.first_open(clue)) is not None:
                 turn.answer(index, result)
@@ -240,7 +184,7 @@ class _Transcript:
             if same_id or nested or not self._turns:
                 return
             id = call["id"] or f"call_{step.id[-12:]}"
-            self._turns.append(_Turn({**step.inputs[0], "tool_calls": [{**call, "id": id}]}))
+            self._turns.append(Turn({**step.inputs[0], "tool_calls": [{**call, "id": id}]}))
             self._turns[-1].answer(0, result)
             self._unasked.append((step.trace, self._turns[-1]))
         if (step.end or 0) >= (self._longest_tool.get(step.trace, step).end or 0):
@@ -249,16 +193,16 @@ class _Transcript:
     def _inside_a_tool(self, step: Step) -> bool:
         return step.trace in self._longest_tool and _within(step, self._longest_tool[step.trace])
 
-    def _continues(self, answer: _Turn) -> bool:
+    def _continues(self, answer: Turn) -> bool:
         """Return whether an answer only adds calls to the answer before it."""
         previous = self._turns[-1]
         has_room = len(calls_of(previous.message)) < _MOST_JOINED
         is_open = previous.provisional and not previous.results and has_room
         return is_open and bool(calls_of(answer.message)) and not text_of(answer.message)
 
-    def _turns_of(self, messages: list[Json]) -> list[_Turn]:
+    def _turns_of(self, messages: list[Json]) -> list[Turn]:
         """Group messages into turns. Leading results answer the transcript's last calls."""
-        turns: list[_Turn] = []
+        turns: list[Turn] = []
         for message in with_calls_joined(messages):
             earlier = turns or self._turns
             owner = earlier[-1] if earlier and message["role"] == "tool" else None
@@ -269,18 +213,18 @@ class _Transcript:
             elif turns and self._is_rest_of(turns[-1], message):
                 last = turns.pop()
                 joined = as_one([last.message, message])
-                turns.append(_Turn(joined, results=last.results, confirmed=last.confirmed))
+                turns.append(Turn(joined, results=last.results, confirmed=last.confirmed))
             elif turns or not (owner and calls_of(owner.message)):
-                turns.append(_Turn(message))
+                turns.append(Turn(message))
         return turns
 
-    def _is_rest_of(self, turn: _Turn, message: Json) -> bool:
+    def _is_rest_of(self, turn: Turn, message: Json) -> bool:
         """Return whether a history has split one answer's calls, to put each beside its result."""
         earlier, later = calls_of(turn.message), calls_of(message)
         if not (self._parallel and earlier and later) or len(earlier) >= _MOST_JOINED:
             return False
-        answer = self._parallel.get(_identity(later[0]))
-        if not answer or answer is not self._parallel.get(_identity(earlier[0])):
+        answer = self._parallel.get(call_identity(later[0]))
+        if not answer or answer is not self._parallel.get(call_identity(earlier[0])):
             return False
         return len(earlier) < len(calls_of(answer.message))
 
@@ -300,7 +244,7 @@ class _Transcript:
             at += 1
         return at
 
-    def _anchored(self, turns: list[_Turn], step: Step) -> tuple[int, list[_Turn]]:
+    def _anchored(self, turns: list[Turn], step: Step) -> tuple[int, list[Turn]]:
         """Find where a trimmed or rewritten history meets the transcript.
 
         Return that position in the transcript, and the history's turns from there on.
@@ -327,7 +271,7 @@ class _Transcript:
                 return places[turns[index].key], turns[index:]
         return len(known), turns
 
-    def _replace_from(self, at: int, turns: list[_Turn]) -> None:
+    def _replace_from(self, at: int, turns: list[Turn]) -> None:
         """Append turns. They replace an unconfirmed answer, which was then retried or edited."""
         rest = range(at, len(self._turns))
         gives_way = (self._turns[i].provisional and not self._turns[i].results for i in rest)
