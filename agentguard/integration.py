@@ -9,7 +9,7 @@ from agentguard._internal.flow import Call, Emit, Flow, arun, astream, relabelle
 from agentguard._internal.terminal import printable
 from agentguard.config import Settings, SettingsWithModel
 from agentguard.messages.history import GUARD_NOTE
-from agentguard.reviews.requests import Handler, RequestReview, pause
+from agentguard.reviews.requests import Handler, RequestReview
 from agentguard.reviews.turns import REFERENCE
 from agentguard.reviews.verdicts import Resolution, ResolvedCall, Verdict, not_run, resolve
 from agentguard.risk.history_signals import REPLY, HeldCall, as_calls
@@ -37,7 +37,6 @@ __all__ = [
     "as_calls",
     "astream",
     "not_run",
-    "pause",
     "printable",
     "relabelled",
     "resolve",

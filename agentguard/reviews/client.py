@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+from agentguard._internal.flow import Call
 from agentguard.config import Config
 from agentguard.errors import InputError, StoreError
 from agentguard.messages import Json, PastCall
@@ -17,6 +18,7 @@ from agentguard.reviews.items import Item, new_row
 from agentguard.reviews.steps import superseded, user_keys
 from agentguard.reviews.turns import RETRY_SECONDS, Hold, Turn
 from agentguard.reviews.verdicts import DELETED, MAY_HAVE_RUN, TAKEN, Verdict, not_run, resolve
+from agentguard.reviews.watcher import next_change
 from agentguard.risk import Decision
 from agentguard.store import Store
 from agentguard.store.reviews import OPEN, ReviewTable, review_table
@@ -32,6 +34,7 @@ RETURN_SECONDS = 15
 """For how long an item waits for the retry of a request that has gone."""
 
 _LEASE_ENDED = 0
+_PAST_DEADLINE = 0.1
 
 
 class ReviewClient:
@@ -81,6 +84,20 @@ class ReviewClient:
             webhook.announce(limit.webhook, self._masker.decision(decision), row["deadline"])
         return None
 
+    def pause(self, decision: Decision, prompt: Prompt, source: str, state: Json) -> Verdict | None:
+        """Queue the decision of a run that pauses, as `submit` does, for a `Worker` to wake.
+
+        `state` is whatever that worker needs to find the run again. It is kept, unmasked, only
+        until the run has been woken.
+        """
+        seconds = self._config.reviews.review_deadline
+        wake_at = time.time() + seconds + _PAST_DEADLINE
+        return self.submit(decision, prompt, source, seconds, resume=state, wake_at=wake_at)
+
+    def next_change(self, id: str, seconds: float, holder: str | None = None) -> Call:
+        """Return the effect that waits, for `seconds` at most, until `is_waiting` may be false."""
+        return next_change(self.store.database, id, holder, seconds)
+
     def record(self, decision: Decision, prompt: Prompt, verdict: Verdict, turn: Turn) -> None:
         """Store a verdict that the application gave at once, without the queue."""
         row = self._row(decision, prompt, "application", LEASE_SECONDS, {"turn": turn.key})
@@ -123,9 +140,16 @@ class ReviewClient:
                 return own or DELETED
             if holder and row.holder != holder:
                 return TAKEN
-            if row.status == "decided" and states.deliver(table, row, self._masker):
-                return Item.from_row(row).verdict
-            item = Item.from_row(table.get(decision.id))
+            is_ours = row.status == "decided" and states.deliver(table, row, self._masker)
+            if row.status != "pending" and row.wake_at:
+                # The application has resumed the run by itself, unless a worker holds the item.
+                table.update([row.id], {"wake_at": None, "resume": None}, holder=None)
+            item = Item.from_row(row if is_ours else table.get(decision.id))
+        if is_ours:
+            hook = self._config.reviews.webhook
+            if hook and webhook.ANNOUNCED not in (row.claims or ()):
+                webhook.announce_verdict(hook, item)
+            return item.verdict
         if item.status in OPEN:
             return None
         if item.status != "delivered":

@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
+from agentguard.config import Webhook
 from agentguard.errors import InputError
 from agentguard.messages import Toolbox
 from agentguard.reviews import states
 from agentguard.reviews.items import Item
 from agentguard.reviews.verdicts import Verdict
+from agentguard.reviews.webhook import ANNOUNCED, announce_verdict
 from agentguard.risk import Decision
 from agentguard.risk.calibration import Label
 from agentguard.store import Store
@@ -35,10 +37,14 @@ class ReviewQueue:
 
     Args:
         store: A `Store`, a SQLite file's path or a PostgreSQL URL. By default, AGENTGUARD_STORE.
+        webhook: Where to announce each verdict at once. Without it, a guard that has a webhook
+            announces the verdict when it collects it.
     """
 
-    def __init__(self, store: Store | str | os.PathLike[str] | None = None) -> None:
-        self.store = Store.of(store)
+    def __init__(
+        self, store: Store | str | os.PathLike[str] | None = None, webhook: Webhook | None = None
+    ) -> None:
+        self.store, self._webhook = Store.of(store), webhook
 
     def pending(self, limit: int = 100) -> list[Item]:
         """Return the escalations that wait for a verdict, oldest first."""
@@ -101,8 +107,15 @@ class ReviewQueue:
         if item.status == "pending":
             verdict.check(item.decision, Toolbox(item.tools))
             with review_table(self.store.database) as table:
-                if states.decide(table, item.decision, verdict, signed):
-                    return Item.from_row(table.get(item.id))
+                is_first = states.decide(table, item.decision, verdict, signed)
+                table.update(
+                    [item.id] * bool(is_first and self._webhook), {"claims": {ANNOUNCED: 0}}
+                )
+                item = Item.from_row(table.get(item.id)) if is_first else item
+            if is_first:
+                if self._webhook:
+                    announce_verdict(self._webhook, item)
+                return item
         raise _why_closed(self.get(id))
 
     def label(

@@ -33,7 +33,7 @@ T = TypeVar("T")
 Handler = Callable[[Decision], Any]
 """The application's own reviewer. It returns True, an `Action`, or False or None."""
 
-_POLL_SECONDS = 0.15
+_RETRY_SECONDS = 0.5
 _GLANCE_SECONDS = 0.2
 
 
@@ -192,15 +192,13 @@ class RequestReview:
                     if verdict:
                         # Only this holder can have taken it, in a commit whose answer was lost.
                         return seen if seen and verdict is MAY_HAVE_RUN else verdict
+                yield client.next_change(decision.id, deadline - time.time(), self._holder)
             except StoreError:
                 if time.time() > deadline:
                     return not_run("The store was down until the review's deadline had passed.")
-            yield pause()
-
-
-def pause() -> Call:
-    """Return the effect that waits between two looks at the queue."""
-    return Call(lambda: time.sleep(_POLL_SECONDS), lambda: asyncio.sleep(_POLL_SECONDS))
+                yield Call(
+                    partial(time.sleep, _RETRY_SECONDS), partial(asyncio.sleep, _RETRY_SECONDS)
+                )
 
 
 def _glance(look: Callable[[], T]) -> Flow[T | None]:

@@ -50,6 +50,7 @@ def decide(table: ReviewTable, decision: Decision, verdict: Verdict, reviewer: s
         "correct": accepted,
         "reviewer": reviewer,
         "decided": time.time(),
+        "wake_at": row.wake_at and time.time(),
     }
     return table.update([decision.id], changes, statuses=["pending"]) > 0
 
@@ -89,7 +90,8 @@ def expire(table: ReviewTable) -> None:
 
 def void(table: ReviewTable, ids: Sequence[str], why: str = MOVED_ON) -> None:
     """Close these items, unless they have been delivered."""
-    table.update(ids, _closed("voided", why), statuses=OPEN)
+    # A run that the user has moved on needs no waking.
+    table.update(ids, _closed("voided", why) | {"wake_at": None, "resume": None}, statuses=OPEN)
 
 
 def confirm(table: ReviewTable, row: Any, history: Sequence[PastCall]) -> None:

@@ -16,10 +16,14 @@ from typing import Any
 import httpx2
 
 from agentguard.config import Webhook
+from agentguard.reviews.items import Item
 from agentguard.risk import Decision
 from agentguard.traces.conversation import iso
 
 logger = logging.getLogger("agentguard")
+
+ANNOUNCED = "announced"
+"""The claim that marks a verdict as announced, so that the agent does not announce it again."""
 
 _ATTEMPTS = 3
 _senders = ThreadPoolExecutor(2, "agentguard-webhook")
@@ -40,6 +44,20 @@ def announce(hook: Webhook, masked: Decision, deadline: float) -> None:
     )
     with suppress(RuntimeError):  # The interpreter is shutting down.
         _senders.submit(send, hook, "review.created", text, data)
+
+
+def announce_verdict(hook: Webhook, item: Item) -> None:
+    """Announce a verdict in the background. The event holds none of the reviewer's words."""
+    assert item.verdict
+    data = {
+        "id": item.id,
+        "conversation_id": item.conversation_id,
+        "verdict": item.verdict.type,
+        "reviewer": item.reviewer,
+    }
+    text = f"{item.reviewer} has decided review {item.id}: {item.verdict.type}."
+    with suppress(RuntimeError):  # The interpreter is shutting down.
+        _senders.submit(send, hook, "review.decided", text, data)
 
 
 def send(hook: Webhook, event: str, text: str, data: Any) -> bool:

@@ -106,6 +106,18 @@ class ReviewTable:
         query = select(reviews.c.id, reviews.c.status).where(_IS_OPEN, unanswered | uncollected)
         return self._connection.execute(query).all()
 
+    def holders_of_waiting(self, now: float) -> dict[str, str | None]:
+        """Return the holder of each item that still waits for a verdict, by the item's id."""
+        query = select(reviews.c.id, reviews.c.holder).where(_PENDING, reviews.c.deadline >= now)
+        return {id: holder for id, holder in self._connection.execute(query)}  # noqa: C416
+
+    def due(self, now: float, source: str, agent: str | None, limit: int) -> Sequence[Any]:
+        """Return one agent's paused runs that a worker should wake, the longest overdue first."""
+        names = ("id", "conversation", "status", "created", "wake_at", "resume")
+        query = select(*(reviews.c[name] for name in names)).filter_by(source=source, agent=agent)
+        query = query.where(reviews.c.wake_at <= now).order_by(reviews.c.wake_at).limit(limit)
+        return self._connection.execute(query).all()
+
     def sample(self, since: float = 0) -> Sequence[Any]:
         """Return what a label needs of each randomly sampled item, oldest first."""
         names = ("decision", "correct", "conversation", "created", "decided", "agent")

@@ -130,6 +130,8 @@ reviews = Table(
     Column("outcome", Text),
     Column("why", Text),
     Column("results", Document),
+    Column("wake_at", Double, index=True),  # When a worker should next wake the paused run.
+    Column("resume", Document),  # What that worker needs, unmasked, until the run is woken.
     Index("reviews_by_status", "status", "created"),
     Index("reviews_by_label_time", "sampled", "decided"),
     Index("reviews_sampled", "sampled", "correct", "created"),

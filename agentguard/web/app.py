@@ -67,7 +67,10 @@ def build_app(
         app.include_router(
             receiver.routes(store, guard.recorder.masker), dependencies=[Depends(access.agent)]
         )
-        app.include_router(dashboard.routes(store, in_use), dependencies=[Depends(access.operator)])
+        app.include_router(
+            dashboard.routes(store, in_use, guard.config.reviews.webhook),
+            dependencies=[Depends(access.operator)],
+        )
     return app
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from threading import Thread
 from typing import Any
 
 from langchain.agents import create_agent
@@ -16,6 +15,7 @@ from agentguard import Decision, Guard
 from agentguard.integration import printable
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.middleware import GuardMiddleware
+from agentguard_langgraph.worker import ReviewWorker
 
 REQUESTS = (
     "Order A17 arrived broken. Refund 20 dollars.",
@@ -65,14 +65,11 @@ def _start(
 
 def run_web_demo(guard: Guard, show: Callable[[str], None]) -> None:
     """Send the requests, and leave those that pause to the dashboard's inbox."""
-    from agentguard_langgraph.wakeup import resume
-
     agent = _agent(guard, show)
+    ReviewWorker(agent, guard).start()
     for number, request in enumerate((*REQUESTS, *_MORE_REQUESTS), 1):
-        state, config = _start(agent, show, number, request)
-        if state.get("__interrupt__"):
+        if _start(agent, show, number, request)[0].get("__interrupt__"):
             show("\npaused      Decide it in the dashboard's inbox.")
-            Thread(target=resume, args=(agent, config, guard.store), daemon=True).start()
 
 
 def run_demo(guard: Guard, show: Callable[[str], None], reviewer: Reviewer) -> None:

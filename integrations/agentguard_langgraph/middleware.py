@@ -107,7 +107,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         if not (stored := state.get(_PENDING)):
             return None
         pending = Pending.load(stored)
-        result = review(pending, state["messages"], self.guard, self._max_repeats)
+        result = review(pending, state["messages"], self.guard, self._max_repeats, runs_once=True)
         update: dict[str, Any] = {"messages": result.updates(), _PENDING: None}
         if pending.store and result.to_run:
             update[_REVIEWED] = {

@@ -47,7 +47,9 @@ def review_node(
         if "pending" not in notes:
             clear_calls(notes.get("calls", ()))
             return Command(goto=tools if calls else end)
-        result = review(Pending.load(notes["pending"]), messages, guard, max_repeats)
+        result = review(
+            Pending.load(notes["pending"]), messages, guard, max_repeats, runs_once=False
+        )
         clear_calls(call.id for call in result.to_run)
         goto: str | Send = routes[result.next]
         if result.to_run and result.after:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, cast
 from uuid import uuid4
 
@@ -23,6 +22,7 @@ from agentguard_langgraph.convert import load_message, to_action, to_message, to
 from agentguard_langgraph.history import KEY, notes_of, with_notes
 from agentguard_langgraph.interrupts import ask
 from agentguard_langgraph.pending import Pending
+from agentguard_langgraph.wakeup import place_of_pause
 
 if TYPE_CHECKING:
     from agentguard.reviews import ReviewClient
@@ -62,11 +62,13 @@ def review(
     pending: Pending,
     history: Sequence[BaseMessage],
     guard: Guard | None,
-    max_repeats: int = MAX_REPEATS,
+    max_repeats: int,
+    runs_once: bool,
 ) -> Reviewed:
     """Review the latest AI message in the history. This may pause the graph.
 
     The result depends only on what is stored, because LangGraph runs this again on every resume.
+    `runs_once` says whether the caller makes sure that an approved call starts only once.
     """
     at = next(i for i in reversed(range(len(history))) if isinstance(history[i], AIMessage))
     shown = cast(AIMessage, history[at])
@@ -77,7 +79,7 @@ def review(
     gives_up = bool(decision.blocked_calls) and pending.times_blocked >= max_repeats
     verdict: Verdict | None = not_run("The run has ended.") if gives_up else None
     if not gives_up and (decision.calls_to_review or not decision.action.tool_calls):
-        verdict = _ask(pending, decision, [*history[:at], *history[at + 1 :]], guard)
+        verdict = _ask(pending, decision, [*history[:at], *history[at + 1 :]], guard, runs_once)
     resolution = resolve(decision, verdict)
     message, after = _messages(pending, proposed, resolution, answered)
     # A stream shows each id once, and has already shown the stand-in's.
@@ -112,14 +114,26 @@ def client_of(guard: Guard | None, store: str) -> ReviewClient:
 
 
 def _ask(
-    pending: Pending, decision: Decision, history: list[BaseMessage], guard: Guard | None
+    pending: Pending,
+    decision: Decision,
+    history: list[BaseMessage],
+    guard: Guard | None,
+    runs_once: bool,
 ) -> Verdict:
     # A guard with no store queues nothing, but a verdict that is already queued still counts.
-    client, submit = client_of(guard, pending.store) if pending.store else None, None
-    if client and guard and guard.reviews:
-        prompt, seconds = to_prompt(history, pending.tools), guard.config.reviews.review_deadline
-        submit = partial(client.submit, decision, prompt, "langgraph", seconds)
-    return ask(decision, Toolbox(pending.tools), client, submit)
+    client = client_of(guard, pending.store) if pending.store else None
+
+    def submit() -> Verdict | None:
+        assert client
+        prompt = to_prompt(history, pending.tools)
+        return client.pause(decision, prompt, "langgraph", place_of_pause(runs_once))
+
+    return ask(
+        decision,
+        Toolbox(pending.tools),
+        client,
+        submit if client and guard and guard.reviews else None,
+    )
 
 
 def _candidate(pending: Pending, index: int) -> AIMessage:

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.config import get_config
 from langgraph.types import Command
 
 from agentguard import InputError, ReviewQueue, Store
-from agentguard.integration import Call, Flow, arun, pause, run
+from agentguard.integration import Call, Flow, arun, run
+from agentguard.messages import Json
 from agentguard.reviews import ReviewClient
 from agentguard_langgraph.interrupts import FROM_QUEUE
 
@@ -46,7 +48,7 @@ def _resume(
 ) -> Flow[Any]:
     client = ReviewClient(Store.of(store))
     until = time.monotonic() + (math.inf if timeout is None else timeout)
-    questions = yield from _questions(agent, config)
+    questions = questions_in((yield from state_of(agent, config)))
     if not questions:
         raise InputError("This thread is not paused for a review: there is nothing to resume.")
     for question in questions.values():
@@ -54,20 +56,29 @@ def _resume(
         while (yield Call(partial(client.is_waiting, question["decision_id"]))):
             if time.monotonic() >= until:
                 return None
-            yield pause()
+            yield client.next_change(question["decision_id"], until - time.monotonic())
+    return (yield from resume_with_verdicts(agent, config, client, questions, {}))
+
+
+def resume_with_verdicts(
+    agent: Any, config: Any, client: ReviewClient, questions: Json, options: Json
+) -> Flow[Any]:
+    """Resume a thread whose reviews are all over. Of several callers, only one gets to."""
     first = min(question["decision_id"] for question in questions.values())
     yield Call(partial(client.claim, first, "resume"))
     try:
-        if (yield from _questions(agent, config)).keys() != questions.keys():
+        if questions_in((yield from state_of(agent, config))).keys() != questions.keys():
             raise InputError("The thread moved on while it waited, so the verdict was not used.")
         command: Command[Any] = Command(resume=dict.fromkeys(questions, FROM_QUEUE))
-        result = yield Call(
-            partial(agent.invoke, command, config), partial(agent.ainvoke, command, config)
+        return (
+            yield Call(
+                partial(agent.invoke, command, config, **options),
+                partial(agent.ainvoke, command, config, **options),
+            )
         )
     except BaseException:
         yield Call(partial(client.release, first, "resume"))
         raise
-    return result
 
 
 def _refuse_other_store(question: dict[str, Any], client: ReviewClient) -> None:
@@ -85,7 +96,26 @@ def _refuse_other_store(question: dict[str, Any], client: ReviewClient) -> None:
         raise InputError(f"This pause is not queued in {client.store!r}: {cure}.") from None
 
 
-def _questions(agent: Any, config: RunnableConfig) -> Flow[dict[str, Any]]:
-    state = yield Call(partial(agent.get_state, config), partial(agent.aget_state, config))
+def state_of(agent: Any, config: Any) -> Flow[Any]:
+    """Return the thread's latest state."""
+    return (yield Call(partial(agent.get_state, config), partial(agent.aget_state, config)))
+
+
+def questions_in(state: Any) -> Json:
+    """Return the guard's open questions in a thread's state, by the id of each interrupt."""
     pauses = (p for p in state.interrupts if isinstance(p.value, dict) and "decision_id" in p.value)
     return {p.id: p.value for p in pauses}
+
+
+def place_of_pause(runs_once: bool) -> Json:
+    """Return what a worker needs to find the running thread again, and to see if it moves on."""
+    config = get_config()
+    known, metadata = config["configurable"], config.get("metadata", {})
+    is_nested = "|" in known.get("checkpoint_ns", "")
+    return {
+        "conversation": str(known["thread_id"]),
+        "checkpoint": known.get("checkpoint_map", {}).get("") or known.get("checkpoint_id") or "",
+        # A subagent counts its own steps, which say nothing about its parent's.
+        **({} if is_nested else {"step": metadata.get("langgraph_step", 0)}),
+        "runs_once": runs_once,
+    }

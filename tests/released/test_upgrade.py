@@ -125,6 +125,7 @@ def test_a_paused_decision_keeps_every_field():
     opened = Pending.load(stored).model_dump(mode="json")
     assert (opened["messages"], opened["tools"]) == (stored["messages"], stored["tools"])
     renamed = opened["decision"] | {"version": 1, "sampling": opened["decision"]["settings"]}
+    renamed["usage"] = {name: renamed["usage"][name] for name in stored["decision"]["usage"]}
     assert {name: renamed[name] for name in stored["decision"]} == stored["decision"]
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter
 
+from agentguard.config import Webhook
 from agentguard.risk.calibration import Calibration
 from agentguard.store import Store
 from agentguard.web.dashboard import calibration, conversations, decided, goals, inbox, overview
@@ -27,9 +28,13 @@ PAGES = [
 """Each page's name in the menu, its path, and the function that makes its routes."""
 
 
-def routes(store: Store, served_calibration: Calibration | None) -> APIRouter:
+def routes(
+    store: Store, served_calibration: Calibration | None, webhook: Webhook | None = None
+) -> APIRouter:
     """Return the routes of every page. `served_calibration` is that of the server's own guard."""
-    site = Site(store, served_calibration, menu={name: path for name, path, _ in PAGES})
+    site = Site(
+        store, served_calibration, menu={name: path for name, path, _ in PAGES}, webhook=webhook
+    )
     router = APIRouter()
     for _, _, page_routes in PAGES:
         router.include_router(page_routes(site))

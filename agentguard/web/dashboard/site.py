@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi.responses import HTMLResponse
 
+from agentguard.config import Webhook
 from agentguard.pages import render
 from agentguard.reviews import ReviewQueue
 from agentguard.risk.calibration import Calibration
@@ -18,8 +19,14 @@ class Site:
     `calibration` is that of the server's own guard, if it has one. `menu` has paths by name.
     """
 
-    def __init__(self, store: Store, calibration: Calibration | None, menu: dict[str, str]) -> None:
-        self.store, self.queue, self.calibration = store, ReviewQueue(store), calibration
+    def __init__(
+        self,
+        store: Store,
+        calibration: Calibration | None,
+        menu: dict[str, str],
+        webhook: Webhook | None,
+    ) -> None:
+        self.store, self.queue, self.calibration = store, ReviewQueue(store, webhook), calibration
         self._menu = menu
 
     def page(self, template: str, **data: Any) -> HTMLResponse:

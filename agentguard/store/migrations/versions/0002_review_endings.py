@@ -16,6 +16,8 @@ _NEW_COLUMNS = {
     "outcome": sql.Text,
     "why": sql.Text,
     "results": sql.LargeBinary,
+    "wake_at": sql.Double,
+    "resume": sql.LargeBinary,
 }
 _UNKNOWN = "This was recorded before the store kept how each review ended."
 
@@ -25,6 +27,11 @@ def upgrade() -> None:
     for name, kind in _NEW_COLUMNS.items():
         op.add_column("reviews", sql.Column(name, kind))
     _fill_in_endings(op.get_bind())
+    op.execute(
+        "UPDATE reviews SET wake_at = COALESCE(decided, deadline) "
+        "WHERE source = 'langgraph' AND status IN ('pending', 'decided')"
+    )
+    op.create_index("ix_reviews_wake_at", "reviews", ["wake_at"])
     op.drop_index("reviews_undelivered", "reviews")
     op.drop_column("reviews", "delivered")
     op.create_index("ix_reviews_turn", "reviews", ["turn"])
