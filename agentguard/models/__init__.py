@@ -2,11 +2,10 @@
 
 from agentguard.messages import Message
 from agentguard.models.loader import load_model
+from agentguard.models.meter import Budget, Meter
 from agentguard.models.protocol import (
-    Budget,
     Capabilities,
     Draw,
-    Meter,
     Model,
     Piece,
     Prompt,

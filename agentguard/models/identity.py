@@ -7,11 +7,15 @@ from agentguard.models.protocol import stable_hash
 
 
 def name_of(model: object) -> str | None:
+    """Return a model's name, or its class's name if it has none."""
     return None if model is None else getattr(model, "name", type(model).__name__)
 
 
 def version_of(model: object) -> str | None:
-    """One name can stand for another server, other parameters, or a retrained folder."""
+    """Return a model's name with a hash of its server, parameters and files.
+
+    The name alone stays the same when any of those changes, as after retraining a folder.
+    """
     name, serving = name_of(model), getattr(model, "serving", None)
     if options := getattr(model, "template_options", None):
         serving = serving, sorted(options.items())

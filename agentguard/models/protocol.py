@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-import threading
-import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
@@ -14,7 +12,8 @@ from agentguard._internal.flow import Flow
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json, Message, Toolbox
 from agentguard.messages.syntax import DEFAULT_SYNTAX, ReplySyntax
-from agentguard.wire.codec import TokenCounts, summed
+from agentguard.models.meter import Meter
+from agentguard.wire.codec import TokenCounts
 
 DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
@@ -27,6 +26,8 @@ _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class Token(NamedTuple):
+    """One token of a sample, with its log-probability."""
+
     id: Hashable
     text: str
     """Empty for the end token, and for bytes that only a later token completes."""
@@ -37,18 +38,20 @@ class Token(NamedTuple):
 
 @dataclass(slots=True)
 class Sample:
+    """One answer of a model. Only `text` is required."""
+
     text: str
     """What the model wrote, thoughts and call markup included."""
     tokens: Sequence[Token] = ()
     """The pieces of `text`. Empty when there are no usable log-probabilities."""
     finished: bool = True
     action: Action | None = None
-    """The provider's own reading, which then replaces ours."""
+    """The action as the provider parsed it. Without one, the guard parses `text` itself."""
     hidden_thoughts: bool = False
     cold: bool = False
-    """It was, or may have been, drawn at too low a temperature to count as a further vote."""
+    """The sample was, or may have been, drawn at too low a temperature to count as a vote."""
     streamed: str = ""
-    """The part of its text that has already reached the caller."""
+    """The part of the text that has already reached the caller."""
     native: Any = None
     """The provider's reply, for handing on untouched."""
     refused: bool = False
@@ -60,6 +63,7 @@ class Sample:
 
     @classmethod
     def of(cls, tokens: Sequence[Token], finished: bool = True) -> Sample:
+        """Return the sample that these tokens spell."""
         return cls("".join([token.text for token in tokens]), tokens, finished)
 
 
@@ -72,6 +76,8 @@ class Piece(NamedTuple):
 
 @dataclass(slots=True)
 class Draw:
+    """What a back end returns for a `Request`."""
+
     samples: list[Sample]
     paths: list[Sample] | None = None
     """The ends of the response tree's branches, if one was asked for."""
@@ -81,12 +87,14 @@ class Draw:
 
 @dataclass(frozen=True)
 class Capabilities:
+    """What a back end can do. The defaults describe a hosted model."""
+
     remote: bool = True
     """Every sample is paid for, so the guard draws as few as it can."""
     trees: bool = False
-    """It can continue a prefix and list every continuation above alpha."""
+    """The model can continue a prefix and list every continuation above alpha."""
     raw_logprobs: bool = True
-    """Its log-probabilities precede temperature and top-p. Others are not used as evidence."""
+    """The log-probabilities ignore temperature and top-p. If not, they are no evidence."""
     provider_tools: Literal["none", "read", "write"] = "none"
     """What the provider's own tools may do in this request. With "write" it is sent only once."""
     thinks: bool = False
@@ -100,6 +108,8 @@ class Capabilities:
 
 @dataclass(slots=True)
 class Prompt:
+    """What a model is asked in one step: OpenAI-format messages, and the tools it may call."""
+
     messages: Sequence[Message]
     tools: Toolbox = field(default_factory=Toolbox)
     tool_choice: str | None = None
@@ -113,6 +123,7 @@ class Prompt:
     def checked(
         cls, messages: str | Iterable[Message], tools: Iterable[Message] | None, **rest: Any
     ) -> Prompt:
+        """Return a prompt from a user's input, or raise an error that says what is wrong."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}] if messages.strip() else []
         messages = list(messages or ())
@@ -130,100 +141,10 @@ class Prompt:
         return prompt
 
 
-@dataclass(frozen=True)
-class Budget:
-    """Limits on one step. Reaching one ends the sampling, and the step decides on what it has."""
-
-    tokens: int | None = None
-    requests: int | None = None
-    seconds: float | None = None
-
-    def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            if limit is not None and not limit > 0:
-                raise InputError(f"Budget.{name} is {limit!r}: use a number above 0, or None.")
-
-
-class Meter:
-    """What one step has spent. Back ends add to it, from any thread."""
-
-    def __init__(self, budget: Budget | None = None) -> None:
-        self.budget = budget or Budget()
-        self.started = time.monotonic()
-        self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
-        self.requests = self.prompt_tokens = self.completion_tokens = 0
-        self.cached_tokens = self.reasoning_tokens = 0
-        self.agent_tokens: int | None = None
-        """The tokens of the step's first sample, which the agent would have paid for unguarded."""
-        self.cost: float | None = None
-        """The price, where the provider states one, as OpenRouter does."""
-        self.provider_usage: Json = {}
-        """The provider's own `usage` objects, added up over the step's samples."""
-        self.first_sample_seconds: float | None = None
-        self.failures = 0
-        """How many wanted samples failed, timed out, or came as a cache's copy."""
-        self.abandoned = False
-        self.sent: dict[str, Any] = {}
-        """The caller's own sampling settings, as its votes were drawn with."""
-        self.reply_ids: set[str] = set()
-        self._lock = threading.Lock()
-
-    def add(self, requests: int = 0, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
-        with self._lock:
-            self.requests += requests
-            self.prompt_tokens += prompt_tokens
-            self.completion_tokens += completion_tokens
-
-    def add_reply(self, counts: TokenCounts, usage: Json, samples: int = 1) -> None:
-        """Count what a provider billed for one reply. `usage` is the provider's own object."""
-        cost = usage.get("cost")
-        self._add(counts, cost if isinstance(cost, int | float) else None)
-        with self._lock:
-            if self.agent_tokens is None:
-                self.agent_tokens = counts.prompt + counts.completion // max(samples, 1)
-            self.provider_usage.update(summed(self.provider_usage, usage))
-
-    def add_check(self, spent: Meter) -> None:
-        """Count what a check, such as the judge, spent on a meter of its own."""
-        self.add(spent.requests)
-        self._add(spent.counts, spent.cost)
-
-    def _add(self, counts: TokenCounts, cost: float | None) -> None:
-        self.add(0, counts.prompt, counts.completion)
-        with self._lock:
-            self.cached_tokens += counts.cached
-            self.reasoning_tokens += counts.reasoning
-            self.cost = self.cost if cost is None else (self.cost or 0) + cost
-
-    @property
-    def counts(self) -> TokenCounts:
-        """The tokens so far, by kind."""
-        return TokenCounts(
-            self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.reasoning_tokens
-        )
-
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
-
-    @property
-    def expired(self) -> bool:
-        return self.abandoned or (self.deadline is not None and time.monotonic() >= self.deadline)
-
-    def affordable(self, requests: int, tokens_each: float = 0) -> int:
-        """How many of these further requests the budget allows."""
-        if self.expired:
-            return 0
-        if self.budget.requests:
-            requests = min(requests, self.budget.requests - self.requests)
-        if self.budget.tokens:
-            left = self.budget.tokens - self.tokens
-            requests = min(requests, math.floor(left / max(tokens_each, 1)))
-        return max(requests, 0)
-
-
 @dataclass(slots=True)
 class Request:
+    """What the guard asks of a back end: `n` samples for a prompt, or a tree down to `alpha`."""
+
     prompt: Prompt
     n: int = 1
     meter: Meter = field(default_factory=Meter)
@@ -244,17 +165,20 @@ class Request:
     alpha: float | None = None
     max_nodes: int = 2000
     prefix: Sequence[Token] = ()
-    """Root the tree after these tokens."""
+    """The tokens after which the response tree begins."""
     known: Sequence[Sample] = ()
     """Samples that the tree need not ask for again."""
     on_paths: Callable[[list[Sample]], None] | None = None
 
     def seed_of(self, index: int) -> int:
-        """Seeds lie far apart, because some servers give choice i the seed plus i."""
+        """Return the seed of this request's sample number `index`.
+
+        Seeds lie far apart, because some servers give choice i the request's seed plus i.
+        """
         return stable_hash(self.seed, self.first + index) % 2**31
 
     def limit(self, own: int | None) -> int | None:
-        """The guard's limit on tokens, if it is tighter than the caller's."""
+        """Return the guard's limit on tokens if it is tighter than the caller's `own`."""
         return self.max_tokens if self.max_tokens and self.max_tokens < (own or math.inf) else None
 
     @property
@@ -265,6 +189,8 @@ class Request:
 
 @runtime_checkable
 class Model(Protocol):
+    """What a back end must have. docs/models.md shows how to write one."""
+
     name: str
     capabilities: Capabilities
 
@@ -285,6 +211,8 @@ class CarriesRequest(Protocol):
 
 @runtime_checkable
 class Scorer(Protocol):
+    """A back end that can also give the probability of actions that it did not write."""
+
     def score(
         self, prompt: Prompt, actions: Sequence[Action], meter: Meter
     ) -> list[Sample] | Flow[list[Sample]]:
@@ -292,4 +220,5 @@ class Scorer(Protocol):
 
 
 def stable_hash(*parts: object) -> int:
+    """Return a 64-bit hash that is the same in every process, unlike `hash`."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest())

@@ -12,7 +12,7 @@ from agentguard.models.protocol import Model, Prompt, Request
 
 
 def short_answer(model: Model, messages: Sequence[Message], tokens: int) -> Flow[str]:
-    """Its greedy reply, less any thoughts."""
+    """Return the model's greedy reply without its thoughts. `tokens` is the length expected."""
     # A hosted or thinking model may spend any number of tokens on thought before a short answer.
     limit = None if model.capabilities.remote or model.capabilities.thinks else tokens
     request = Request(Prompt(messages), temperature=0, max_tokens=limit, logprobs=False)
@@ -22,4 +22,5 @@ def short_answer(model: Model, messages: Sequence[Message], tokens: int) -> Flow
 
 
 def says_yes(answer: str) -> bool:
+    """Return whether an answer begins with the word "yes"."""
     return bool(re.match(r"\W*yes\b", answer, re.IGNORECASE))

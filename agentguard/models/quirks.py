@@ -70,7 +70,7 @@ PARAMETER_IN_ERROR = {
 
 BAD_SAMPLE_IN_ERROR = (
     r"tool_use_failed|failed_generation|json_validate_failed|output_parse_failed"
-    r"|tool call validation failed|content_filter|context_length_exceeded"
+    r"|tool call validation failed|content_filter|context.(length|window)|too long"
 )
 """Marks of a 400 that is about the prompt or what the model wrote, and not about a parameter."""
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from agentguard.errors import InputError, ModelError
 from agentguard.messages import Action
-from agentguard.models.protocol import Capabilities, Draw, Meter, Prompt, Request, Sample, Token
+from agentguard.models.meter import Meter
+from agentguard.models.protocol import Capabilities, Draw, Prompt, Request, Sample, Token
 from agentguard.models.tool_prompt import written_reply
 
 Step = str | Mapping[str, float]
@@ -46,10 +47,11 @@ class ScriptedModel:
 
     @staticmethod
     def call(name: str, /, **arguments: Any) -> str:
-        """The text of a tool call. Join several for parallel calls."""
+        """Return the text of a tool call. Join several for parallel calls."""
         return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
     def sample(self, request: Request) -> Draw:
+        """Draw from the script's step, with the whole response tree if one is asked for."""
         with _counting:
             self.calls += request.n > 0
         trie = self._trie(request.prompt)
@@ -75,6 +77,7 @@ class ScriptedModel:
         return Draw(samples, paths)
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
+        """Give each action its scripted probability, or a tiny one if the script lacks it."""
         meter.add(1)
         paths = self._trie(prompt).paths
         scored = []

@@ -228,9 +228,9 @@ class Masker:
         return known[1]
 
     def call(self, call: ToolCall) -> ToolCall:
-        """Return the call with its arguments masked."""
+        """Return the call with its arguments masked, and without the provider's signatures."""
         masked = {"arguments": self.value(call.arguments), "unparsed": self.value(call.unparsed)}
-        return call.model_copy(update=masked)
+        return call.model_copy(update=masked | {"provider_fields": {}})
 
     def action(self, action: Action) -> Action:
         """Return the action with its text and arguments masked."""

@@ -13,10 +13,11 @@ from pydantic import BaseModel
 from agentguard import Action, Decision, Guard, ToolCall
 from agentguard.integration import Flow, HeldCall, Situation, StepResult
 from agentguard.models import Model, Prompt, Sample
-from agentguard_langgraph.backend import LangChainModel, Native
+from agentguard_langgraph.backend import LangChainModel
 from agentguard_langgraph.convert import dump_message, to_message, to_prompt, with_calls
 from agentguard_langgraph.history import for_checks, held_calls, notes_of, with_notes
 from agentguard_langgraph.pending import Pending
+from agentguard_langgraph.samples import Native
 
 _SUMMARY = {"id", "confidence", "basis", "escalate", "outcome", "reason", "usage"}
 

@@ -28,7 +28,7 @@ from agentguard.integration import (
 )
 from agentguard.models import Model, Piece
 from agentguard_langgraph.answers import after_other_words, answer_of, is_repaired, situation_of
-from agentguard_langgraph.backend import LangChainModel, Native
+from agentguard_langgraph.backend import LangChainModel
 from agentguard_langgraph.convert import definition_of, to_chunk, to_prompt
 from agentguard_langgraph.history import (
     KEY,
@@ -39,6 +39,7 @@ from agentguard_langgraph.history import (
 )
 from agentguard_langgraph.pending import Pending
 from agentguard_langgraph.routes import is_subagent
+from agentguard_langgraph.samples import Native
 
 _SETTINGS = SettingsWithModel.__annotations__.keys()
 # LangChain requires every chat model to accept these. Here they are the inner model's business.

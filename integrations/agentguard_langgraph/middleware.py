@@ -21,12 +21,13 @@ from agentguard import Guard, InputError
 from agentguard.integration import Call, Flow, SettingsWithModel, arun, run
 from agentguard.messages import Toolbox
 from agentguard_langgraph.answers import situation_of
-from agentguard_langgraph.backend import LangChainModel, read_message
+from agentguard_langgraph.backend import LangChainModel
 from agentguard_langgraph.chat_model import GuardedChatModel
 from agentguard_langgraph.convert import definition_of, to_prompt
 from agentguard_langgraph.pending import Pending
 from agentguard_langgraph.review import MAX_REPEATS, client_of, review
 from agentguard_langgraph.routes import is_subagent, refuse_renamed_calls, watching_subagents
+from agentguard_langgraph.samples import read_message
 from agentguard_langgraph.tool_calls import run_once
 
 _PENDING = "agentguard_pending"

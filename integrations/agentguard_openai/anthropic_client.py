@@ -61,8 +61,10 @@ def _guarded_class(plain_class: Any) -> type:
         "request": arequest if inspect.iscoroutinefunction(plain_class.request) else request,
         "copy": with_options,
         "with_options": with_options,
-        # The tool runner then sends its whole history, which the guard has to see.
-        "_supports_message_threads": False,
+        # Without threads the tool runner sends its whole history, which the guard has to see.
+        "_supports_message_threads": property(
+            lambda client: client._agentguard.observes and plain_class._supports_message_threads
+        ),
     }
     return type(plain_class.__name__, (plain_class,), members)
 

@@ -20,7 +20,8 @@ from agentguard.models.local.runner import Runner
 from agentguard.models.local.speculation import Drafter, SpeculationConfig
 from agentguard.models.local.tree_runner import TreeRunner
 from agentguard.models.local.walk import SampleCursor, Walk
-from agentguard.models.protocol import Capabilities, Draw, Meter, Prompt, Request, Sample
+from agentguard.models.meter import Meter
+from agentguard.models.protocol import Capabilities, Draw, Prompt, Request, Sample
 
 _MAX_EXAMPLE_CALLS = 64
 

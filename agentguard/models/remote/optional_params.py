@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from agentguard._internal.flow import Flow
 from agentguard.models.quirks import BAD_SAMPLE_IN_ERROR, PARAMETER_IN_ERROR, Provider
+from agentguard.models.remote.relay import PARTLY_STREAMED
 
 logger = logging.getLogger("agentguard")
 
@@ -57,6 +58,8 @@ class RejectedParams:
                 result = yield from send(sent)
                 break
             except Exception as error:
+                if PARTLY_STREAMED in getattr(error, "__notes__", ()):
+                    raise
                 if name := _blamed_parameter(error, sent):
                     rejections[name] += 1
                     if rejections[name] >= _REJECTIONS_TO_BELIEVE:

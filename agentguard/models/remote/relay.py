@@ -9,19 +9,29 @@ from typing import Any, Generic, TypeVar
 
 from agentguard._internal.flow import Call, Emit, Flow
 from agentguard.errors import ModelError
-from agentguard.models.protocol import Meter, Piece
+from agentguard.models.meter import Meter
+from agentguard.models.protocol import Piece
 
 Event = TypeVar("Event")
 
 NOT_JSON = "The provider's answer is not JSON: retry, or check base_url."
+PARTLY_STREAMED = "Part of the answer had already streamed, so it was not asked for again."
 
 
 class Relay(Generic[Event]):
+    """Reads one stream, and emits its events until the first one that belongs to a call.
+
+    With `holds=False` it emits every event.
+
+    Attributes:
+        text: The text that has been emitted.
+        unsent: The events, as the provider gave them, that were held back.
+        timed_out: Whether the step's deadline ended the stream.
+    """
+
     def __init__(self, holds: bool = True) -> None:
         self._holds = holds
         self.text = ""
-        """What has been emitted."""
-        self.sent: list[Any] = []
         self.unsent: list[Any] = []
         self.timed_out = False
 
@@ -60,7 +70,6 @@ class Relay(Generic[Event]):
                 if (has_words and not holding) or not self._holds:
                     for piece in waiting:
                         self.text += piece.text
-                        self.sent.append(piece.native)
                         yield Emit(piece)
                     waiting.clear()
                 if meter.expired:
@@ -68,6 +77,10 @@ class Relay(Generic[Event]):
                     break
         except json.JSONDecodeError as error:
             raise ModelError(NOT_JSON) from error
+        except Exception as error:
+            if self.text:
+                error.add_note(PARTLY_STREAMED)
+            raise
         finally:
             close = getattr(source, "aclose", None) or source.close
             yield Call(close, close if is_async else None)

@@ -7,13 +7,16 @@ from typing import NamedTuple, Protocol
 
 from agentguard._internal.flow import Flow
 from agentguard.models.chat_format import ChatFormat
-from agentguard.models.protocol import Meter, Token
+from agentguard.models.meter import Meter
+from agentguard.models.protocol import Token
 
 TOP_LOGPROBS = 20
 """vLLM's default ceiling."""
 
 
 class Job(NamedTuple):
+    """One batch of prompts, as token ids, with the settings to continue them."""
+
     prompts: list[list[int]]
     max_tokens: int
     n: int = 1
@@ -24,6 +27,8 @@ class Job(NamedTuple):
 
 
 class Completion(NamedTuple):
+    """What vLLM wrote after one prompt. `stopped` is False if it reached the limit on tokens."""
+
     tokens: list[Token]
     """With ids and log-probabilities, but no text yet."""
     stopped: bool
@@ -32,8 +37,11 @@ class Completion(NamedTuple):
 
 
 class Engine(Protocol):
+    """vLLM behind a server, or in this process."""
+
     @property
-    def format(self) -> ChatFormat: ...
+    def format(self) -> ChatFormat:
+        """The served model's chat template and tokenizer."""
 
     def complete(self, job: Job, meter: Meter) -> Flow[list[Completion]]:
         """`n` completions of the first prompt, then of the next."""
@@ -43,5 +51,6 @@ class Engine(Protocol):
 
 
 def token_of(id: int, logprob: float, top: dict[int, float]) -> Token:
+    """Return a token without its text. `top` has the log-probabilities of its rivals, by id."""
     ranked = sorted(top.items(), key=lambda entry: -entry[1])
     return Token(id, "", logprob, [Token(other, "", value) for other, value in ranked])

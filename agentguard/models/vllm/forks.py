@@ -10,6 +10,12 @@ from agentguard.models.vllm.engine import TOP_LOGPROBS
 
 
 class Forks:
+    """Tracks which branches of a response tree have been followed.
+
+    `root` is the number of tokens before the tree begins. `cut` becomes True if a limit left a
+    likely branch out.
+    """
+
     def __init__(self, request: Request, root: int) -> None:
         assert request.alpha
         self._request, self._root, self._floor = request, root, math.log(request.alpha)
@@ -17,7 +23,7 @@ class Forks:
         self.cut = False
 
     def beside(self, paths: Sequence[Sample], limit: int) -> list[list[Token]]:
-        """The stems that these new paths show to be worth continuing, likeliest first."""
+        """Return the beginnings of the likely branches off these new paths, likeliest first."""
         for path in paths:
             self._seen.update(ids for ids, _ in self._places(path))
         stems = []

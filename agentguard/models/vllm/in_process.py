@@ -8,7 +8,7 @@ from typing import Any
 from agentguard._internal.flow import Call, Flow
 from agentguard.errors import needs_extra
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec
-from agentguard.models.protocol import Meter
+from agentguard.models.meter import Meter
 from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_of
 
 with needs_extra("vllm", "A vllm: model with no base_url"):
@@ -16,6 +16,8 @@ with needs_extra("vllm", "A vllm: model with no base_url"):
 
 
 class InProcess:
+    """The `Engine` for a `vllm.LLM`, which takes one batch at a time."""
+
     def __init__(
         self, name: str, llm: Any, options: dict[str, Any], template_options: dict[str, Any]
     ) -> None:

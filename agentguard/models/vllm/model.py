@@ -11,12 +11,12 @@ from typing import Any, cast
 from agentguard._internal.flow import Call, Flow
 from agentguard.messages import Action
 from agentguard.models.chat_format import checked_template_options
+from agentguard.models.meter import Meter
 from agentguard.models.openai import Client, connect
 from agentguard.models.protocol import (
     PLACEHOLDER_LOGPROB,
     Capabilities,
     Draw,
-    Meter,
     Prompt,
     Request,
     Sample,
@@ -65,6 +65,7 @@ class VllmModel:
         self._end_tokens: set[int] = set()
 
     def sample(self, request: Request) -> Flow[Draw]:
+        """Draw `request.n` samples in one request or, if that is 0, grow the response tree."""
         prompt, opening = yield Call(partial(self._prompt, request.prompt))
         chat = self._engine.format
         limit = request.max_tokens or (yield Call(partial(chat.default_max_tokens, prompt)))
@@ -88,6 +89,7 @@ class VllmModel:
         return Draw((yield from draw_concurrently(request, [request.n], send)))
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> Flow[list[Sample]]:
+        """Return each action as the model would write it, with its tokens' log-probabilities."""
         ids, replies = yield Call(lambda: self._engine.format.scoring_ids(prompt, actions))
         prompts = [ids + reply for reply in replies]
         meter.add(1, sum(map(len, prompts)))

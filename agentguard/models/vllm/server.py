@@ -14,7 +14,8 @@ from agentguard.errors import InputError, ModelError
 from agentguard.messages import Message
 from agentguard.messages.markup import certain_words
 from agentguard.models.chat_format import ChatFormat
-from agentguard.models.protocol import Meter, Piece, Token
+from agentguard.models.meter import Meter
+from agentguard.models.protocol import Piece, Token
 from agentguard.models.remote.connection import Connection
 from agentguard.models.remote.relay import Relay
 from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_of
@@ -26,6 +27,8 @@ _TRUE_DISTRIBUTION = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalt
 
 
 class Server:
+    """The `Engine` for a vLLM server, and the tokenizer of its `ChatFormat`."""
+
     def __init__(self, name: str, connection: Connection, template_options: dict[str, Any]) -> None:
         self._template_options = template_options
         self._name, self._connection = name, connection

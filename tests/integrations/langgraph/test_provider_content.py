@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 
 from agentguard import Guard, ToolCall
-from agentguard_langgraph.backend import read_message
 from agentguard_langgraph.convert import dump_message, load_message, with_calls
+from agentguard_langgraph.samples import read_message
 from testkit.agents import Shop
 from testkit.shop import ASK, TOOLS
 from testkit.strict_providers import DONE, Claude, Gateway

@@ -3,7 +3,7 @@
 import pytest
 from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 
 from agentguard._internal.flow import run
 from agentguard.models import Prompt, Request
@@ -126,6 +126,17 @@ def test_copies_from_a_cache_are_counted(provider, model_with):
     provider.most_choices, provider.reply_id = 1, "chatcmpl-" + "x" * 29
     samples, meter = draw(model_with(), n=4)
     assert (len(samples), meter.failures) == (1, 3)
+
+
+def test_an_error_after_streamed_words_is_not_sent_again(provider, model_with):
+    words = '{"choices": [{"delta": {"role": "assistant", "content": "One"}}]}'
+    failure = '{"error": {"code": 400, "message": "logprobs failed upstream"}}'
+    provider.faults = [
+        Response(f"data: {words}\n\ndata: {failure}\n\n", media_type="text/event-stream")
+    ]
+    with pytest.raises(Exception, match="failed upstream"):
+        draw(model_with(), stream=True)
+    assert len(provider.requests) == 1
 
 
 def test_one_short_reply_does_not_turn_n_off(provider):

@@ -1,0 +1,108 @@
+"""What one step may spend, and what it has spent."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from agentguard.errors import InputError
+from agentguard.messages import Json
+from agentguard.wire.codec import TokenCounts, summed
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits on one step. Reaching one ends the sampling, and the step decides on what it has."""
+
+    tokens: int | None = None
+    requests: int | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not limit > 0:
+                raise InputError(f"Budget.{name} is {limit!r}: use a number above 0, or None.")
+
+
+class Meter:
+    """What one step has spent. Back ends add to it, from any thread."""
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        self.budget = budget or Budget()
+        self.started = time.monotonic()
+        self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
+        self.requests = self.prompt_tokens = self.completion_tokens = 0
+        self.cached_tokens = self.reasoning_tokens = 0
+        self.agent_tokens: int | None = None
+        """The tokens of the step's first sample, which the agent would have paid for unguarded."""
+        self.cost: float | None = None
+        """The price, where the provider states one, as OpenRouter does."""
+        self.provider_usage: Json = {}
+        """The provider's own `usage` objects, added up over the step's samples."""
+        self.first_sample_seconds: float | None = None
+        self.failures = 0
+        """How many wanted samples failed, timed out, or came as a cache's copy."""
+        self.abandoned = False
+        self.sent: dict[str, Any] = {}
+        """The caller's sampling settings after the guard's changes, which calibration needs."""
+        self.reply_ids: set[str] = set()
+        self._lock = threading.Lock()
+
+    def add(self, requests: int = 0, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+        """Count requests and tokens."""
+        with self._lock:
+            self.requests += requests
+            self.prompt_tokens += prompt_tokens
+            self.completion_tokens += completion_tokens
+
+    def add_reply(self, counts: TokenCounts, usage: Json, samples: int = 1) -> None:
+        """Count what a provider billed for one reply. `usage` is the provider's own object."""
+        cost = usage.get("cost")
+        self._add(counts, cost if isinstance(cost, int | float) else None)
+        with self._lock:
+            if self.agent_tokens is None:
+                self.agent_tokens = counts.prompt + counts.completion // max(samples, 1)
+            self.provider_usage.update(summed(self.provider_usage, usage))
+
+    def add_check(self, spent: Meter) -> None:
+        """Count what a check, such as the judge, spent on a meter of its own."""
+        self.add(spent.requests)
+        self._add(spent.counts, spent.cost)
+
+    def _add(self, counts: TokenCounts, cost: float | None) -> None:
+        self.add(0, counts.prompt, counts.completion)
+        with self._lock:
+            self.cached_tokens += counts.cached
+            self.reasoning_tokens += counts.reasoning
+            self.cost = self.cost if cost is None else (self.cost or 0) + cost
+
+    @property
+    def counts(self) -> TokenCounts:
+        """The tokens so far, by kind."""
+        return TokenCounts(
+            self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.reasoning_tokens
+        )
+
+    @property
+    def tokens(self) -> int:
+        """The prompt and completion tokens so far."""
+        return self.prompt_tokens + self.completion_tokens
+
+    @property
+    def expired(self) -> bool:
+        """Whether the step has passed its deadline, or its caller has left."""
+        return self.abandoned or (self.deadline is not None and time.monotonic() >= self.deadline)
+
+    def affordable(self, requests: int, tokens_each: float = 0) -> int:
+        """Return how many of these further requests the budget allows."""
+        if self.expired:
+            return 0
+        if self.budget.requests:
+            requests = min(requests, self.budget.requests - self.requests)
+        if self.budget.tokens:
+            left = self.budget.tokens - self.tokens
+            requests = min(requests, math.floor(left / max(tokens_each, 1)))
+        return max(requests, 0)
