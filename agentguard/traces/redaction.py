@@ -1,4 +1,4 @@
-"""Keeping credentials, and on request personal data, out of whatever is stored or sent."""
+"""Keeping secrets, payment data and, on request, personal data out of what is stored or sent."""
 
 from __future__ import annotations
 
@@ -12,112 +12,26 @@ from functools import lru_cache
 from typing import Any
 
 from agentguard.errors import InputError
-from agentguard.messages import Action, Json, ToolCall
+from agentguard.messages import Action, Json, ToolCall, text_of
 from agentguard.risk import Attempt, Decision, Signal
 from agentguard.traces.conversation import Conversation, Step, as_id, split_suffix
 from agentguard.traces.dialects import decoded
+from agentguard.traces.patterns import SECRET, credentials, is_secret_name, personal_data
+from agentguard.traces.private_numbers import mask_answer, mask_numbers
 from agentguard.uncertainty import ResponseTree
 
 Redactor = Callable[[str], str]
 
-SECRET = "[secret]"
 _MASKED_ID = re.compile(r"masked-[\da-f]{24}")
-
-# In JSON text a word can follow an escape such as \n.
-_START = r"(?:(?<=\\[nrt])|(?<![\w\\]))"
-_NAMES = (
-    r"(?:pass(?:word|wd|phrase|code)|secret(?:[_-]?(?:access[_-]?)?key)?|(?:api|private|account)"
-    r"[_ -]?key|(?:access|auth|refresh|session|bot|api|id|github|hf)[_-]?token)"
-)
-_SECRET_NAME = re.compile(rf"(?:{_NAMES}|^token|^authorization|^cookie)$", re.I)
-_KEY_PREFIXES = (
-    *("sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "ghp_", "gho_", "ghs_", "ghu_"),
-    *("github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "hf_", "gsk_", "lsv2_", "npm_", "AIza"),
-)
-# A pattern runs only on text that holds one of its words, which is far quicker to check.
-_CREDENTIALS: list[tuple[Sequence[str], re.Pattern[str]]] = [
-    (
-        [prefix.lower() for prefix in _KEY_PREFIXES],
-        re.compile(rf"{_START}()(?:{'|'.join(_KEY_PREFIXES)})(?=[\w-]{{0,60}}[A-Z\d])[\w-]{{20,}}"),
-    ),
-    (["akia", "asia"], re.compile(rf"{_START}()A[KS]IA[A-Z\d]{{16}}\b")),
-    (["eyj"], re.compile(rf"{_START}(?<!-)()eyJ[\w-]{{8,}}+\.[\w-]{{8,}}+\.[\w-]*")),
-    (
-        ["private key-"],
-        re.compile(
-            r"()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]+-----|$)", re.S
-        ),
-    ),
-    (["bearer "], re.compile(r"(bearer )(?=[\w.~+/=-]{0,60}[\d_])[\w.~+/=-]{8,}", re.I)),
-    (["authorization"], re.compile(r"(authorization\W{1,6}(?:basic|token) )[\w+/=]{8,}", re.I)),
-    (["://"], re.compile(r"(://[^\s:/@\"]{0,100}:)(?!\d+[?#])[^\s/\"]{1,200}(?=@)")),
-    (["--"], re.compile(rf"(--(?:{_NAMES}|token) )(?=[^\s\"'\\]{{0,60}}[\d_])[^\s\"'\\]+")),
-    (["cookie:"], re.compile(r"(cookie: )\w+=[^\n\"\\]+", re.I)),
-    (
-        ["pass", "secret", "key", "token", "pwd"],
-        re.compile(
-            rf"""((?:{_NAMES}|(?<![a-z_])token|pwd|(?-i:[A-Z]_(?:TOKEN|KEY|PASS)))(?:\\?["'])?"""
-            # After a colon or "is", a plain word with more words behind it is prose.
-            r"""(?:[ *]{0,4}=[ *]{0,4}|(?:[ *]{0,2}:[ *]{0,4}| is:? )(?=\[?\\?["']|[^\s*]{0,60}"""
-            r"""[\d_!@#$%])|[ *]{0,2}:[ *]{0,4}(?=\w+(?:$|\n)))"""
-            r"""(?:\[?\\?["'])?)(?!\[secret]|null\b|true\b|false\b|\d\d?\b)"""
-            r"""(?:(?<=[^\\]")(?:[^"\\\n]|\\.)++|(?<=")[^"\\\n]+|(?<=')[^'\\\n]+|[^\s"'\\,;&{}\[\]]+)""",
-            re.I,
-        ),
-    ),
-]
-
-_STREETS = "street st avenue ave road rd boulevard blvd lane ln drive dr court ct way place terrace"
-_PERSONAL = {
-    "[email]": re.compile(rf"{_START}(?<![.+-])[\w.+-]{{1,64}}@[\w-]+(?:\.[\w-]+)+"),
-    "[iban]": re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]{4}){3,7}(?: ?[A-Z\d]{1,3})?\b"),
-    "[card]": re.compile(
-        r"(?<![\w.-])[2-6](?:\d{12,18}|\d{3}(?:[ -]\d{4}){3}|\d{3}[ -]\d{6}[ -]\d{4,5})(?![\w-])"
-    ),
-    "[ssn]": re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"),
-    "[phone]": re.compile(
-        r"(?<![\w.+-])(?:\+\d(?:[ ().-]{0,2}\d){7,14}"
-        r"|(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
-        r"|0\d{2,4}[ -]\d{3,4}[ -]?\d{3,4})(?![\w-])"
-    ),
-    "[ip]": re.compile(r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?!\.?\w)"),
-    "[address]": re.compile(
-        rf"{_START}\d{{1,6}}[A-Za-z]? (?:(?:[A-Z][\w'.-]{{0,30}}|\d+(?:st|nd|rd|th)) ){{1,4}}"
-        rf"(?<!One )(?i:{'|'.join(_STREETS.split())})\b(?:,? (?:Suite|Apt\.?|Apartment|Unit) \w+)?"
-        rf"|{_START}\d{{1,6}} [a-z]{{2,30}} (?:street|avenue|road|boulevard)\b"
-    ),
-}
-
-
-def credentials(text: str) -> str:
-    """Replace API keys, passwords and other credentials in a text with [secret]."""
-    lowered = text.lower()
-    for words, pattern in _CREDENTIALS:
-        for word in words:
-            if word in lowered:
-                text = pattern.sub(rf"\1{SECRET}", text)
-                break
-    return text
-
-
-def personal_data(text: str) -> str:
-    """Hide emails, street and IP addresses, and phone, card, IBAN and social security numbers."""
-    for label, pattern in _PERSONAL.items():
-        text = pattern.sub(_card if label == "[card]" else label, text)
-    return text
-
-
-def _card(match: re.Match[str]) -> str:
-    digits = [int(digit) for digit in reversed(match[0]) if digit.isdigit()]
-    luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
-    return match[0] if luhn % 10 else "[card]"
+_MEDIA = re.compile(r"data:(?:image|audio|video|application/pdf)[\w/.+-]*;base64,[A-Za-z0-9+/=]*+")
 
 
 class Masker:
     """Hides sensitive text in messages, steps and decisions before they are stored or sent.
 
-    `redact` is "credentials" (the default), "personal", "none", or a function from text to text. A
-    function runs after credentials have been masked.
+    `redact` is "credentials" (the default), "personal", "none", or a function from text to text.
+    The default also covers card numbers, security codes, PINs and national ids. A function runs
+    after the default masking.
     """
 
     def __init__(self, redact: str | Redactor | None = None) -> None:
@@ -139,27 +53,30 @@ class Masker:
         redact = redact or os.environ.get("AGENTGUARD_REDACT")
         return _shared(redact) if isinstance(redact, Hashable) else Masker(redact)
 
-    def text(self, text: str) -> str:
-        """Mask one text."""
-        return self._remembered(text) if len(text) < 20_000 else self._text(text)
+    def text(self, text: str, name: str = "") -> str:
+        """Mask one text. `name` is the field that holds it, such as "cvv" or "order_id"."""
+        return self._remembered(text, name) if len(text) < 20_000 else self._text(text, name)
 
-    def _text(self, text: str) -> str:
+    def _text(self, text: str, name: str) -> str:
         if self._off:
             return text
-        text = credentials(text)
+        if not _MEDIA.fullmatch(text):  # A match in an encoded image would only corrupt it.
+            text = mask_numbers(credentials(text), name)
+        elif self._further is personal_data:
+            return text
         masked = self._further(text) if callable(self._further) else text
         if not isinstance(masked, str):
             raise InputError(f"redact returned {type(masked).__name__}: return the text.")
         return masked
 
-    def value(self, value: Any) -> Any:
+    def value(self, value: Any, field: str = "") -> Any:
         """Mask a JSON value. A value under a name such as `password` is hidden whole."""
         if isinstance(value, str):
-            return self.text(value)
-        if type(value) is int and (digits := self.text(str(value))) != str(value):
+            return self.text(value, field)
+        if type(value) is int and (digits := self.text(str(value), field)) != str(value):
             return digits
         if isinstance(value, list | tuple):
-            return [self.value(item) for item in value]
+            return [self.value(item, field) for item in value]
         if isinstance(value, dict) and not self._off:
             masked = {}
             for place, (name, item) in enumerate(value.items()):
@@ -171,7 +88,8 @@ class Masker:
         return value
 
     def _named(self, name: object, value: Any) -> Any:
-        return SECRET if _is_secret(name, value) and not self._off else self.value(value)
+        is_secret = _is_secret(name, value) and not self._off
+        return SECRET if is_secret else self.value(value, str(name))
 
     def message(self, message: Json) -> Json:
         """Mask one message, including the arguments of its tool calls."""
@@ -196,9 +114,15 @@ class Masker:
         text = masked if isinstance(masked, str) else json.dumps(masked, ensure_ascii=False)
         return {**call, "function": {**call["function"], "arguments": text}}
 
-    def messages(self, messages: Sequence[Json]) -> list[Json]:
-        """Mask a list of messages."""
-        return list(map(self.message, messages)) if messages else []
+    def messages(self, messages: Sequence[Json], before: Json | None = None) -> list[Json]:
+        """Mask a list of messages. `before` is the masked message that precedes them, if any."""
+        masked = []
+        for message in messages:
+            own = self.message(message)
+            if before and (before["role"], own["role"]) == ("assistant", "user") and not self._off:
+                own = _as_answer(own, before)
+            masked.append(before := own)
+        return masked
 
     def tools(self, tools: list[Any] | None) -> list[Any] | None:
         """Mask tool definitions. The last result is kept, since most steps repeat the tools."""
@@ -224,7 +148,8 @@ class Masker:
         known = self._last_id  # A conversation's rows mostly come together.
         if id != known[0]:
             is_random = re.fullmatch(r"(masked-)?[\da-f-]{24,}", id)
-            known = self._last_id = id, id if is_random or self.text(id) == id else masked_id(id)
+            is_kept = is_random or self.text(id, "id") == id
+            known = self._last_id = id, id if is_kept else masked_id(id)
         return known[1]
 
     def call(self, call: ToolCall) -> ToolCall:
@@ -240,6 +165,7 @@ class Masker:
         )
 
     def decision(self, decision: Decision) -> Decision:
+        """Return a copy of the decision with every action and sentence masked."""
         candidates = [
             c.model_copy(update={"action": self.action(c.action), "problem": self.value(c.problem)})
             for c in decision.candidates
@@ -295,11 +221,13 @@ def masked_id(id: str) -> str:
     return bare + suffix
 
 
+def _as_answer(message: Json, question: Json) -> Json:
+    """Mask a user's answer, such as "737", to a question that asked for a private number."""
+    text = text_of(message)
+    masked = mask_answer(text, text_of(question))
+    return message if masked == text else message | {"content": masked}
+
+
 def _is_secret(name: object, value: object) -> bool:
     is_plain = type(value) in (str, int, list) and value not in ("", [])
-    return is_plain and _has_secret_name(str(name))
-
-
-@lru_cache(maxsize=4096)
-def _has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return is_plain and is_secret_name(str(name))
