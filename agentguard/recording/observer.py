@@ -9,9 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 
+from agentguard._internal.forks import renew_after_fork
 from agentguard.messages import text_of
 from agentguard.models import Prompt
 from agentguard.models.protocol import stable_hash
+from agentguard.recording import shutdown
 from agentguard.risk import Decision
 
 logger = logging.getLogger("agentguard")
@@ -29,9 +31,14 @@ class Observer:
         self.lost = 0
         """Steps that went unobserved because the queue was full or the model failed."""
         self.share = share
+        self._start()
+        renew_after_fork(self, Observer._start)
+        shutdown.observers.add(self)
+
+    def _start(self) -> None:
         self._workers = ThreadPoolExecutor(4, "agentguard-observer")
         self._waiting: set[Future[None]] = set()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # The SIGTERM handler can interrupt its holder.
 
     def covers(self, prompt: Prompt) -> bool:
         """Return whether to observe a step. All steps of a conversation get the same answer."""
@@ -60,6 +67,11 @@ class Observer:
         with self._lock:
             waiting = list(self._waiting)
         return not wait(waiting, timeout).not_done
+
+    def finish(self, timeout: float) -> None:
+        """Wait for the steps that are under way, because the process is about to end."""
+        if not self.flush(timeout):
+            logger.warning("The process is ending, and some steps have not been observed.")
 
     def _record(self, step: Callable[[], Decision]) -> None:
         try:

@@ -9,6 +9,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
+from agentguard._internal.forks import renew_after_fork
 from agentguard.config import Config
 from agentguard.models import Prompt
 from agentguard.risk import Decision
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("agentguard")
 
 _heads = Heads()
+renew_after_fork(_heads, Heads.clear)
 _dice = random.SystemRandom()
 
 

@@ -13,7 +13,9 @@ from itertools import islice, takewhile
 from typing import Any
 from weakref import WeakValueDictionary
 
+from agentguard._internal.forks import renew_after_fork
 from agentguard.models import Message, Prompt
+from agentguard.recording import shutdown
 from agentguard.reviews.steps import update_reviews
 from agentguard.risk import Decision
 from agentguard.store import Store
@@ -29,6 +31,7 @@ _BATCH = 500
 _GATHERING_SECONDS = 0.1
 _LONGEST_PAUSE = 5
 _PATIENCE_AT_EXIT = 2
+_PATIENCE_AFTER_SIGTERM = 1
 _SECONDS_BETWEEN_WARNINGS = 30
 
 _writers: WeakValueDictionary[Store, Writer] = WeakValueDictionary()
@@ -75,13 +78,16 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._reset()
+        renew_after_fork(self, Writer._reset)  # What is queued is the parent's to write.
+        shutdown.writers.add(self)
+        shutdown.handle_sigterm()
 
     def _reset(self) -> None:
         self.lost = 0
         """Steps that were never stored."""
         self._queue: deque[_Entry] = deque()
         self._changed = threading.Condition()
-        self._running = self._failing = False
+        self._running = self._failing = self._is_ending = False
         self._finished = 0
         """How many steps have left the queue, stored or lost."""
         self._awaited = 0
@@ -104,23 +110,40 @@ class Writer:
             if len(self._queue) >= MAX_QUEUED:
                 return self._lose(1, "the queue is full")
             self._queue.append(entry)
-            if self._running:
-                return None
-            self._running = True
+            is_idle, self._running = not self._running, True
+        if is_idle:
+            self._start()
+        shutdown.handle_sigterm()  # The guard may have been made in another thread.
+        if self._is_ending:
+            self.finish(_PATIENCE_AFTER_SIGTERM)
+        return None
+
+    def _start(self) -> None:
         try:
             # Not a daemon: it ends with its queue, and even a multiprocessing child waits for it.
             threading.Thread(target=self._drain, name="agentguard-writer", daemon=False).start()
         except RuntimeError:  # The interpreter is shutting down.
             self._drain()
-        return None
 
     def flush(self, timeout: float) -> bool:
         """Wait for the steps queued so far, and return whether every step has been stored."""
+        return self._wait(timeout) and not self.lost
+
+    def finish(self, timeout: float) -> None:
+        """Store the queued steps, because the process may be killed at any moment from now on.
+
+        A server answers its open requests after SIGTERM, so `put` then waits for each step too.
+        It stops waiting if the store does not keep up.
+        """
+        self._is_ending = self._wait(timeout)
+        if not self._is_ending:
+            logger.warning("The process is ending, and %d steps are not stored.", len(self._queue))
+
+    def _wait(self, timeout: float) -> bool:
         with self._changed:
             self._awaited = wanted = self._finished + len(self._queue)
             self._changed.notify_all()
-            is_done = self._changed.wait_for(lambda: self._finished >= wanted, timeout)
-            return is_done and not self.lost
+            return self._changed.wait_for(lambda: self._finished >= wanted, timeout)
 
     def _drain(self) -> None:
         pause, give_up = _GATHERING_SECONDS, None
@@ -181,12 +204,3 @@ class Writer:
         if time.monotonic() >= self._next_warning:
             self._next_warning = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             logger.warning("%s", message)
-
-
-def _after_fork() -> None:
-    for writer in _writers.values():
-        writer._reset()  # What is queued is the parent's to write.
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,8 +15,12 @@ import sqlalchemy as sql
 from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
+from agentguard._internal.forks import renew_after_fork
 from agentguard.errors import InputError, StoreError, needs_extra
 from agentguard.store import schema
+from agentguard.store.fork_gate import fork_gate
+
+logger = logging.getLogger("agentguard")
 
 T = TypeVar("T")
 
@@ -109,19 +114,24 @@ class Database:
         if self.path:
             sql.event.listen(self._engine, "connect", _prepare_sqlite)
         self._ready = False
-        self._process = os.getpid()
+        self._file: tuple[int, int] | None = None
+        self._opening = threading.Lock()
+        renew_after_fork(self, Database._leave_parent)
+
+    def _leave_parent(self) -> None:
+        self._opening = threading.Lock()
+        self._engine.dispose(close=False)
 
     @contextmanager
     def transaction(self) -> Iterator[Connection]:
         """Open a transaction, for reading or for changes that do not depend on an earlier read."""
-        if self._process != os.getpid():
-            self._process = os.getpid()
-            self._engine.dispose(close=False)
         try:
-            if not self._ready:
-                self._migrate()
-            with self._engine.begin() as connection:
-                yield connection
+            with fork_gate.using(self._engine) if self.path else nullcontext():
+                self._notice_removal()
+                if not self._ready:
+                    self._migrate()
+                with self._engine.begin() as connection:
+                    yield connection
         except (sql.exc.DBAPIError, sql.exc.TimeoutError) as error:
             cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise StoreError(f"Cannot use the store {self.name}: {cause}.") from error
@@ -147,6 +157,18 @@ class Database:
     def close(self) -> None:
         """Close every pooled connection."""
         self._engine.dispose()
+        self._file, self._ready = None, False
+
+    def _notice_removal(self) -> None:
+        """Reconnect if the file was removed or replaced, since SQLite keeps the old one open."""
+        if not (self.path and self._file) or self._file == _identity(self.path):
+            return
+        with self._opening:
+            if self._file not in (None, _identity(self.path)):
+                logger.warning("The store %s was removed or replaced: opening it anew.", self.name)
+                self._ready = False
+                self._engine.dispose()
+                self._file = None
 
     def _migrate(self) -> None:
         if self.path:
@@ -162,7 +184,7 @@ class Database:
             if _revision(connection) != schema.REVISION:
                 with _migrating:
                     self._upgrade(connection)
-        self._ready = True
+        self._file, self._ready = _identity(self.path) if self.path else None, True
 
     def _upgrade(self, connection: Connection) -> None:
         from alembic import command, config, util
@@ -179,6 +201,14 @@ class Database:
             raise StoreError(
                 f"The store {self.name} is from a newer agentguard: upgrade."
             ) from error
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 def _revision(connection: Connection) -> str | None:

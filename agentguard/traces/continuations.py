@@ -71,6 +71,10 @@ class Heads:
     """The latest keys of recent conversations. Only one step can continue from each key."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget every conversation."""
         self._by_key: dict[str, dict[str, None]] = {}
         self.keys: OrderedDict[str, list[str]] = OrderedDict()
         self._lock = threading.Lock()

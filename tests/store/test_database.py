@@ -53,3 +53,13 @@ def test_a_writer_that_vanishes_in_its_turn_is_cut_off(postgres):
     with Store(postgres.new_database()).database.exclusive() as connection:
         limits = ("lock_timeout", "idle_in_transaction_session_timeout")
         assert {connection.exec_driver_sql(f"SHOW {name}").scalar() for name in limits} == {"1min"}
+
+
+@pytest.mark.parametrize("removed", ["lite.db*", "lite.db"])
+def test_a_removed_file_is_noticed_and_made_anew(lite, caplog, removed):
+    lite.add(support_logs(1, ["refund"]))
+    for file in lite.database.path.parent.glob(removed):
+        file.unlink()
+    lite.add(support_logs(1, ["password"]))
+    assert Store(lite.location).ids() == ["password-0"]
+    assert "was removed or replaced" in caplog.text

@@ -14,12 +14,15 @@ from urllib.parse import urlsplit
 import httpx2
 
 from agentguard._internal.flow import Call, seconds_left
+from agentguard._internal.forks import renew_after_fork
 from agentguard.errors import InputError, ModelError
 from agentguard.messages import Json
 from agentguard.models.remote.relay import NOT_JSON
 
 _PATIENCE = 600
 _DONE = b"[DONE]"
+_inherited: list[object] = []
+"""A parent process's clients. They are kept because closing one takes a lock that may be held."""
 
 
 @dataclass
@@ -65,7 +68,7 @@ class Connection:
     ) -> None:
         self.client = client
         self.sdk, self.is_async = sdk, _is_async(client)
-        self._make_async = make_async
+        self._make_async, self._new_http_client = make_async, sdk.DefaultHttpxClient
         # An async client's connections belong to the event loop that opened them.
         self._by_loop: dict[asyncio.AbstractEventLoop, Any] = {}
         self._home: asyncio.AbstractEventLoop | None = None
@@ -76,7 +79,15 @@ class Connection:
         if base_url and urlsplit(base_url).scheme not in ("http", "https"):
             raise InputError("base_url must begin with http:// or https://.")
         options = {"base_url": base_url, "api_key": api_key}
-        return cls(sdk, sdk.Client(**options), lambda: sdk.AsyncClient(**options))
+        connection = cls(sdk, sdk.Client(**options), lambda: sdk.AsyncClient(**options))
+        renew_after_fork(connection, cls._leave_parent)
+        return connection
+
+    def _leave_parent(self) -> None:
+        """Open new sockets in a forked child, which would otherwise read its siblings' answers."""
+        _inherited.append((self.client, self._by_loop))
+        self.client = self.client.copy(http_client=self._new_http_client())
+        self._by_loop, self._home = {}, None
 
     def call(
         self,
