@@ -147,4 +147,6 @@ class Audit:
         until = item.decided + IN_FLIGHT_SECONDS
         if item.decided < outage.time and outage.since < until:
             until = outage.time + IN_FLIGHT_SECONDS
-        return item.status in ("decided", "delivered", "expired") and any(item.created < at < until for at in crashes)
+        return item.status in ("decided", "delivered", "expired") and any(
+            item.created < at < until for at in crashes
+        )

@@ -11,6 +11,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -26,7 +27,12 @@ ANNOUNCED = "announced"
 """The claim that marks a verdict as announced, so that the agent does not announce it again."""
 
 _ATTEMPTS = 3
-_senders = ThreadPoolExecutor(2, "agentguard-webhook")
+
+
+@cache
+def _senders(process: int) -> ThreadPoolExecutor:
+    """Return this process's threads. A forked child has none of its parent's."""
+    return ThreadPoolExecutor(2, "agentguard-webhook")
 
 
 def announce(hook: Webhook, masked: Decision, deadline: float) -> None:
@@ -43,7 +49,7 @@ def announce(hook: Webhook, masked: Decision, deadline: float) -> None:
         f"{', '.join(tools)[:200] or 'A reply'} is waiting for review until {iso(int(deadline))}."
     )
     with suppress(RuntimeError):  # The interpreter is shutting down.
-        _senders.submit(send, hook, "review.created", text, data)
+        _senders(os.getpid()).submit(send, hook, "review.created", text, data)
 
 
 def announce_verdict(hook: Webhook, item: Item) -> None:
@@ -57,7 +63,7 @@ def announce_verdict(hook: Webhook, item: Item) -> None:
     }
     text = f"{item.reviewer} has decided review {item.id}: {item.verdict.type}."
     with suppress(RuntimeError):  # The interpreter is shutting down.
-        _senders.submit(send, hook, "review.decided", text, data)
+        _senders(os.getpid()).submit(send, hook, "review.decided", text, data)
 
 
 def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
