@@ -81,15 +81,15 @@ class ChatTemplate:
         self.mentions_thoughts = THINK in bare_prompt or _THOUGHT in self._with_thought(_said())
         self._json_calls: JsonCalls | None = None
         """How to write calls into a message's text, if the template does not write them."""
+        self._call_instructions = ""
+        """The template's own words on how to call, if a system message would displace them."""
         self._one_call_per_turn = self._needs_short_ids = False
         if not self._shows_tools:
             self._json_calls = JsonCalls()
         elif _TOOL in self._turn(_calling({})):
             self._adopt_written_calls(has_parser)
         else:
-            self._json_calls = _instructed_calls(tool_prompt)
-            self._shows_tools = self._json_calls is not None
-            self._json_calls = self._json_calls or JsonCalls()
+            self._adopt_described_calls(bare_prompt, tool_prompt)
         result = {**_said("tool"), "tool_call_id": _ID}
         self._shows_results = _WORDS in self._try([_QUESTION, _calling({}), result], self._tools)
 
@@ -100,6 +100,8 @@ class ChatTemplate:
         turns = [for_template(message) for message in messages]
         if not self._shows_tools:
             return alternating(tools_as_text(turns, tools), system_role=self._shows_system), ()
+        if self._call_instructions and tools and turns[0]["role"] == "system":
+            turns[0]["content"] += f"\n\n{self._call_instructions}"
         if not self._shows_system:
             roles = [turn["role"] for turn in turns]
             end = roles.index("user") + 1 if "user" in roles else 0
@@ -171,6 +173,22 @@ class ChatTemplate:
             return syntax
         words_end = MARKER.search(self.turn_end)
         return replace(syntax, words_start=words_start, words_end=words_end[0] if words_end else "")
+
+    def _adopt_described_calls(self, bare_prompt: str, tool_prompt: str) -> None:
+        """Use the call format that the template describes to the model but never writes itself."""
+        found = CALL_MARKER.search(tool_prompt)
+        if not found or not (marker := found[0]):
+            self._shows_tools, self._json_calls = False, JsonCalls()
+            return
+        closing = f"</{marker[1:]}"
+        if closing in tool_prompt:
+            self._json_calls = JsonCalls(f"{marker}\n", f"\n{closing}", listed=False)
+        else:
+            self._json_calls = JsonCalls(marker, "")
+        if marker not in self._try([_SYSTEM, _QUESTION], self._tools, open_reply=True):
+            line = next(line for line in tool_prompt.splitlines() if marker in line)
+            sentences = re.split(r"(?<=\.) ", line.removesuffix(self.turn_end.strip()))
+            self._call_instructions = " ".join(s for s in sentences if s not in bare_prompt)
 
     def _adopt_written_calls(self, has_parser: bool) -> None:
         """Learn the syntax of the calls that the template writes, and check it on a hard call."""
@@ -250,14 +268,3 @@ def _split_shared(text: str, other: str) -> tuple[str, str]:
             break
         end = unit.end()
     return text[:end], text[end:]
-
-
-def _instructed_calls(prompt: str) -> JsonCalls | None:
-    """Find the call format that a template describes to the model but never writes itself."""
-    marker = CALL_MARKER.search(prompt)
-    if not marker or not marker[0]:
-        return None
-    closing = f"</{marker[0][1:]}"
-    if closing in prompt:
-        return JsonCalls(f"{marker[0]}\n", f"\n{closing}", listed=False)
-    return JsonCalls(marker[0], "")

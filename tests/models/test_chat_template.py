@@ -248,6 +248,13 @@ def test_a_format_that_the_template_only_describes_is_used(model, text):
     assert chat_format(model).reply_text(Action(tool_calls=[ToolCall(name="lookup")])) == text
 
 
+@pytest.mark.parametrize("model", [GRANITE, SMOL3])
+def test_a_system_message_does_not_displace_the_description_of_calls(model):
+    chat, system = chat_format(model), {"role": "system", "content": "Be kind."}
+    plain, instructed = (rendered(chat, messages)[0] for messages in (ASK, [system, *ASK]))
+    assert instructed.count("tool_call") == plain.count("tool_call") > 0
+
+
 def test_a_system_message_that_the_template_drops_joins_the_first_user_message():
     source = TEMPLATES["tags"].replace("in messages", "in messages if m.role != 'system'")
     text, _ = rendered(chat_format(source), [{"role": "system", "content": "Be kind."}, *ASK])

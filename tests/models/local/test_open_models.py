@@ -1,5 +1,7 @@
 """Real open models, each with its own call format, run an agent. `make test-servers` runs these."""
 
+import gc
+
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
@@ -20,12 +22,25 @@ TASK = (
 CONFIG = {"configurable": {"thread_id": "1"}}
 
 
+@pytest.fixture(autouse=True)
+def free_memory():
+    """Each model takes about 6 GB, so one must be gone before the next one loads."""
+    gc.collect()
+
+
 @pytest.mark.parametrize(
-    ("name", "options"),
-    [(GRANITE, {}), (SMOL3, {"enable_thinking": False})],
-    ids=["granite", "smol"],
+    ("name", "options", "instructions"),
+    [
+        pytest.param(GRANITE, {}, None, id="granite-plain"),
+        # With a system message, Granite's template leaves out its instructions on calling tools.
+        pytest.param(GRANITE, {}, "You work for a shop.", id="granite-instructed"),
+        pytest.param(SMOL3, {"enable_thinking": False}, None, id="smol-plain"),
+        pytest.param(SMOL3, {}, None, id="smol-thinking"),
+    ],
 )
-def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(name, options):
+def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(
+    name, options, instructions
+):
     ran = []
 
     def find_order(email: str) -> str:
@@ -35,6 +50,8 @@ def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(name,
 
     def get_price(order_id: str) -> str:
         """Get the price of an order."""
+        if order_id != "K482":
+            return "Error: there is no order with that id."
         ran.append(("get_price", order_id))
         return '{"price": 37}'
 
@@ -49,6 +66,7 @@ def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(name,
     agent = create_agent(
         GuardedChatModel(guard),
         [find_order, get_price, refund],
+        system_prompt=instructions,
         middleware=[GuardMiddleware()],
         checkpointer=InMemorySaver(),
     )
@@ -56,5 +74,7 @@ def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(name,
     if "__interrupt__" in state:
         state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), CONFIG)
     print(*(message.pretty_repr() for message in state["messages"]), sep="\n")
-    assert ran == [("find_order", "ada@example.com"), ("get_price", "K482"), ("refund", "K482", 37)]
+    # A small model may repeat a look-up, but the refund must run once, and last.
+    assert set(ran[:-1]) == {("find_order", "ada@example.com"), ("get_price", "K482")}
+    assert ran[-1] == ("refund", "K482", 37)
     assert "refund" in state["messages"][-1].text.lower()
