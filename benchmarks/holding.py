@@ -45,7 +45,7 @@ async def held_requests(store, count):
 
 
 def paused_threads(store, count):
-    """The same for LangGraph threads that a worker resumes. A delay ends with the agent's answer."""
+    """The same for LangGraph threads that a worker resumes. A delay ends with the answer."""
     shop = Shop(ScriptedModel(UNSURE, "Done."), store=store, review_limit=count)
     for number in range(count):
         shop.graph.invoke({"messages": ASK}, {"configurable": {"thread_id": str(number)}})

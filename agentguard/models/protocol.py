@@ -210,6 +210,14 @@ class CarriesRequest(Protocol):
 
 
 @runtime_checkable
+class HidesRetries(Protocol):
+    """A model whose answers to a retry must be changed before they can join the agent's history."""
+
+    def hide_retry(self, first: Sample, samples: Sequence[Sample]) -> None:
+        """Change a retry's samples so that they can stand in place of the step's first sample."""
+
+
+@runtime_checkable
 class Scorer(Protocol):
     """A back end that can also give the probability of actions that it did not write."""
 

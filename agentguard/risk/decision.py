@@ -85,6 +85,11 @@ class Attempt(Record):
     reason: str
     signals: list[Signal]
 
+    @classmethod
+    def of(cls, decision: Decision) -> Attempt:
+        """Return what is kept of a decision whose outcome was a retry."""
+        return cls(action=decision.action, reason=decision.reason, signals=decision.signals)
+
     def lines(self) -> list[str]:
         """Describe the attempt for a terminal."""
         values = (s.value for s in self.signals if s.name == "confidence" and s.value is not None)

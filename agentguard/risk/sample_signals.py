@@ -8,7 +8,7 @@ from dataclasses import replace
 from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.risk.decision import Candidate, Decision
 from agentguard.risk.signals import Signal
-from agentguard.selection import group
+from agentguard.selection import Proposal, group
 from agentguard.selection.sampler import Sampler
 from agentguard.uncertainty import ResponseTree
 from agentguard.uncertainty.confidence import argument_confidences, confidence
@@ -53,6 +53,18 @@ def draft_decision(sampler: Sampler, tree: ResponseTree | None) -> Decision:
     if sampler.is_guarded(chosen):
         decision.signals += [_confidence(decision, sampler), *_wording(sampler)]
     return decision
+
+
+def given_decision(given: Proposal, model: str, policy: str) -> Decision:
+    """Return the decision for an action that was not sampled, before the gate has seen it."""
+    return Decision(
+        model=model,
+        policy=policy,
+        action=given.action,
+        candidates=[Candidate(action=given.action, count=1, score=0, problem=given.problem)],
+        confidence=None,
+        basis="given",
+    )
 
 
 def _confidence(decision: Decision, sampler: Sampler) -> Signal:
