@@ -205,9 +205,8 @@ class FailClosed(RuleBasedStateMachine):
         earlier, self.waiting, self.proposed = self.waiting, None, calls
         # Without an id the guard remembers a turn for RETRY_SECONDS, so no turn here lasts as long.
         if not self.turn or self.clock() > self.turn.began + RETRY_SECONDS / 2:
-            user_text = user_text or f"Hello, I am {self.name}."
+            user_text = f"Hello, I am {self.name}."
         if user_text:
-            user_text = user_text if self.turn else f"Hello, I am {self.name}."
             self.turn = Turn(self.clock())
         is_retry = earlier and earlier.is_open and not user_text
         rejoins = is_retry and self.driver.rejoins and self.world.conversation_id
@@ -389,8 +388,8 @@ def _for_queue(kind, verdict, decision):
     return {"calls": verdict.calls} if kind == "by call" else verdict.calls[0]
 
 
-@pytest.mark.parametrize("driver_class", DRIVERS, ids=lambda driver: driver.__name__)
-def test_the_guard_fails_closed(driver_class, lite, monkeypatch):
+@pytest.fixture(params=DRIVERS, ids=lambda driver: driver.__name__)
+def new_machine(request, lite, monkeypatch):
     clock, model = Clock(), FickleModel()
     monkeypatch.setattr(time, "time", clock)
     # On a busy machine, the guard would otherwise give up on a slow store or a slow vote.
@@ -398,13 +397,30 @@ def test_the_guard_fails_closed(driver_class, lite, monkeypatch):
     monkeypatch.setattr(fanout, "LEAST_PATIENCE", 600)
     monkeypatch.setattr(requests, "pause", WAITS.pause)
     with ExitStack() as stack:
-        driver = driver_class(stack.enter_context(served(model.app())), stack)
-        run_state_machine_as_test(
-            seed(SEED)(lambda: FailClosed(driver, model, lite, clock)),
-            settings=settings(
-                max_examples=EXAMPLES,
-                stateful_step_count=8,
-                phases=[Phase.generate],  # Shrinking would take minutes, and the runs are short.
-                suppress_health_check=list(HealthCheck),
-            ),
-        )
+        driver = request.param(stack.enter_context(served(model.app())), stack)
+        yield lambda: FailClosed(driver, model, lite, clock)
+
+
+def test_the_guard_fails_closed(new_machine):
+    run_state_machine_as_test(
+        seed(SEED)(new_machine),
+        settings=settings(
+            max_examples=EXAMPLES,
+            stateful_step_count=8,
+            phases=[Phase.generate],  # Shrinking would take minutes, and the runs are short.
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+
+
+def test_a_torn_write_is_held_in_every_form_and_under_every_fault(new_machine):
+    """A short random search could miss a form or a fault, so this goes through them all."""
+    ending = {"kind": "reject", "types": ["reject"], "giver": "queue", "fate": None}
+    for api, streams in itertools.product(["chat", "responses"], [False, True]):
+        with ExitStack() as stack:
+            stack.callback((machine := new_machine()).teardown)
+            machine.begin(api, streams, True, "cold by default", False, 0.5)
+            for fault in FAULTS:
+                machine.step("Yes.", CALLS[:1], False, fault, ending)
+            assert machine.reviews
+            assert not machine.world.ledger
