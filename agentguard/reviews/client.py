@@ -191,14 +191,19 @@ class ReviewClient:
                 before = [turn.history_key(users[-1] - skipped) for skipped in range(3)]
                 states.void(table, table.open_after(before))
 
-    def holds(self, turn: Turn) -> list[Hold]:
-        """Return what any process has put to a reviewer under this turn's key."""
+    def holds(self, turn: Turn, request: str | None) -> list[Hold]:
+        """Return what any process has put to a reviewer under this turn's key.
+
+        An item with this `request` digest belongs to this turn, even if the process that raised it
+        knew less of the history, as can happen with `previous_response_id`.
+        """
         is_known = turn.conversation_id or turn.references
         with self._table() as table:
             rows = table.of_turn(turn.key, 0 if is_known else time.time() - RETRY_SECONDS)
         holds = []
         for row, item in zip(rows, map(Item.from_row, rows), strict=True):
-            hold = Hold.of(item.decision, item.turned_down, row.user_turns, reviewed=True)
+            user_turns = len(turn.said) if request and row.request == request else row.user_turns
+            hold = Hold.of(item.decision, item.turned_down, user_turns, reviewed=True)
             hold.time = row.decided or row.deadline
             holds.append(hold)
         return holds

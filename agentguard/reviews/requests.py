@@ -92,7 +92,7 @@ class RequestReview:
         """Return what was held earlier in this turn. The store is read only with `may_wait`."""
         holds = self._memory.of_turn(self._turn)
         if self._client and may_wait:
-            holds += yield from perform(self._client.holds, self._turn)
+            holds += yield from perform(self._client.holds, self._turn, self._request)
         return list(self._turn.held_calls(holds))
 
     def settle(self, decision: Decision, attachment: Any = None) -> Flow[Resolution | None]:
@@ -134,10 +134,11 @@ class RequestReview:
 
     def _look_for_earlier_try(self) -> Json | None:
         assert self._client
+        request = self._request
+        if request and (waiting := self._client.take_over(request, self._holder, self._seconds)):
+            return waiting
         self._client.void_superseded(self._turn)
-        if self._request is None:
-            return None
-        return self._client.take_over(self._request, self._holder, self._seconds)
+        return None
 
     def _remember(
         self, decision: Decision, turned_down: list[int], reviewed: bool, note: str | None

@@ -113,6 +113,18 @@ def test_a_request_whose_item_a_retry_took_does_not_forget_the_retrys_verdict(li
     assert [held.turned_down for held in run(retry.held_calls(False))] == [True]
 
 
+def test_a_retry_stays_held_in_a_process_that_knows_more_of_its_history(lite):
+    def review(messages):
+        guard = Guard(ScriptedModel(refund(5)), store=lite, **ALWAYS, hold=0.01)
+        prompt = Prompt.checked(messages, TOOLS, conversation_id="c")
+        return guard.request_review(prompt, "the same body"), guard.step(prompt)
+
+    first, step = review(ASK)
+    run(first.settle(run(step).decision))
+    retry, _ = review([user("Hello."), {"role": "assistant", "content": "Hello."}, *ASK])
+    assert [held.call.name for held in run(retry.held_calls(True))] == ["refund"]
+
+
 @pytest.mark.parametrize(
     "verdict",
     [
