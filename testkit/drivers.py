@@ -24,7 +24,6 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 
 from agentguard import Action, Guard, ModelError
-from agentguard.integration import Call
 from agentguard.models.openai import OpenAIModel
 from agentguard.wire import CODECS, ChatRequest
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware, resume, review_node
@@ -113,7 +112,7 @@ class HangUpError(Exception):
 
 
 class Waits:
-    """Stands in for the sleep between two looks at the queue, so that no test depends on timing.
+    """Stands in for the wait for a change in the queue, so that no test depends on timing.
 
     A request that waits stays parked until `wake`. `settle` returns once every request has ended
     or is parked.
@@ -122,9 +121,6 @@ class Waits:
     def __init__(self):
         self._changed = threading.Condition()
         self._running, self._parked, self._killed = 0, [], []
-
-    def pause(self):
-        return Call(self.park)
 
     def park(self):
         order = []
