@@ -1,7 +1,11 @@
-"""The command line, run in a process of its own."""
+"""Running the command line."""
 
 import subprocess
 import sys
+
+from typer.testing import CliRunner
+
+from agentguard.cli import build
 
 AGENTGUARD = [sys.executable, "-m", "agentguard.cli"]
 
@@ -10,3 +14,8 @@ def agentguard(*arguments, input=""):
     return subprocess.run(
         [*AGENTGUARD, *map(str, arguments)], capture_output=True, text=True, input=input
     )
+
+
+def in_process(*arguments):
+    """Run a command without starting Python again. Return what it printed, or raise its error."""
+    return CliRunner().invoke(build(), list(map(str, arguments)), catch_exceptions=False).stdout

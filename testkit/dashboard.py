@@ -72,3 +72,17 @@ def observed_audit(store):
     kept = next(item for item in items if item.taken.tool_calls[0].arguments["amount"] == 500)
     store.delete(*(item.conversation_id for item in items if item is not kept))
     return kept.id
+
+
+def record_escalation(store, conversation, **settings):
+    """Have a LangGraph agent meet one refund that needs a person, and return the item's id."""
+    queue_refunds(store, conversation, **settings)
+    return ReviewQueue(store).of_conversation(conversation)[-1].id
+
+
+def record_audit(store, conversation, **settings):
+    """Record one confident refund that is drawn for an audit, and return the item's id."""
+    guard = Guard(ScriptedModel(refund(5)), store=store, audit_rate=1, **settings)
+    id = guard.decide(ASK, TOOLS, conversation_id=conversation).id
+    guard.flush()
+    return id

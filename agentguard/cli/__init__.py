@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from agentguard._internal.terminal import printable
-from agentguard.cli import options, rules
+from agentguard.cli import options, reviewers, rules
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
 from agentguard.cli.backtest import backtest
@@ -53,6 +53,7 @@ def build() -> typer.Typer:
     commands = (ask, doctor, import_, export, delete, analyze, backtest, calibrate, review, serve)
     for command in commands:
         app.command(command.__name__.rstrip("_"))(_with_config(command))
+    app.add_typer(reviewers.app, name="reviewers")
     app.add_typer(rules.app, name="rules")
     for plugin in entry_points(group="agentguard.commands"):
         app.command(plugin.name)(_with_config(plugin.load()))

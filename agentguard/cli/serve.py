@@ -32,6 +32,12 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(help="A name by which the dashboard is reached. Repeatable.")
     ] = None,
+    sso_header: Annotated[
+        str | None, Option(help="The header in which a single-sign-on proxy names the reviewer.")
+    ] = None,
+    sso_proxy: Annotated[
+        list[str] | None, Option(help="That proxy's IP address or network. Repeatable.")
+    ] = None,
     redact: options.Redact = None,
     hold: Annotated[
         float | None, Option(help="Seconds for which a request waits for a verdict.")
@@ -67,7 +73,9 @@ def serve(
     """Run the dashboard, the review inbox, the OTLP receiver and, with a model, the proxy."""
     with needs_extra("server", "The server"):
         from agentguard.web import listen, prepare, run
+        from agentguard.web.single_sign_on import SingleSignOn
 
+    sign_on = SingleSignOn(sso_header, sso_proxy or ()) if sso_header or sso_proxy else None
     has_model = model or (config and agentguard.Config.load(config).resources.model)
     store = store or os.environ.get("AGENTGUARD_STORE") or (None if has_model else "agentguard.db")
     limits = budget_tokens, budget_requests, budget_seconds
@@ -97,7 +105,6 @@ def serve(
             max_tokens=max_tokens,
             seed=seed,
         )
-        app = prepare(
-            guard, listener, typer.echo, token, operator_token, [host, *(allow_host or ())]
-        )
+        hosts = [host, *(allow_host or ())]
+        app = prepare(guard, listener, typer.echo, token, operator_token, hosts, sign_on)
         run(app, listener)

@@ -146,6 +146,14 @@ outcomes = Table(
     Column("success", Boolean, nullable=False),
 )
 
+reviewers = Table(
+    "reviewers",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("token_hash", Text, nullable=False, index=True),
+    Column("created", Double, nullable=False),
+)
+
 goals = Table(
     "goals",
     metadata,

@@ -1,4 +1,8 @@
-"""Who may do what: agents send traces and call the proxy, and operators use the dashboard."""
+"""Who may do what.
+
+Agents send traces and call the proxy. Operators use the whole dashboard. Reviewers use only the
+routes that are marked `for_reviewers`.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,34 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from agentguard.errors import InputError
 from agentguard.pages import render
+from agentguard.reviews.reviewers import reviewer_of, session_key
+from agentguard.store import Store
 from agentguard.web.requests import HttpError, read_body
+from agentguard.web.single_sign_on import SingleSignOn
+from agentguard.web.users import User, current_user, is_for_reviewers
 
 _MAX_FORM_BYTES = 16 << 10
-_SIGN_IN = "Sign in with the operator's token, or open the link that agentguard serve printed."
-_WRONG_TOKEN = "That is not the operator's token. A generated one changes at each restart."
+_SIGN_IN = "Sign in with your token, or open the link that agentguard serve printed."
+_WRONG_TOKEN = (
+    "That is not the operator's token or a reviewer's. A reviewer's may have been revoked, and an "
+    "operator's that the server generated changes at each restart."
+)
+
+
+class OperatorOnlyError(HttpError):
+    """A reviewer asked for a route that is the operator's."""
+
+    def __init__(self) -> None:
+        super().__init__(403, "This needs the operator's token. A reviewer can use the inbox.")
 
 
 def sign_in_page(next: str, is_wrong_token: bool = False) -> Response:
-    """Return the form that asks for the operator's token, and then leads to the path `next`."""
+    """Return the form that asks for a token, and then leads to the path `next`."""
     message = _WRONG_TOKEN if is_wrong_token else _SIGN_IN
     page = render(
         "error.html", status=401, message=message, next=next, is_wrong_token=is_wrong_token
@@ -40,14 +59,17 @@ def _bearer(request: Request) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Access:
-    """The checks on a request. `agent` and `operator` are FastAPI dependencies.
+    """The checks on a request. `agent` and `dashboard` are FastAPI dependencies.
 
-    `hosts` are the names, besides localhost, that the dashboard may be reached by.
+    `hosts` are the names, besides localhost, that the dashboard may be reached by. `store` has
+    the reviewers' tokens.
     """
 
     agent_token: str
     operator_token: str | None
     hosts: Collection[str]
+    store: Store | None
+    single_sign_on: SingleSignOn | None
 
     def __post_init__(self) -> None:
         if not self.agent_token or self.operator_token == "":
@@ -66,21 +88,17 @@ class Access:
                 401, "Send the agents' token, which agentguard serve printed or was given."
             )
 
-    async def operator(self, request: Request) -> None:
-        """Let a request through only if it has the operator's token, or the sign-in cookie."""
+    async def dashboard(self, request: Request) -> None:
+        """Let a request through only if its user may use the route, and set `current_user`."""
         self._check_host(request)
         self._check_origin(request)
-        if _same(_bearer(request), self.operator_token):
-            return
-        if not _same(request.cookies.get(self._cookie(request), ""), self._session):
-            raise HttpError(403 if _same(_bearer(request), self.agent_token) else 401, _SIGN_IN)
-        if request.method != "GET" and "origin" not in request.headers:
-            raise HttpError(
-                403, "A change made with the cookie must come from the dashboard's pages."
-            )
+        user = await self._user(request)
+        if not (user.is_operator or is_for_reviewers(request.scope["endpoint"])):
+            raise OperatorOnlyError
+        current_user.set(user)
 
     async def sign_in(self, request: Request) -> Response:
-        """Exchange the operator's token for a cookie, and go on to the page named by `next`.
+        """Exchange a token for a cookie, and go on to the page named by `next`.
 
         The token is in the sign-in form, or in the query of the link that the server prints.
         """
@@ -91,11 +109,12 @@ class Access:
         # Only a path on this server is followed: a browser reads "//host" and "/\\host" as a site.
         path = given.get("next", "")
         path = path if re.match(r"/(?![/\\])[!-~]*\Z", path) else "/"
-        if not _same(given.get("token", ""), self.operator_token):
+        key = session_key(given.get("token", ""))
+        if not await self._owner(key):
             return sign_in_page(path, is_wrong_token="token" in given)
         response = RedirectResponse(path, 303)
         is_secure = request.url.scheme == "https"
-        response.set_cookie(self._cookie(request), self._session, httponly=True, secure=is_secure)
+        response.set_cookie(self._cookie(request), key, httponly=True, secure=is_secure)
         return response
 
     async def sign_out(self, request: Request) -> Response:
@@ -105,11 +124,30 @@ class Access:
         response.delete_cookie(self._cookie(request))
         return response
 
-    @property
-    def _session(self) -> str:
-        """The cookie's value. It is not the token, as browsers send it to all ports of a host."""
-        key = (self.operator_token or "").encode()
-        return hmac.digest(key, b"session", "sha256").hex() if key else ""
+    async def _user(self, request: Request) -> User:
+        """Identify the user by a token, the cookie or the single-sign-on proxy, in that order."""
+        if user := await self._owner(session_key(_bearer(request))):
+            return user
+        if _same(_bearer(request), self.agent_token):
+            raise HttpError(403, _SIGN_IN)
+        user = await self._owner(request.cookies.get(self._cookie(request), ""))
+        if self.single_sign_on and (name := self.single_sign_on.name(request)):
+            user = user._replace(name=user.name or name) if user else User(name, can_sign_out=False)
+        if not user:
+            raise HttpError(401, _SIGN_IN)
+        # A browser sends a cookie, ours or the proxy's, even when another site makes the request.
+        if request.method != "GET" and "origin" not in request.headers:
+            raise HttpError(
+                403, "A change made with no token must come from the dashboard's pages."
+            )
+        return user
+
+    async def _owner(self, key: str) -> User | None:
+        """Return whose session key this is. The store is asked each time, to see a revocation."""
+        if _same(key, session_key(self.operator_token or "")):
+            return User(None, is_operator=True)
+        name = key and self.store and await run_in_threadpool(reviewer_of, self.store, key)
+        return User(name) if name else None
 
     @staticmethod
     def _cookie(request: Request) -> str:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 import uvicorn
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agentguard.errors import InputError, StoreError
@@ -20,8 +20,9 @@ from agentguard.guard import Guard
 from agentguard.pages import CONTENT_POLICY, render
 from agentguard.reviews import AlreadyClosedError
 from agentguard.web import dashboard, receiver
-from agentguard.web.access import Access, sign_in_page
+from agentguard.web.access import Access, OperatorOnlyError, sign_in_page
 from agentguard.web.requests import HttpError, error_body
+from agentguard.web.single_sign_on import SingleSignOn, remembering_peer
 
 MAX_CONNECTIONS = 2048
 MAX_HEADER_BYTES = 64 << 10
@@ -35,15 +36,21 @@ _STATUSES = {AlreadyClosedError: 409, InputError: 400, RequestValidationError: 4
 
 
 def build_app(
-    guard: Guard, token: str, operator_token: str | None = None, hosts: Collection[str] = ()
+    guard: Guard,
+    token: str,
+    operator_token: str | None = None,
+    hosts: Collection[str] = (),
+    single_sign_on: SingleSignOn | None = None,
 ) -> FastAPI:
     """Build the application that serves a guard.
 
     It has the proxy if the guard has a model, and the OTLP receiver and the dashboard if the guard
-    has a store. Agents send `token`, and the dashboard needs `operator_token`. `hosts` are the
-    names, besides localhost, that the dashboard may be reached by.
+    has a store. Agents send `token`, and the dashboard needs `operator_token` or a reviewer's.
+    `hosts` are the names, besides localhost, that the dashboard may be reached by.
+    `single_sign_on` also lets reviewers in through a proxy, if `run` serves the application.
     """
-    store, access = guard.store, Access(token, operator_token, hosts)
+    store = guard.store
+    access = Access(token, operator_token, hosts, store, single_sign_on)
     if guard.backend is None and store is None:
         raise InputError("There is nothing to serve: give --store, --model or both.")
     app = FastAPI(openapi_url=None)
@@ -69,7 +76,7 @@ def build_app(
         )
         app.include_router(
             dashboard.routes(store, in_use, guard.config.reviews.webhook),
-            dependencies=[Depends(access.operator)],
+            dependencies=[Depends(access.dashboard)],
         )
     return app
 
@@ -83,6 +90,8 @@ async def _error_response(request: Request, error: Any) -> Response:
         message = f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}."
     if request.scope["path"].startswith(("/api/", "/v1/")):
         return JSONResponse(error_body(status, message), status)
+    if isinstance(error, OperatorOnlyError) and request.scope["path"] == "/":
+        return RedirectResponse(f"/inbox?{request.url.query}".removesuffix("?"), 303)
     if status == 401:
         return sign_in_page(f"{quote(request.scope['path'])}?{request.url.query}".removesuffix("?"))
     return HTMLResponse(render("error.html", status=status, message=message), status)
@@ -123,6 +132,11 @@ def run(app: FastAPI, listener: socket.socket) -> None:
     """Serve the application on a socket from `listen`, until the process is told to stop."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("agentguard").setLevel(logging.INFO)
+    server_for(app).run([listener])
+
+
+def server_for(app: FastAPI) -> uvicorn.Server:
+    """Return the HTTP server that `run` uses, with its limits, not yet started."""
     # There is no access log, because a URL can carry a token in its query.
     config = uvicorn.Config(
         app,
@@ -134,4 +148,6 @@ def run(app: FastAPI, listener: socket.socket) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=10,
     )
-    uvicorn.Server(config).run([listener])
+    config.load()
+    config.loaded_app = remembering_peer(config.loaded_app)
+    return uvicorn.Server(config)

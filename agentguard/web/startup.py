@@ -10,6 +10,7 @@ from fastapi import FastAPI
 
 from agentguard.guard import Guard
 from agentguard.web.app import build_app
+from agentguard.web.single_sign_on import SingleSignOn
 
 
 def prepare(
@@ -19,6 +20,7 @@ def prepare(
     token: str | None = None,
     operator_token: str | None = None,
     hosts: Collection[str] = (),
+    single_sign_on: SingleSignOn | None = None,
 ) -> FastAPI:
     """Build the application, and call `show` with each line that says how to reach it.
 
@@ -31,7 +33,7 @@ def prepare(
     store = guard.store
     if store:
         store.tidy()  # This opens the store, so that a fault in it is reported now.
-    app = build_app(guard, agents, operators, hosts)
+    app = build_app(guard, agents, operators, hosts, single_sign_on)
     if guard.backend:
         show(f"Guarding {guard.backend.name} at {address}/v1")
     if not token:

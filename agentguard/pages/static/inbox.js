@@ -78,7 +78,7 @@ function callVerdict(fields) {
 }
 
 function verdictOf(form, button) {
-  const reviewer = one("#reviewer").value, calls = all("fieldset", form).map(callVerdict);
+  const reviewer = one("#reviewer")?.value ?? null, calls = all("fieldset", form).map(callVerdict);
   if (calls.length) return `{"reviewer":${JSON.stringify(reviewer)},"calls":[${calls}]}`;
   return JSON.stringify({ ...JSON.parse(button.value), reviewer, message: one("[name=message]", form)?.value });
 }
@@ -148,7 +148,8 @@ if (one("#items")) {
     event.preventDefault();
     decide(event.target.closest(".item"), event.target, event.submitter);
   });
-  one("#reviewer").value = localStorage.reviewer ?? "";
-  one("#reviewer").addEventListener("input", ({ target }) => (localStorage.reviewer = target.value));
+  const nameBox = one("#reviewer"); // Only operators have it. A reviewer's name comes from the sign-in.
+  if (nameBox) nameBox.value = localStorage.reviewer ?? "";
+  nameBox?.addEventListener("input", () => (localStorage.reviewer = nameBox.value));
   select(one(".item:target") ?? openCards()[0]);
 }

@@ -5,6 +5,8 @@ To add a page, copy the smallest one, `decided.py`:
 1. Write a module here whose `routes(site)` returns the page's routes. Its queries go in `store/`.
 2. Write its template in `pages/templates/`, extending `base.html`.
 3. Add a line to `PAGES` below. The page then needs the operator's token, and is in the menu.
+
+A route is open to reviewers only if its function is marked `@for_reviewers`.
 """
 
 from __future__ import annotations
@@ -32,10 +34,9 @@ def routes(
     store: Store, served_calibration: Calibration | None, webhook: Webhook | None = None
 ) -> APIRouter:
     """Return the routes of every page. `served_calibration` is that of the server's own guard."""
-    site = Site(
-        store, served_calibration, menu={name: path for name, path, _ in PAGES}, webhook=webhook
-    )
+    site = Site(store, served_calibration, webhook=webhook)
     router = APIRouter()
-    for _, _, page_routes in PAGES:
-        router.include_router(page_routes(site))
+    for name, path, page_routes in PAGES:
+        router.include_router(own := page_routes(site))
+        site.add_to_menu(name, path, own)
     return router

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from agentguard.messages import Json
-from agentguard.reviews import Item, ReviewQueue
-from agentguard.store import Store, analyses, conversations
+from agentguard.reviews import Item
+from agentguard.store import analyses, conversations
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import HttpError
+from agentguard.web.users import for_reviewers
 
 _PAGE_SIZE = 50
 _LONGEST_SEARCH = 200
@@ -54,14 +55,16 @@ def routes(site: Site) -> APIRouter:
         return site.page("conversations.html", filters=chosen, page=filters.page, **data)
 
     @router.get("/api/conversations/{id:path}")
+    @for_reviewers
     def one_data(id: str) -> Response:
         # FastAPI's encoder fails on half of a surrogate pair, which a message can hold.
-        body = json.dumps(details(site.store, id), default=_as_json)
+        body = json.dumps(details(site, id), default=_as_json)
         return Response(body, media_type="application/json")
 
     @router.get("/conversations/{id:path}")
+    @for_reviewers
     def one_page(id: str) -> Response:
-        return site.page("conversation.html", **details(site.store, id))
+        return site.page("conversation.html", **details(site, id))
 
     return router
 
@@ -71,14 +74,18 @@ def _as_json(record: BaseModel) -> Json:
     return record.model_dump(mode="json", exclude=repeated)
 
 
-def details(store: Store, id: str) -> Json:
+def details(site: Site, id: str) -> Json:
     """Return a conversation, what the analysis found about it, and its decisions and reviews."""
-    if not (found := conversations.read_with_places(store.database, id)):
+    store = site.store
+    found = conversations.read_with_places(store.database, id)
+    reviews = {item.id: item for item in site.queue.of_conversation(found[0].id if found else id)}
+    if not (reviews or site.user.is_operator):
+        raise HttpError(403, "A reviewer can read only conversations with an escalation or audit.")
+    if not found:
         raise HttpError(404, f"There is no conversation {id!r:.80}.")
     conversation, places = found
     if finding := analyses.finding_of(store.database, conversation.id):
         finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
-    reviews = {item.id: item for item in ReviewQueue(store).of_conversation(conversation.id)}
     steps = [
         {
             "place": places.get(decision.id, len(conversation.messages) - 1),

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from agentguard.messages import Json
 from agentguard.web.dashboard.site import Site
+from agentguard.web.users import for_reviewers
 
 _PAGE_SIZE = 50
 
@@ -24,6 +25,7 @@ def routes(site: Site) -> APIRouter:
     router = APIRouter()
 
     @router.get("/api/decided")
+    @for_reviewers
     def data(filters: Annotated[Filters, Query()]) -> Json:
         items = site.queue.closed(
             _PAGE_SIZE + 1,
@@ -34,6 +36,7 @@ def routes(site: Site) -> APIRouter:
         return {"items": items[:_PAGE_SIZE], "has_more": len(items) > _PAGE_SIZE}
 
     @router.get("/decided")
+    @for_reviewers
     def page(filters: Annotated[Filters, Query()]) -> Response:
         chosen = filters.model_dump(exclude={"page"}, exclude_defaults=True)
         return site.page("decided.html", filters=chosen, page=filters.page, **data(filters))

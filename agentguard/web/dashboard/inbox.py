@@ -8,8 +8,10 @@ from pydantic import BaseModel, StrictBool
 from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.reviews import Item, ReviewQueue
+from agentguard.reviews.reviewers import OPERATOR
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import json_body
+from agentguard.web.users import for_reviewers
 
 Shown = Annotated[list[str], Query(default_factory=list, max_length=100)]
 """The ids of the cards that a browser is showing, so that it learns how each of them closed."""
@@ -21,6 +23,7 @@ class Answer(BaseModel):
     """A label if it has `correct`, and otherwise a verdict, whose fields the queue checks."""
 
     reviewer: str | None = None
+    """The name that an operator typed. A name from the sign-in outranks it."""
     correct: StrictBool | None = None
     guard_correct: StrictBool = False
     overwrite: StrictBool = False
@@ -36,11 +39,13 @@ def routes(site: Site) -> APIRouter:
     router, queue = APIRouter(), site.queue
 
     @router.get("/api/reviews")
+    @for_reviewers
     def data(audits: bool = False) -> Json:
         items = queue.audits(_SHOWN_ITEMS) if audits else queue.pending(_SHOWN_ITEMS)
         return {**queue.counts(), "items": items}
 
     @router.get("/inbox")
+    @for_reviewers
     def page(shown: Shown, audits: bool = False) -> Response:
         items = data(audits)["items"]
         others = {id: _find(queue, id) for id in set(shown) - {item.id for item in items}}
@@ -48,8 +53,9 @@ def routes(site: Site) -> APIRouter:
         return site.page("inbox.html", items=items, closed=closed, is_audit=audits)
 
     @router.post("/api/reviews/{id}")
+    @for_reviewers
     def decide(id: str, answer: Annotated[Answer, json_body(Answer)]) -> Json:
-        reviewer = answer.reviewer or "operator"
+        reviewer = site.user.name or answer.reviewer or OPERATOR
         if answer.correct is None:
             verdict = answer.model_dump(include={"type", "index", "arguments", "message", "calls"})
             item = queue.decide(id, reviewer=reviewer, **verdict)

@@ -26,6 +26,7 @@ def upgrade() -> None:
     op.add_column("decisions", sql.Column("agent", sql.Text))
     for name, kind in _NEW_COLUMNS.items():
         op.add_column("reviews", sql.Column(name, kind))
+    _add_teams()
     _fill_in_endings(op.get_bind())
     op.execute(
         "UPDATE reviews SET wake_at = COALESCE(decided, deadline) "
@@ -36,6 +37,15 @@ def upgrade() -> None:
     op.drop_column("reviews", "delivered")
     op.create_index("ix_reviews_turn", "reviews", ["turn"])
     op.create_index("reviews_by_label_time", "reviews", ["sampled", "decided"])
+
+
+def _add_teams() -> None:
+    op.create_table(
+        "reviewers",
+        sql.Column("name", sql.Text, primary_key=True),
+        sql.Column("token_hash", sql.Text, nullable=False, index=True),
+        sql.Column("created", sql.Double, nullable=False),
+    )
 
 
 def _fill_in_endings(connection: sql.Connection) -> None:
