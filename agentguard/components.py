@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from agentguard.config import Config
 from agentguard.errors import InputError
-from agentguard.messages import Extractor, Toolbox
+from agentguard.messages import Action, Extractor, Toolbox
 from agentguard.models import Meter, Model, Prompt, Request, Scorer, load_model
 from agentguard.models.identity import name_of
 from agentguard.models.protocol import stable_hash
 from agentguard.recording.observer import Observer
 from agentguard.recording.recorder import Recorder
 from agentguard.reviews.turns import HoldMemory
+from agentguard.risk import Decision, Signal
 from agentguard.risk.calibration import Calibration, Setup
 from agentguard.risk.config import GateConfig
 from agentguard.risk.drift import DriftMonitor
+from agentguard.risk.gate import refuse_unreachable
 from agentguard.risk.inspector import Inspector, Situation
 from agentguard.selection import Reader, as_policy
 from agentguard.selection.meaning import Entailment
@@ -31,20 +33,28 @@ class Components:
 
     Args:
         config: The guard's settings.
-        earlier: The components of the guard that this one replaces. Whatever the new settings
-            leave unchanged is shared with it, and so is not loaded again.
+        earlier: The components of the guards that this one replaces. Whatever the new settings
+            leave unchanged is shared with them, and so is not loaded again.
+        version: With `live_settings`, the version that `config` holds. It is "unknown" until the
+            store has answered.
+
+    Attributes:
+        raises_mistakes: Whether a setting that does not fit the agent raises an error. A stored
+            version must not break a running agent, so under one the affected calls wait instead.
     """
 
-    def __init__(self, config: Config, earlier: Components | None = None) -> None:
+    def __init__(
+        self, config: Config, *earlier: Components, version: int | Literal["unknown"] | None = None
+    ) -> None:
+        self._is_unknown, self.raises_mistakes = version == "unknown", not version
+        self.version = None if isinstance(version, str) else version
         self.config, given, sampling = config, config.resources, config.sampling
 
         def kept(*names: str) -> Components | None:
-            before = earlier and earlier.config.resources
-            return (
-                earlier
-                if all(getattr(before, n, ...) == getattr(given, n) for n in names)
-                else None
-            )
+            for parts in earlier:
+                if all(getattr(parts.config.resources, n) == getattr(given, n) for n in names):
+                    return parts
+            return None
 
         self.policy = as_policy(sampling.policy)
         self.extractor = Extractor.of(sampling.extract) if sampling.extract else None
@@ -65,8 +75,10 @@ class Components:
         meaning = same.same_meaning if (same := kept("same_meaning")) else given.same_meaning
         self.same_meaning: Any = Entailment(meaning) if isinstance(meaning, str) else meaning
         verify = same.inspector.checks if (same := kept("verify")) else given.verify
-        rules = earlier.inspector.rules if earlier else None
-        self.inspector: Inspector = Inspector(config.gate, verify, given.escalate_if, rules)
+        rules = earlier[-1].inspector.rules if earlier else None
+        self.inspector: Inspector = Inspector(
+            config.gate, verify, given.escalate_if, rules, checks_arguments=self.raises_mistakes
+        )
         self.watch: DriftMonitor | None = (
             same.watch
             if (same := kept("calibration"))
@@ -76,9 +88,11 @@ class Components:
         )
         share = config.gate.observe_share
         self.observer: Observer = (
-            earlier.observer if earlier and earlier.observer.share == share else Observer(share)
+            earlier[0].observer
+            if earlier and earlier[0].observer.share == share
+            else Observer(share)
         )
-        self.holds: HoldMemory = earlier.holds if earlier else HoldMemory()
+        self.holds: HoldMemory = earlier[0].holds if earlier else HoldMemory()
         self.recorder = Recorder(config)
         self.reviews: ReviewClient | None = None
         self.audits: AuditFeed | None = None
@@ -88,11 +102,16 @@ class Components:
 
     def refuse_other_calibration(self, model: Model | None) -> None:
         """Raise an error if the calibration was made for another model or other settings."""
-        if self.watch:
+        if self.watch and self.raises_mistakes:
             name = model.name if model else None
             live = Setup(model=name, policy=self.policy.name, settings=self.settings)
             if mismatch := self.watch.calibration.mismatch(live):
                 raise InputError(f"{mismatch}: calibrate again.")
+
+    def refuse_unreachable(self, action: Action, ceiling: float) -> None:
+        """Raise an error if the action's threshold is above the most that its votes can give."""
+        if self.raises_mistakes:
+            refuse_unreachable(action, ceiling, self.config.gate)
 
     def request(self, prompt: Prompt, meter: Meter, **options: Any) -> Request:
         """Return the request for all of a step's samples."""
@@ -129,6 +148,13 @@ class Components:
         if self.watch:
             changes["escalate_below"] = self.watch.calibration.threshold
         return config.model_copy(update=changes)
+
+    def unknown_settings(self, decision: Decision) -> list[Signal]:
+        """Object to every call while the settings are unknown, since they may restrict any tool."""
+        if not self._is_unknown or not (decision.guarded or decision.action.tool_calls):
+            return []
+        message = "The store has not answered yet, so the settings for this action are unknown."
+        return [Signal(name="settings_unknown", message=message)]
 
     def may_hold_replies(self, step: GateConfig) -> bool:
         """Return whether a step with this gate could hold a reply, which then cannot stream."""

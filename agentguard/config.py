@@ -42,7 +42,13 @@ if TYPE_CHECKING:
 
 _A_YEAR = 365 * 86_400
 
-UNRECORDED: dict[str, Any] = {"store": False, "hold": 0, "audit_rate": 0, "webhook": None}
+UNRECORDED: dict[str, Any] = {
+    "store": False,
+    "hold": 0,
+    "audit_rate": 0,
+    "webhook": None,
+    "live_settings": False,
+}
 """The settings that keep a trial run out of the store and the review queue."""
 
 ModelSpec = object
@@ -108,6 +114,8 @@ class RecordingConfig(SettingsGroup):
     )
     export_content: bool | None = Field(default=None, description="True, False or None")
     """Whether spans carry messages. None follows OpenTelemetry's own variable."""
+    live_settings: bool = Field(default=False, strict=True, description="True or False")
+    """Whether the guard follows the agent's settings in the store, as in docs/settings.md."""
 
 
 class Resources(SettingsGroup):
@@ -192,6 +200,7 @@ class Settings(TypedDict, total=False):
     agent_version: str | None
     redact: str | Callable[[str], str] | None
     export_content: bool | None
+    live_settings: bool
 
 
 class SettingsWithModel(Settings, total=False):
@@ -215,6 +224,13 @@ class Config:
     reviews: ReviewConfig = field(default_factory=ReviewConfig)
     recording: RecordingConfig = field(default_factory=RecordingConfig)
     resources: Resources = field(default_factory=Resources)
+    pinned: frozenset[str] = field(default=frozenset(), compare=False)
+    """The settings that were given as keywords, which the store's versions cannot loosen."""
+
+    @property
+    def groups(self) -> dict[str, Any]:
+        """Each group of settings, by its name."""
+        return {name: group for name, group in vars(self).items() if name != "pinned"}
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Config:
@@ -231,16 +247,16 @@ class Config:
                 loaded = self.updated(**_read_toml(Path(source).expanduser()))
             except InputError as error:
                 raise InputError(f"{source}: {error}") from None
-            return loaded.updated(**settings)
-        groups = {}
-        for name, group in vars(self).items():
+            return replace(loaded, pinned=self.pinned).updated(**settings)
+        pinned, groups = self.pinned.union(settings), {}
+        for name, group in self.groups.items():
             if own := {key: settings.pop(key) for key in settings.keys() & vars(group).keys()}:
                 groups[name] = group.updated(own)
         for unknown in settings:
             like = difflib.get_close_matches(unknown, SettingsWithModel.__annotations__, 1)
             cure = f"did you mean {like[0]}?" if like else "see docs/guard.md for the list."
             raise InputError(f"There is no setting {unknown!r}: {cure}")
-        return replace(self, **groups)
+        return replace(self, pinned=pinned, **groups)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

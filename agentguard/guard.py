@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import time
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from agentguard._internal.flow import Flow, arun, run
 from agentguard.components import Components
 from agentguard.config import Config, ModelSpec, Settings, SettingsWithModel
 from agentguard.errors import InputError
+from agentguard.live.source import ComponentSource
 from agentguard.messages import Action, Json, Message
 from agentguard.models import Meter, Model, Prompt, Sample
 from agentguard.recording.recorder import provider_of
@@ -28,6 +30,7 @@ from agentguard.wire import TokenCounts
 
 if TYPE_CHECKING:
     from agentguard.messages import Toolbox
+    from agentguard.risk.drift import DriftMonitor
 
 logger = logging.getLogger("agentguard")
 
@@ -49,28 +52,40 @@ class Guard:
             from a file, and the other keywords outrank that file.
 
     Attributes:
-        config: The settings, in groups.
         backend: The loaded model, or None.
         observer: In observe mode, the background work and its latest decisions.
-        watch: With a calibration, its warnings and whether it has lapsed.
         store: The store that steps are recorded in, or None.
         reviews: The agent's side of the store's review queue, or None.
     """
 
     def __init__(self, model: ModelSpec = None, **settings: Unpack[Settings]) -> None:
         given = {} if model is None else {"model": model}
-        self._use(Components(Config().updated(**settings, **given)))
+        self._use(ComponentSource(Config().updated(**settings, **given)))
 
-    def _use(self, parts: Components) -> None:
-        self._parts, self.config = parts, parts.config
+    def _use(self, source: ComponentSource) -> None:
+        self._source, parts = source, source.deployed
         self.backend, self.scoring_backend = parts.model, parts.scorer
-        self.observer, self.watch, self.recorder = parts.observer, parts.watch, parts.recorder
+        self.observer, self.recorder = parts.observer, parts.recorder
         self.store, self.reviews = parts.recorder.store, parts.reviews
+
+    @property
+    def _parts(self) -> Components:
+        return self._source.current()
+
+    @property
+    def config(self) -> Config:
+        """The settings that are in force, in groups."""
+        return self._parts.config
+
+    @property
+    def watch(self) -> DriftMonitor | None:
+        """With a calibration, its warnings and whether it has lapsed."""
+        return self._parts.watch
 
     def replace(self, **settings: Unpack[SettingsWithModel]) -> Guard:
         """Return a guard with some settings changed. It shares the models that stay the same."""
         guard = object.__new__(type(self))
-        guard._use(Components(self.config.updated(**settings), self._parts))
+        guard._use(ComponentSource(self._source.deployed.config.updated(**settings), self._source))
         return guard
 
     def decide(
@@ -94,7 +109,7 @@ class Guard:
             context: Facts that rules may read, such as `{"user_id": 7}`.
         """
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return run(self._reviewed(prompt, Situation(context)))
+        return run(self.snapshot()._reviewed(prompt, Situation(context)))
 
     async def adecide(
         self,
@@ -106,7 +121,7 @@ class Guard:
     ) -> Decision:
         """The async form of `decide`."""
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return await arun(self._reviewed(prompt, Situation(context)))
+        return await arun(self.snapshot()._reviewed(prompt, Situation(context)))
 
     def check(
         self,
@@ -131,7 +146,9 @@ class Guard:
         The other arguments are those of `decide`.
         """
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return run(self._reviewed(prompt, Situation(context, now=now), _as_action(action)))
+        return run(
+            self.snapshot()._reviewed(prompt, Situation(context, now=now), _as_action(action))
+        )
 
     async def acheck(
         self,
@@ -145,7 +162,9 @@ class Guard:
     ) -> Decision:
         """The async form of `check`."""
         prompt = Prompt.checked(messages, tools, conversation_id=conversation_id)
-        return await arun(self._reviewed(prompt, Situation(context, now=now), _as_action(action)))
+        return await arun(
+            self.snapshot()._reviewed(prompt, Situation(context, now=now), _as_action(action))
+        )
 
     def flush(self, timeout: float = 30) -> bool:
         """Wait until every step so far is stored, as happens at exit. Return whether all are."""
@@ -153,6 +172,18 @@ class Guard:
         return (not writer or writer.flush(timeout)) and observed
 
     # The methods below are for integrations. docs/integrations.md describes how they fit together.
+
+    def snapshot(self) -> Guard:
+        """Return a guard that keeps the settings that are in force now.
+
+        With `live_settings`, `config` can change at any moment. An integration that reads `config`
+        takes one snapshot for each step, so that the step never sees half of a change.
+        """
+        if (source := self._source.fixed()) is self._source:
+            return self
+        guard = copy.copy(self)
+        guard._source = source
+        return guard
 
     def step(
         self,
@@ -166,10 +197,11 @@ class Guard:
         model, situation = model or self.backend, situation or Situation()
         if model is None:
             raise InputError('This guard has no model: pass one, as in Guard("hf:NAME").')
-        if self.config.gate.mode == "observe":
-            return (yield from self._pass_through(prompt, model, situation, stream))
-        result = yield from self._guarded(prompt, model, situation, stream=stream)
-        self._publish(result.decision, prompt, model)
+        guard = self.snapshot()
+        if guard.config.gate.mode == "observe":
+            return (yield from guard._pass_through(prompt, model, situation, stream))
+        result = yield from guard._guarded(prompt, model, situation, stream=stream)
+        guard._publish(result.decision, prompt, model)
         return result
 
     def observe(
@@ -179,11 +211,12 @@ class Guard:
 
         `own` says that `model` drew that sample, so that it can count as a vote.
         """
+        guard = self.snapshot()
 
         def step() -> Decision:
             given = replace(taken, streamed="")
             reuse = own and model.capabilities.remote and not self._parts.policy.greedy
-            flow = self._guarded(
+            flow = guard._guarded(
                 prompt, model, situation, given if reuse else None, taken.billed, background=True
             )
             decision, reader = run(flow).decision, self.reader(prompt)
@@ -194,7 +227,7 @@ class Guard:
                 == observed.key
             ):
                 decision.action = observed.action
-            self._publish(decision, prompt, model)
+            guard._publish(decision, prompt, model)
             reason = self.recorder.masker.text(decision.reason)
             logger.info("Observed, escalate=%s: %s", decision.escalate, reason)
             return decision
@@ -225,8 +258,9 @@ class Guard:
 
     def check_tools(self, tools: Toolbox) -> None:
         """Raise an error if the settings name a tool or an argument that the agent lacks."""
-        check_names(self.config.gate, tools.schemas)
-        self._parts.inspector.rules.check(tools)
+        if (parts := self._parts).raises_mistakes:
+            check_names(parts.config.gate, tools.schemas)
+            parts.inspector.rules.check(tools)
 
     def reader(self, prompt: Prompt) -> Reader:
         """Return the reader that turns this prompt's samples into actions."""
@@ -308,7 +342,7 @@ class Guard:
         return result
 
     def _publish(self, decision: Decision, prompt: Prompt, model: Model | None) -> None:
-        self.recorder.record(decision, prompt, provider_of(model) if model else "unknown")
+        self._parts.recorder.record(decision, prompt, provider_of(model) if model else "unknown")
         notify(self.config.resources.on_decision, decision)
 
 

@@ -28,6 +28,8 @@ class Inspection:
     """
 
     def __init__(self, parts: Components, prompt: Prompt, situation: Situation) -> None:
+        if not parts.raises_mistakes:
+            situation = replace(situation, names_are_checked=False)
         self._parts, self._prompt, self._situation = parts, prompt, situation
         self.config, self.reader = parts.gate_config(prompt, situation), parts.reader(prompt)
         self._judged: dict[str, list[Signal]] = {}
@@ -55,6 +57,7 @@ class Inspection:
         signals = yield from self._parts.inspector.signals(
             decision, case, config, self._situation, self.reader.meaning, chosen.is_reply
         )
+        signals += self._parts.unknown_settings(decision)
         is_settled = any(effect_of(signal, config) in ("retry", "block") for signal in signals)
         if not (is_settled or chosen.problem):
             signals += yield from self.judge(chosen.action, model, meter)

@@ -20,7 +20,7 @@ from agentguard.models import Meter, Model, Prompt, Request, Sample
 from agentguard.models.protocol import HidesRetries
 from agentguard.risk import Attempt, Decision, Signal, Usage
 from agentguard.risk.feedback import retry_request
-from agentguard.risk.gate import OBSERVING, gate, refuse_unreachable
+from agentguard.risk.gate import OBSERVING, gate
 from agentguard.risk.inspector import Situation
 from agentguard.risk.sample_signals import draft_decision, given_decision
 from agentguard.selection.sampler import Sampler
@@ -88,7 +88,7 @@ class Step:
         # Collect the signals about that action.
         yield from self._inspection.add_signals(decision, chosen, model, self.meter)
         if decision.guarded and decision.confidence is not None and sampler.basis != "logprobs":
-            refuse_unreachable(decision.action, sampler.votes.ceiling, self._parts.config.gate)
+            self._parts.refuse_unreachable(decision.action, sampler.votes.ceiling)
 
         # Let the gate decide.
         may_retry = (
@@ -159,6 +159,7 @@ class Step:
 
     def _finished(self, decision: Decision) -> Decision:
         decision.agent = self._parts.config.recording.agent
+        decision.settings_version = self._parts.version
         decision.conversation_id = self._prompt.conversation_id
         decision.attempts = list(self._attempts.values())
         decision.usage = Usage.of(self.meter, self._drawn)

@@ -29,7 +29,7 @@ def file(tmp_path):
 
 
 def test_editors_are_told_of_every_setting():
-    fields = {name for group in vars(Config()).values() for name in type(group).model_fields}
+    fields = {name for group in Config().groups.values() for name in type(group).model_fields}
     assert fields | {"config"} == SettingsWithModel.__annotations__.keys()
 
 

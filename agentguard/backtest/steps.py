@@ -76,9 +76,20 @@ def read_steps(
     Raises:
         InputError: A record cannot be read, or there is no step.
     """
-    conversations = list(_conversations(traces, limit))
+    steps = steps_of(list(_conversations(traces, limit)), tools, instructions)
+    if not steps:
+        raise InputError("The traces hold no assistant message that follows another message.")
+    return steps
+
+
+def steps_of(
+    conversations: Sequence[Conversation],
+    tools: Sequence[Any] | None = None,
+    instructions: str | None = None,
+) -> list[LoggedStep]:
+    """Like `read_steps`, for conversations that have been read already. There may be no step."""
     fallback = tools or _inferred_tools(conversations)
-    steps = [
+    return [
         LoggedStep(
             conversation, position, conversation.extras.get("tools") or fallback, instructions
         )
@@ -86,9 +97,6 @@ def read_steps(
         for position, message in enumerate(conversation.messages)
         if position and message["role"] == "assistant"
     ]
-    if not steps:
-        raise InputError("The traces hold no assistant message that follows another message.")
-    return steps
 
 
 def all_tools(steps: Iterable[LoggedStep]) -> Toolbox:

@@ -12,7 +12,7 @@ from typing import Any
 import typer
 
 from agentguard._internal.terminal import printable
-from agentguard.cli import options, reviewers, rules
+from agentguard.cli import options, reviewers, rules, settings
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
 from agentguard.cli.backtest import backtest
@@ -55,6 +55,7 @@ def build() -> typer.Typer:
         app.command(command.__name__.rstrip("_"))(_with_config(command))
     app.add_typer(reviewers.app, name="reviewers")
     app.add_typer(rules.app, name="rules")
+    app.add_typer(settings.app, name="settings")
     for plugin in entry_points(group="agentguard.commands"):
         app.command(plugin.name)(_with_config(plugin.load()))
     return app

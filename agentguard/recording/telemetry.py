@@ -84,6 +84,7 @@ def decided(
     if span.is_recording():
         attributes = labels | {
             "gen_ai.agent.version": config.recording.agent_version,
+            "agentguard.settings_version": decision.settings_version,
             "gen_ai.agent.name": decision.agent,
             "gen_ai.request.temperature": config.sampling.temperature,
             "gen_ai.request.seed": config.sampling.seed,

@@ -127,6 +127,8 @@ class Decision(Record):
         observed: In observe mode, what the agent really did.
         sampled: True if the step was drawn at random to be labelled.
         settings: The settings that a calibration made from this decision is valid for.
+        settings_version: With `live_settings`, the version that the step ran under. Version 0 is
+            the deployed settings, and None means that the store had not answered yet.
         schemas: A digest of each called tool's schema.
         evidence: For each write, the hashed facts that a risk model reads and is fitted on.
     """
@@ -156,6 +158,7 @@ class Decision(Record):
     observed: Action | None = None
     sampled: bool = False
     settings: dict[str, int | float | str | None] = {}
+    settings_version: int | None = None
     schemas: dict[str, str] = {}
     evidence: list[Evidence] | None = Field(default=None, repr=False)
     usage: Usage = Field(default_factory=Usage)

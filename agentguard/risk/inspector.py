@@ -80,12 +80,14 @@ class Inspector:
         verify: object,
         escalate_if: Callable[[Decision], bool | str | None] | None,
         rules: RuleSet | None = None,
+        checks_arguments: bool = True,
     ) -> None:
         self.checks = load_checks(verify)
         self.rules = rules if rules and rules.rules == config.rules else RuleSet(config.rules)
         self.judges = [c for c in self.checks if c == SELF or isinstance(c, Model)]
         self._functions: list[Check] = [c for c in self.checks if c not in self.judges]
         self._config, self._escalate_if = config, escalate_if
+        self._checks_arguments = checks_arguments
         self._checked_schemas: object = None
 
     @property
@@ -147,7 +149,7 @@ class Inspector:
     def _broken_rules(self, case: Case) -> list[Signal]:
         if not (self.rules and case.action.tool_calls):
             return []
-        if case.tools.schemas != self._checked_schemas:
+        if self._checks_arguments and case.tools.schemas != self._checked_schemas:
             self.rules.check(case.tools, complete=False)
             self._checked_schemas = case.tools.schemas
         return self.rules.signals(case)

@@ -176,6 +176,18 @@ findings = Table(
     Index("findings_by_status", "status", "time", "conversation"),
 )
 
+settings = Table(
+    "settings",
+    metadata,
+    Column("agent", Text, primary_key=True),  # Empty for an agent that has no name.
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("created", Double, nullable=False),
+    Column("author", Text, nullable=False),
+    Column("note", Text, nullable=False),
+    Column("body", Document, nullable=False),
+)
+"""Each agent's history of live settings. A row is never changed."""
+
 documents = Table(
     "documents",
     metadata,

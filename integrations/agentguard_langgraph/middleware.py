@@ -163,17 +163,17 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             return answer
 
         stand_in = self._stand_in(request.model)
+        guard = stand_in.guard.snapshot()
         self._offered = self._offered | {
             t.name: t for t in request.tools if not isinstance(t, dict)
         }
-        if stand_in.guard.config.gate.mode == "observe" and not isinstance(
-            request.model, GuardedChatModel
-        ):
+        if guard.config.gate.mode == "observe" and not isinstance(request.model, GuardedChatModel):
             response = yield from call(request)
-            _observe(stand_in, request, response)
-            return response
+            _observe(guard, stand_in, request, response)
+            return _with_pending(request, response, None)
         steps: list[tuple[Pending | None, Any]] = []
         update = {
+            "guard": guard,
             "on_step": lambda *step: steps.append(step),
             "history": request.state["messages"],
             "answer_tools": _answer_tools(request),
@@ -187,10 +187,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
         pending, usage = steps[-1]
         # Other middleware judges the history's size by this.
         response.result[0] = response.result[0].model_copy(update={"usage_metadata": usage})
-        stored = pending and pending.model_dump(mode="json")
-        if not stored and not request.state.get(_PENDING):
-            return response
-        return ExtendedModelResponse(response, Command(update={_PENDING: stored}))
+        return _with_pending(request, response, pending)
 
     def _stand_in(self, model: Any) -> GuardedChatModel:
         """Return the model's guarded twin. It is kept, as it learns what the server rejects."""
@@ -206,6 +203,16 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             known = model, GuardedChatModel(guard, backend=backend)
             self._stand_ins[id(model)] = known
         return known[1]
+
+
+def _with_pending(
+    request: Request, response: ModelResponse[Any], pending: Pending | None
+) -> Response:
+    """Put the step's review in the state, in place of any that an abandoned pause left there."""
+    if not pending and not request.state.get(_PENDING):
+        return response
+    stored = pending and pending.model_dump(mode="json")
+    return ExtendedModelResponse(response, Command(update={_PENDING: stored}))
 
 
 def _last_answer(state: Any) -> AIMessage | None:
@@ -227,8 +234,10 @@ def _answer_tools(request: Request) -> frozenset[str] | None:
     return frozenset(spec.name for spec in _answer_specs(request))
 
 
-def _observe(stand_in: GuardedChatModel, request: Request, response: ModelResponse[Any]) -> None:
-    guard, taken = stand_in.guard, response.result[0]
+def _observe(
+    guard: Guard, stand_in: GuardedChatModel, request: Request, response: ModelResponse[Any]
+) -> None:
+    taken = response.result[0]
     try:
         assert isinstance(taken, AIMessage)
         system = [request.system_message] if request.system_message else []

@@ -82,6 +82,7 @@ class Exchange:
 
     def answer(self) -> Flow[None]:
         """Emit the answer's bytes: one JSON document, or server-sent events."""
+        self.guard = self.guard.snapshot()
         if self.guard.config.gate.mode == "observe" and self._hosted:
             yield from self._observe(self._give(self._hosted))
             return

@@ -16,7 +16,15 @@ from fastapi import APIRouter
 from agentguard.config import Webhook
 from agentguard.risk.calibration import Calibration
 from agentguard.store import Store
-from agentguard.web.dashboard import calibration, conversations, decided, goals, inbox, overview
+from agentguard.web.dashboard import (
+    calibration,
+    conversations,
+    decided,
+    goals,
+    inbox,
+    overview,
+    settings,
+)
 from agentguard.web.dashboard.site import Site
 
 PAGES = [
@@ -26,6 +34,7 @@ PAGES = [
     ("Conversations", "/conversations", conversations.routes),
     ("Goals", "/goals", goals.routes),
     ("Calibration", "/calibration", calibration.routes),
+    ("Settings", "/settings", settings.routes),
 ]
 """Each page's name in the menu, its path, and the function that makes its routes."""
 

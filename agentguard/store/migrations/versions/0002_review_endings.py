@@ -37,6 +37,15 @@ def upgrade() -> None:
     op.drop_column("reviews", "delivered")
     op.create_index("ix_reviews_turn", "reviews", ["turn"])
     op.create_index("reviews_by_label_time", "reviews", ["sampled", "decided"])
+    op.create_table(
+        "settings",
+        sql.Column("agent", sql.Text, primary_key=True),
+        sql.Column("number", sql.Integer, primary_key=True, autoincrement=False),
+        sql.Column("created", sql.Double, nullable=False),
+        sql.Column("author", sql.Text, nullable=False),
+        sql.Column("note", sql.Text, nullable=False),
+        sql.Column("body", sql.LargeBinary, nullable=False),
+    )
 
 
 def _add_teams() -> None:
