@@ -75,7 +75,8 @@ def routes(site: Site) -> APIRouter:
     @router.post("/api/settings")
     def save(change: Annotated[Change, json_body(Change)]) -> Version:
         history = SettingsHistory.followed(site.store, change.agent)
-        return history.save(change.overrides, change.based_on, change.author, change.note)
+        author = site.user.name or change.author
+        return history.save(change.overrides, change.based_on, author, change.note)
 
     @router.get("/settings")
     def page(asked: Annotated[Asked, Query()]) -> Response:
