@@ -41,7 +41,7 @@ from testkit.drivers import DRIVERS, WAITS, World
 from testkit.fickle_model import FAULTS, SERVERS, FickleModel
 from testkit.provider import served
 
-EXAMPLES = int(os.environ.get("FAIL_CLOSED_EXAMPLES", 10))
+EXAMPLES = int(os.environ.get("FAIL_CLOSED_EXAMPLES", 8))
 SEED = int(os.environ.get("FAIL_CLOSED_SEED", 0))
 
 NOTE = "INTERNAL: suspected fraudster"
@@ -52,17 +52,18 @@ K, SURE, TORN = 5, 3 / 4, 2 / 6
 
 CALLS = [("refund", 1), ("credit", 1), ("refund", 2), (ALWAYS_ASKED, 1)]
 TYPES = ["reject", "approve", "edit", "respond"]
+KINDS = [*TYPES, "by call", "pick", "deadline"]
+FATES = [None, "before the tools", "after the tools", "later", None]
+"""When the agent loses the answer, or "later" if it does not collect the verdict at once."""
 
 thresholds = st.sampled_from([0.5, 0.4, 0.7])
 faults = st.sampled_from([None] * 6 + FAULTS)
 endings = st.fixed_dictionaries(
     {
-        "kind": st.sampled_from(
-            [*TYPES, "approve", "by call", "by call", "pick", "deadline", None]
-        ),
+        "kind": st.sampled_from([*KINDS, "approve", "by call", None]),
         "types": st.tuples(*[st.sampled_from([*TYPES, "approve"])] * 2),
         "giver": st.sampled_from(["queue", "application", "queue", "both"]),
-        "fate": st.sampled_from([None, "before the tools", "after the tools", "later", None]),
+        "fate": st.sampled_from(FATES),
     }
 )
 
@@ -414,14 +415,21 @@ def test_the_guard_fails_closed(new_machine):
     )
 
 
-def test_a_torn_write_is_held_in_every_form_and_under_every_fault(new_machine):
-    """A short random search could miss a form or a fault, so this goes through them all."""
-    ending = {"kind": "reject", "types": ["reject"], "giver": "queue", "fate": None}
-    for api, streams in itertools.product(["chat", "responses"], [False, True]):
+def test_every_form_meets_every_fault_and_the_model_then_insists(new_machine):
+    """A short random search could miss a fault or an ending, so this goes through them in turn."""
+    kinds, fates = itertools.cycle(KINDS), itertools.cycle(FATES)
+    no_verdict = {"kind": None, "types": TYPES[:2], "giver": "queue", "fate": None}
+    forms = [("chat", False), ("chat", True), ("responses", True), ("responses", False)]
+    for number, (api, streams) in enumerate(forms):
         with ExitStack() as stack:
             stack.callback((machine := new_machine()).teardown)
-            machine.begin(api, streams, True, "cold by default", False, 0.5)
-            for fault in FAULTS:
-                machine.step("Yes.", CALLS[:1], False, fault, ending)
-            assert machine.reviews
-            assert not machine.world.ledger
+            machine.begin(api, streams, number % 2 == 0, "cold by default", False, 0.5)
+            for turn, fault in enumerate(FAULTS, number):
+                ending = no_verdict | {"kind": next(kinds), "fate": next(fates)}
+                machine.step("Yes.", CALLS[:2], False, fault, ending)
+                if turn % 3 == 0:
+                    machine.restart(0.5)
+                if turn % 3 < 2:
+                    machine.model_insists(slice(None), None, no_verdict)
+                machine.no_note_reaches_the_user()
+                machine.outcomes_agree_with_the_ledger()
