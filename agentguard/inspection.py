@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from agentguard._internal.flow import Flow, perform
 from agentguard.components import Components
 from agentguard.messages import Action
 from agentguard.models import Meter, Model, Prompt
-from agentguard.risk import Case, Decision, Signal
+from agentguard.risk import Candidate, Case, Decision, Signal
 from agentguard.risk.calibration_signals import calibration_signals, evidence_for
 from agentguard.risk.config import GateConfig
 from agentguard.risk.gate import effect_of
@@ -66,6 +67,7 @@ class Inspection:
         if decision.guarded and not chosen.problem:
             signals += yield from self._calibration_signals(decision, case)
         decision.signals = [*signals, *decision.signals]
+        self._rule_out_blocked(decision.candidates[1:])
 
     def judge(self, action: Action, model: Model | None, meter: Meter) -> Flow[list[Signal]]:
         """Return the judges' signals about an action.
@@ -87,6 +89,15 @@ class Inspection:
         tools = (write.tool for write in decision.evidence or ())
         threshold = self._parts.watch.calibration.threshold_for(tools)
         return self.config.model_copy(update={"escalate_below": threshold})
+
+    def _rule_out_blocked(self, candidates: Sequence[Candidate]) -> None:
+        """Mark the candidates that a rule blocks, so that a reviewer cannot pick one unawares."""
+        if not any(rule.effect == "block" for rule in self.config.rules):
+            return
+        for candidate in candidates:
+            for signal in self._parts.inspector.rules.signals(self._case(candidate.action)):
+                if effect_of(signal, self.config) == "block":
+                    candidate.problem = candidate.problem or f"a rule blocks it ({signal.message})"
 
     def _calibration_signals(self, decision: Decision, case: Case) -> Flow[list[Signal]]:
         watch, audits = self._parts.watch, self._parts.audits

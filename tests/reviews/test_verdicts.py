@@ -186,3 +186,12 @@ def test_a_plain_reply_comes_while_the_store_is_locked(provider, client, lite):
                 assert answer.result(30).content == "Hello."  # The store would wait for 60 seconds.
             finally:
                 lock.execute("ROLLBACK")
+
+
+def test_a_candidate_that_a_rule_blocks_cannot_be_picked(lite):
+    rule = {"name": "cap", "tools": "refund", "require": "args.amount <= 6", "message": "No."}
+    paused(lite, rules=[rule | {"effect": "block"}])
+    item = next_item(lite)
+    amounts = [c.action.tool_calls[0].arguments["amount"] for c in item.decision.candidates]
+    with pytest.raises(InputError, match="valid candidates"):
+        ReviewQueue(lite).decide(item.id, "pick", index=amounts.index(7), reviewer="support")
