@@ -186,6 +186,7 @@ class Settings(TypedDict, total=False):
     observe_share: float
     escalate_below: float
     read_only: Collection[str]
+    trusted_tools: Collection[Any]
     repeatable: Collection[str]
     per_tool: Mapping[str, Override]
     guard_replies: bool | None

@@ -18,6 +18,7 @@ from agentguard.cli.ask import ask
 from agentguard.cli.backtest import backtest
 from agentguard.cli.calibrate import calibrate
 from agentguard.cli.doctor import doctor
+from agentguard.cli.init import init
 from agentguard.cli.review import review
 from agentguard.cli.serve import serve
 from agentguard.cli.traces import delete, export, import_
@@ -50,7 +51,19 @@ def build() -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands = (ask, doctor, import_, export, delete, analyze, backtest, calibrate, review, serve)
+    commands = (
+        init,
+        ask,
+        doctor,
+        import_,
+        export,
+        delete,
+        analyze,
+        backtest,
+        calibrate,
+        review,
+        serve,
+    )
     for command in commands:
         app.command(command.__name__.rstrip("_"))(_with_config(command))
     app.add_typer(reviewers.app, name="reviewers")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from agentguard.config import Config
 from agentguard.errors import InputError
 from agentguard.messages import Json
+from agentguard.messages.hints import ToolHints
 from agentguard.risk.calibration import Calibration
 from agentguard.risk.config import GateConfig
 from agentguard.risk.rules import Rule, RuleSet
@@ -108,12 +109,19 @@ def changeable_settings(config: Config) -> Json:
 def describe_deployment(config: Config, calibration: Calibration | None) -> Json:
     """Return what an operator's tools need to know about a guard's deployed settings."""
     values = changeable_settings(config.updated(calibration=calibration))
-    return {"format": FORMAT, "overrides": values, "pinned": sorted(config.pinned & _PINS)}
+    trusted = sorted(map(astuple, config.gate.trusted_tools))
+    return {
+        "format": FORMAT,
+        "overrides": values,
+        "pinned": sorted(config.pinned & _PINS),
+        "trusted_tools": trusted,
+    }
 
 
 def read_deployment(description: Json) -> Config:
     """Return the settings that `describe_deployment` described."""
-    config = Overrides.from_body(description).applied_to(Config()).config
+    trusted = Config().updated(trusted_tools=[ToolHints(*t) for t in description["trusted_tools"]])
+    config = Overrides.from_body(description).applied_to(trusted).config
     return replace(config, pinned=frozenset(description["pinned"]))
 
 

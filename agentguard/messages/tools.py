@@ -11,25 +11,37 @@ import jsonschema_rs
 
 from agentguard.errors import InputError
 from agentguard.messages.action import ToolCall
+from agentguard.messages.hints import ToolHints, is_destructive
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{1,14})?")
 _COMPOSITIONS = frozenset(["allOf", "anyOf", "oneOf", "$ref", "if"])
+_MCP_FIELDS = frozenset(["inputSchema", "annotations"])
+_CHAT_FIELDS = ("name", "description", "parameters", "strict")
 
 
 class Toolbox:
-    """The tools that a model is offered in one step, given as OpenAI-format definitions.
+    """The tools that a model is offered in one step, given as OpenAI's or MCP's definitions.
+
+    Args:
+        tools: The definitions.
+        originals: A framework's own objects for these tools, which may carry MCP annotations.
 
     Attributes:
         definitions: Each tool in the Chat Completions format.
         schemas: The JSON Schema of each tool's arguments, by the tool's name.
+        destructive: The names of the tools that their MCP server calls destructive.
     """
 
-    def __init__(self, tools: Iterable[Mapping[str, Any]] = ()) -> None:
+    def __init__(
+        self, tools: Iterable[Mapping[str, Any]] = (), originals: Iterable[Any] = ()
+    ) -> None:
+        tools = list(tools)
         self.definitions = [_in_chat_format(tool) for tool in tools]
         self.schemas: dict[str, Mapping[str, Any]] = {
             tool["function"]["name"]: tool["function"].get("parameters") or {}
             for tool in self.definitions
         }
+        self.destructive = {ToolHints.of(t).name for t in (*tools, *originals) if is_destructive(t)}
 
     def __bool__(self) -> bool:
         return bool(self.definitions)
@@ -109,6 +121,10 @@ def _in_chat_format(tool: Any) -> Mapping[str, Any]:
             f"The tool {tool!r:.80} has no name: pass OpenAI-format dicts, "
             '{"type": "function", "function": {"name": ..., "parameters": ...}}.'
         )
+    if not _MCP_FIELDS.isdisjoint(function):
+        # Providers refuse fields that they do not know.
+        schema = {"parameters": function["inputSchema"]} if "inputSchema" in function else {}
+        function = {key: function[key] for key in function if key in _CHAT_FIELDS} | schema
     if not isinstance(function.get("parameters") or {}, Mapping):
         raise InputError(
             f"The parameters of tool {function['name']!r} are not an object: give a JSON Schema."

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Literal
+from collections.abc import Collection
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from agentguard._internal.settings import NAMES, SHARE, SettingsGroup, Share
 from agentguard.messages import Action
+from agentguard.messages.hints import ToolHints
 from agentguard.risk.rules import Rule
 
 MAX_RETRIES = 2
@@ -28,6 +30,10 @@ class GateConfig(SettingsGroup):
     """The least confidence with which a guarded action runs unasked."""
     read_only: frozenset[str] = Field(default=frozenset(), description=NAMES)
     """Tools that change nothing. Every other tool is a write."""
+    trusted_tools: frozenset[Annotated[ToolHints, BeforeValidator(ToolHints.of)]] = Field(
+        default=frozenset(), description="a list of tools"
+    )
+    """The tools of MCP servers whose `readOnlyHint` is believed. Only their hints are kept."""
     repeatable: frozenset[str] = Field(default=frozenset(), description=NAMES)
     """Writes that may run again with the same arguments straight after they have succeeded."""
     per_tool: dict[str, Override] = Field(
@@ -47,10 +53,20 @@ class GateConfig(SettingsGroup):
         """Return the confidence that a call to this tool needs, or None if it is not guarded."""
         override = self.per_tool.get(tool)
         if override is None:
-            return None if tool in self.read_only else self.escalate_below
+            return (
+                None
+                if tool in self.read_only or ToolHints(tool, read_only=True) in self.trusted_tools
+                else self.escalate_below
+            )
         if isinstance(override, str):
             return math.inf if override == "always" else None
         return override
+
+    def with_writes(self, tools: Collection[str]) -> Self:
+        """Return settings in which these tools are writes, unless `per_tool` says otherwise."""
+        trusted = frozenset(hints for hints in self.trusted_tools if hints.name not in tools)
+        read_only = self.read_only.difference(tools)
+        return self.model_copy(update={"read_only": read_only, "trusted_tools": trusted})
 
     def writes(self, action: Action) -> list[int]:
         """Return the positions of the action's guarded calls."""

@@ -39,7 +39,7 @@ def check_names(config: GateConfig, tools: Collection[str]) -> None:
 
 def is_near(name: str, tool: str) -> bool:
     """Return whether two names differ only by a prefix, a suffix, their style or a small typo."""
-    shorter, longer = sorted((_words(name), _words(tool)), key=len)
+    shorter, longer = sorted((words_in(name), words_in(tool)), key=len)
     if shorter and set(shorter) <= set(longer):
         return True
     # A typo can hide behind a prefix too, so the tail of the longer name is also compared.
@@ -47,5 +47,6 @@ def is_near(name: str, tool: str) -> bool:
     return any(SequenceMatcher(None, "".join(shorter), tail).ratio() >= _ALIKE for tail in tails)
 
 
-def _words(name: str) -> list[str]:
+def words_in(name: str) -> list[str]:
+    """Return the words of a tool's name in lower case, whichever style the name is in."""
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", name).lower())

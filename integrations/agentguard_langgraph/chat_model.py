@@ -203,10 +203,10 @@ class GuardedChatModel(BaseChatModel):
         options.pop("stream", None)
         told = as_it_happened(messages)
         stop = stop or options.get("stop") or self.stop
-        prompt = to_prompt(told, tools, options.get("tool_choice"), stop)
+        originals = tools.originals if isinstance(tools, _Tools) else tools
+        prompt = to_prompt(told, originals, options.get("tool_choice"), stop)
         guard, backend = self.guard, self._backend
         if isinstance(backend, LangChainModel):
-            originals = tools.originals if isinstance(tools, _Tools) else tools
             own = options | ({"stop": stop} if stop else {})
             backend = backend.given(with_retry_notes(told), originals, own)
         elif changes := {name: options[name] for name in _CALL_SETTINGS if name in options}:

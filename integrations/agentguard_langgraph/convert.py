@@ -125,7 +125,7 @@ def to_prompt(
     return Prompt(
         _History(messages),
         # A provider's built-in tools have no name, and run on its side.
-        Toolbox(tool for tool in definitions if "name" in tool.get("function", tool)),
+        Toolbox((tool for tool in definitions if "name" in tool.get("function", tool)), tools),
         choices.get(tool_choice, tool_choice),
         [stop] if isinstance(stop, str) else stop or (),
         None if thread is None else str(thread),
