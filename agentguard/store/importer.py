@@ -128,6 +128,8 @@ class Importer:
         # A step can join two conversations that were stored already.
         report.new_conversations = max(0, report.new_conversations + filed.new_conversations)
         report.new_messages = max(0, report.new_messages + filed.new_messages)
+        del filed
+        gc.collect(1)  # Now that the batch is gone, few young objects are left to look at.
         if self._progress:
             self._progress(report)
 

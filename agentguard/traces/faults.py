@@ -51,4 +51,4 @@ def describe(error: Exception) -> str:
         return f"the field {error} is missing"
     if isinstance(error, TypeError | AttributeError | IndexError):
         return f"a field has the wrong shape ({type(error).__name__}: {error!s:.100})"
-    return str(getattr(error, "strerror", None) or error)[:300]
+    return str(getattr(error, "strerror", None) or error)[:600]

@@ -28,6 +28,8 @@ class _Kind(NamedTuple):
     """One kind of private number: what replaces it, and how it is labelled and written."""
 
     mask: str
+    hint: re.Pattern[str]
+    """A quick search of lowercase text for a label. `labelled` runs only if this finds one."""
     label: re.Pattern[str]
     field: re.Pattern[str]
     value: re.Pattern[str]
@@ -35,9 +37,10 @@ class _Kind(NamedTuple):
 
 
 def _kind(mask: str, labels: str, value: str) -> _Kind:
-    label = rf"{_WORD_START}(?:{labels.replace(' ', '[ _-]?')}){_NUMBER}(?![a-z])"
+    labels = labels.replace(" ", "[ _-]?")
+    label = rf"{_WORD_START}(?:{labels}){_NUMBER}(?![a-z])"
     patterns = label, f"{label}$", f"{_START}(){value}{_END}", f"({label}{_LINK}){value}{_END}"
-    return _Kind(mask, *(re.compile(pattern, re.I) for pattern in patterns))
+    return _Kind(mask, re.compile(labels), *(re.compile(pattern, re.I) for pattern in patterns))
 
 
 _KINDS = [
@@ -57,11 +60,6 @@ _KINDS = [
         r"|(?=(?:[a-z .-]{0,6}\d){6})[a-z]{0,6}\d(?:[a-z\d]|[ .-](?=\d)){5,19})",
     ),
 ]
-# The patterns of `_KINDS` run only on text that holds one of these, which is far quicker to check.
-_HINTS = re.compile(
-    "c(?:ard|c|v[vcn]|sc|pf|urp|odice)|p(?:an|in|assport|esel|ersonn)|s(?:ecurity|sn|ocial)"
-    "|n(?:ational|ino|ie|ric)|tax|itin|aadha|dni|bsn"
-)
 _DIGITS = re.compile(r"\d\d")
 _LONG_NUMBER = re.compile(r"\d(?:[ .-]?\d){5}")
 
@@ -108,9 +106,11 @@ def mask_numbers(text: str, field: str = "") -> str:
         text = _CARD.sub(partial(_card, field), text)
         text = _SSN.sub(partial(_unless_other_id, "[ssn]", field), text)
         text = _NATIONAL_ID.sub(partial(_unless_other_id, "[national id]", field), text)
-    if _HINTS.search(text.lower()):
-        for kind in _KINDS:
+    lowered = text.lower()
+    for kind in _KINDS:
+        if kind.hint.search(lowered):
             text = kind.labelled.sub(partial(_replaced, kind.mask), text)
+    if "[card]" in text.lower():
         text = _CODE_AFTER_CARD.sub(r"\1[security code]", text)
     return text
 

@@ -110,5 +110,6 @@ def _texts(record: Json) -> list[tuple[str, str]]:
 def _role_and_text(record: Json) -> dict[str, str]:
     texts = _texts(record)
     roles = [path for path, text in texts if role_of(text)]
-    longest = max(texts, key=lambda leaf: (" " in leaf[1], len(leaf[1])), default=None)
+    others = [leaf for leaf in texts if leaf[0] not in roles]
+    longest = max(others, key=lambda leaf: (" " in leaf[1], len(leaf[1])), default=None)
     return ({"role": roles[0]} if roles else {}) | ({"text": longest[0]} if longest else {})

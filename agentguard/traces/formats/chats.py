@@ -190,9 +190,10 @@ def _read_at(path: str, value: Any, record: Json, reader: RecordReader) -> Itera
 
 def read_named_chat(record: Json, reader: RecordReader) -> Iterable[Item] | None:
     """Read a record whose messages are where the user said with --column messages=PATH."""
-    if not (value := reader.fields.get(record, "messages")):
+    path, value = reader.fields.paths["messages"], reader.fields.get(record, "messages")
+    if not value and path not in record:
         return None
-    return _read_at(reader.fields.paths["messages"], value, record, reader)
+    return _read_at(path, value, record, reader)
 
 
 def read_chat(record: Json, reader: RecordReader) -> Iterable[Item] | None:

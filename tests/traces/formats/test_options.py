@@ -79,3 +79,9 @@ def test_a_record_with_two_conversations_is_not_guessed_at(tmp_path):
 def test_a_column_that_matches_nothing_is_reported(tmp_path):
     report = report_of(tmp_path, json.dumps([user("a")]), columns={"id": "csae"})
     assert "no record has the field 'csae'" in report.warnings[0]
+
+
+def test_a_named_column_is_found_though_its_first_cell_is_empty(tmp_path):
+    table = as_csv([{"n": 1, "Log": ""}, {"n": 2, "Log": [user("a")]}])
+    found, (fault,) = imported(tmp_path, table, columns={"messages": "Log"})
+    assert (list(map(texts, found)), fault.startswith(":2: `Log` must be")) == ([["a"]], True)
