@@ -1,15 +1,18 @@
 """Serving the dashboard, and filling its inbox."""
 
 import html
+import json
 import re
 from contextlib import contextmanager
 
 import httpx2
 
 from agentguard import Guard, ReviewQueue, ScriptedModel
+from agentguard.config import Config
 from agentguard.web import build_app
 from testkit.agents import Shop
 from testkit.chats import user
+from testkit.cli import in_process
 from testkit.provider import served
 from testkit.shop import ASK, TOOLS, refund
 
@@ -86,3 +89,17 @@ def record_audit(store, conversation, **settings):
     id = guard.decide(ASK, TOOLS, conversation_id=conversation).id
     guard.flush()
     return id
+
+
+def two_agents(store, folder):
+    """Give "billing" one escalation and one audit, and "returns" two of each and one import."""
+    for agent, numbers in (("billing", "1"), ("returns", "23")):
+        for number in numbers:
+            record_escalation(
+                store, f"{agent}-paused-{number}", config=Config().updated(agent=agent)
+            )
+            record_audit(store, f"{agent}-audited-{number}", agent=agent)
+    messages = [user("Where is my parcel?"), {"role": "assistant", "content": "On its way."}]
+    chat = {"id": "returns-imported", "messages": messages, "ended": "2020-01-01T00:00:00Z"}
+    (folder / "chat.jsonl").write_text(json.dumps(chat))
+    in_process("import", folder / "chat.jsonl", "--store", store.location, "--agent", "returns")

@@ -24,6 +24,8 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
+    agent: str | None = None
+    """Analyse only this agent's conversations, of a store that several agents share."""
     model: Any = None
     """A language model or its name, for the methods that need one."""
     base_url: str | None = None

@@ -20,7 +20,7 @@ from agentguard.analysis.summary import comparison, statistics
 from agentguard.analysis.summary.findings import findings_of
 from agentguard.analysis.summary.notes import Note, notes_on
 from agentguard.errors import InputError
-from agentguard.store import Store, temporary_store
+from agentguard.store import Store, agents, temporary_store
 from agentguard.store.cache import Cache
 from agentguard.store.totals import guard_totals
 
@@ -38,7 +38,7 @@ def analyze(
         return analyze_store(source, chosen)
     with temporary_store() as store:
         paths = [Path(source)] if isinstance(source, str | os.PathLike) else source
-        for fault in store.import_files(paths).faults:
+        for fault in store.import_files(paths, agent=chosen.agent).faults:
             raise InputError(f"Cannot read {fault}. Import into a store to keep the good records.")
         return analyze_store(store, chosen, is_kept=False)
 
@@ -52,7 +52,7 @@ def analyze_store(
     nothing is then saved, and the cache in the user's cache folder is used.
     """
     stored_ids = store.ids()
-    ids = sorted(stored_ids if only is None else only)
+    ids = sorted(store.ids(agent=options.agent) if only is None else only)
     cache = Cache(store if is_kept else None)
     client = ModelClient(options, cache)
     store.set_outcomes(options.outcomes)
@@ -68,7 +68,7 @@ def analyze_store(
     completion, endings = find_endings(store, corpus, options, client)
     trees = measure_trees(store, corpus.ids, found.assigned.ids, options, client)
 
-    totals = guard_totals(store.database)
+    totals = guard_totals(store.database, options.agent)
     findings = findings_of(corpus.briefs, found, endings, totals, store.outcomes(), trees)
     summaries = statistics.summarise(catalog.known, findings, corpus.briefs)
     compared = comparison.compare(findings, summaries, *sides) if sides else None
@@ -89,7 +89,8 @@ def analyze_store(
         goals=summaries,
         conversations=findings,
     )
-    if is_kept and set(ids).issuperset(stored_ids):
+    has_others = options.agent and agents.names(store.database) != [options.agent]
+    if is_kept and set(ids).issuperset(stored_ids) and not has_others:
         options.progress("Saving")
         unquoted = [note.wording.format("") for note in notes]
         kept = analysis.model_copy(update={"notes": unquoted})

@@ -63,6 +63,7 @@ def read_steps(
     tools: Sequence[Any] | None = None,
     instructions: str | None = None,
     limit: int | None = None,
+    agent: str | None = None,
 ) -> list[LoggedStep]:
     """Return every assistant message that follows another message, a conversation at a time.
 
@@ -72,11 +73,12 @@ def read_steps(
             logged calls.
         instructions: The system message of conversations that have none.
         limit: Read only this many conversations, the latest.
+        agent: Of a store's conversations, read only this agent's.
 
     Raises:
         InputError: A record cannot be read, or there is no step.
     """
-    steps = steps_of(list(_conversations(traces, limit)), tools, instructions)
+    steps = steps_of(list(_conversations(traces, limit, agent)), tools, instructions)
     if not steps:
         raise InputError("The traces hold no assistant message that follows another message.")
     return steps
@@ -106,9 +108,11 @@ def all_tools(steps: Iterable[LoggedStep]) -> Toolbox:
     return Toolbox({tool["function"]["name"]: tool for tool in definitions}.values())
 
 
-def _conversations(traces: Traces, limit: int | None) -> Iterator[Conversation]:
+def _conversations(
+    traces: Traces, limit: int | None, agent: str | None = None
+) -> Iterator[Conversation]:
     if isinstance(traces, Store):
-        yield from traces.conversations(traces.ids()[-limit:] if limit else None)
+        yield from traces.conversations(traces.ids(agent=agent)[-(limit or 0) :])
         return
     paths = [traces] if isinstance(traces, str | os.PathLike) else traces
     with temporary_store() as store:

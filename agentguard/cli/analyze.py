@@ -20,6 +20,7 @@ def analyze(
         list[Path] | None, Argument(help="Files as for import. Without any, the whole store.")
     ] = None,
     store: options.Store = None,
+    agent: options.Agent = None,
     model: Annotated[
         str | None, Option(help="A language model, for the methods that need one.")
     ] = None,
@@ -70,6 +71,7 @@ def analyze(
 
     hook, bad_records = agentguard.Webhook(webhook) if webhook else None, 0
     settings = Options(
+        agent=agent,
         model=model,
         base_url=base_url,
         goals=goals,
@@ -94,10 +96,10 @@ def analyze(
         if files:
             source = Store(store) if is_kept else stack.enter_context(temporary_store())
             reading = {"day_first": day_first, "encoding": encoding, "shared_ids": shared_ids}
-            report = traces.read_into(source, files, redact, column, role, **reading)
+            report = traces.read_into(source, files, redact, column, role, agent=agent, **reading)
             ids, bad_records = list(report.ids), report.bad_records
         else:
-            source = options.existing_store(store)
+            source = options.existing_store(store, agent)
         settings.progress = stack.enter_context(options.status())
         analysis = analyze_store(source, settings, ids, is_kept)
     print(analysis.model_dump_json() if as_json else analysis)

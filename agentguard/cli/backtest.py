@@ -47,6 +47,7 @@ def backtest(
     files: Files = None,
     config: options.Config = Path("agentguard.toml"),
     store: options.Store = None,
+    agent: options.Agent = None,
     tools: Tools = None,
     instructions: Instructions = None,
     labels: Labels = None,
@@ -73,7 +74,7 @@ def backtest(
         raise InputError("Give --judge-requests and --judge-model together.")
     settings, facts = Config().updated(config=config), step_facts(context, now)
     rules = RuleSet(settings.gate.rules)
-    logged = read_logged(files, store, tools, instructions, labels, limit)
+    logged = read_logged(files, store, tools, instructions, labels, limit, agent)
     # Without a list of tools, a tool that no trace calls is unknown, but may well exist.
     rules.check(backtesting.all_tools(logged.steps), complete=tools is not None)
     if judge_requests and judge_model:
@@ -113,6 +114,7 @@ def read_logged(
     instructions: Path | None,
     labels: Path | None,
     limit: int | None,
+    agent: str | None,
 ) -> Logged:
     """Read the steps and labels that a command's options name. Files outrank the store."""
     from agentguard.backtest import read_labels, read_steps, with_reviews
@@ -122,8 +124,10 @@ def read_logged(
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the instructions in {instructions} ({error}).") from None
     given = read_labels(labels) if labels else {}
-    opened = None if files else options.existing_store(store)
-    steps = read_steps(opened or files or (), read_tools(tools) if tools else None, system, limit)
+    opened = None if files else options.existing_store(store, agent)
+    steps = read_steps(
+        opened or files or (), read_tools(tools) if tools else None, system, limit, agent
+    )
     steps, reviewed = with_reviews(steps, opened) if opened else (steps, {})
     return Logged(steps, reviewed | given)
 

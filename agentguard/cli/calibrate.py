@@ -22,9 +22,7 @@ def calibrate(
         list[Path] | None, Argument(help="Labelled decisions. Without any, the store's audits.")
     ] = None,
     store: options.Store = None,
-    agent: Annotated[
-        str | None, Option(help="Whose labels, if the store has several agents.")
-    ] = None,
+    agent: options.Agent = None,
     certainty: Annotated[float, Option(help="How likely the promise is to hold.")] = 0.9,
     risk_model: Annotated[
         bool, Option(help="Try a risk model, and use it if it does better than the confidence.")
@@ -37,19 +35,20 @@ def calibrate(
 ) -> None:
     """Find the escalation threshold for a chosen error rate."""
     from agentguard.reviews.labels import labels_held_back, read_share
+    from agentguard.store.calibrations import save_calibration
 
     try:
         share = read_share(risk)
     except ValueError:
         raise InputError(f"--risk {risk} is not a number: write 0.05 or 5%.") from None
-    opened = options.existing_store(store) if store or not files else None
+    opened = options.existing_store(store, None if files else agent) if store or not files else None
     calibration = agentguard.calibrate(
         files or opened or [], share, certainty, agent=agent, risk_model=risk_model
     )
     calibration.save(out)
     if opened:
-        opened.put_document("calibration", calibration.model_dump(mode="json"))
-    if opened and not files and (held_back := labels_held_back(opened)):
+        save_calibration(opened, calibration)
+    if opened and not files and (held_back := labels_held_back(opened, agent)):
         print(held_back, file=sys.stderr)
     print(calibration.model_dump_json() if as_json else f"{calibration}\n\nSaved to {out}.")
     if plot:

@@ -60,6 +60,10 @@ Seed = Annotated[int | None, Option(help="Repeats a run.")]
 Store = Annotated[
     str | None, Option(help="A SQLite file or a PostgreSQL URL. By default, AGENTGUARD_STORE.")
 ]
+Agent = Annotated[
+    str | None,
+    Option(callback=lambda name: name or None, help="Only this agent, of those in the store."),
+]
 Redact = Annotated[
     str | None, Option(help="What to mask: credentials (the default), personal or none.")
 ]
@@ -113,13 +117,19 @@ def accept(cost: str, yes: bool, otherwise: str) -> None:
         raise InputError(otherwise)
 
 
-def existing_store(location: str | None) -> "agentguard.Store":
-    """Open a store that must exist, since a mistyped path would read as an empty one."""
+def existing_store(location: str | None, agent: str | None = None) -> "agentguard.Store":
+    """Open a store that must exist and know the agent, or a typing error would read as empty."""
     from agentguard import Store
+    from agentguard.store import agents
 
     store = Store(location)
     if store.database.path and not store.database.path.exists():
         raise InputError(f"There is no store at {store.database.name}: check the path.")
+    if agent and agent not in (known := agents.names(store.database)):
+        raise InputError(
+            f"The store has nothing of the agent {agent!r}. Its named agents: "
+            f"{', '.join(known) or 'none'}. Give --agent '' for the whole store."
+        )
     return store
 
 

@@ -3,6 +3,7 @@
 import getpass
 import json
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -28,6 +29,7 @@ _VERDICTS_ON_SEVERAL = (
 
 def review(
     store: options.Store = None,
+    agent: options.Agent = None,
     audits: Annotated[bool, Option("--audits", help="Label the random sample instead.")] = False,
     reviewer: Annotated[str | None, Option(help="Your name. By default, your login.")] = None,
     watch: Annotated[bool, Option("--watch", help="Wait for more when none is left.")] = False,
@@ -36,8 +38,9 @@ def review(
     """Answer pending escalations, oldest first."""
     from agentguard.reviews import ReviewQueue
 
-    queue = ReviewQueue(options.existing_store(store))
-    waiting = queue.audits if audits else queue.pending
+    # An agent that is being watched may not have stored anything yet.
+    queue = ReviewQueue(options.existing_store(store, None if watch else agent))
+    waiting = partial(queue.audits if audits else queue.pending, agent=agent)
     if as_json:
         print(json.dumps([item.model_dump(mode="json") for item in waiting(10_000)]))
         return
@@ -45,7 +48,7 @@ def review(
     while True:
         item = next((i for i in waiting(len(shown) + 1) if i.id not in shown), None)
         if item:
-            print(_describe(item, queue.counts()["audits" if audits else "pending"]))
+            print(_describe(item, queue.counts(agent=agent)["audits" if audits else "pending"]))
             shown.add(item.id)
             if not _answer(queue, item, reviewer or getpass.getuser(), audits):
                 break
@@ -53,15 +56,16 @@ def review(
             time.sleep(1)
         else:
             break
-    print(f"\n{_what_is_left(queue)}")
+    print(f"\n{_what_is_left(queue, agent)}")
 
 
-def _what_is_left(queue: "ReviewQueue") -> str:
+def _what_is_left(queue: "ReviewQueue", agent: str | None) -> str:
     from agentguard.reviews.labels import labels_held_back
 
     kinds = {"pending": "Escalations still waiting", "audits": "Audits to label, with --audits"}
-    waiting = [f"{kinds[kind]}: {count:,}." for kind, count in queue.counts().items() if count]
-    lines = [*waiting, labels_held_back(queue.store)]
+    counts = queue.counts(agent=agent)
+    waiting = [f"{kinds[kind]}: {count:,}." for kind, count in counts.items() if count]
+    lines = [*waiting, labels_held_back(queue.store, agent)]
     return "\n".join(filter(None, lines)) or "Nothing more is waiting."
 
 
@@ -69,7 +73,8 @@ def _describe(item: "Item", waiting: int) -> str:
     from agentguard.traces.dialects import one_line
 
     decision = item.decision
-    lines = ["", f"── conversation {item.conversation_id} ({waiting:,} waiting)"]
+    whose = f" of {item.agent}" if item.agent else ""
+    lines = ["", f"── conversation {item.conversation_id}{whose} ({waiting:,} waiting)"]
     earlier = [m for m in item.messages[:-_SHOWN_MESSAGES] if m["role"] == "user"]
     for message in earlier + item.messages[-_SHOWN_MESSAGES:]:
         lines.append(f"{message['role']:<12}{one_line(message)[:_SHOWN_CHARACTERS]}")

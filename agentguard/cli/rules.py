@@ -19,6 +19,7 @@ def draft(
     base_url: options.BaseUrl = None,
     config: options.Config = None,
     store: options.Store = None,
+    agent: options.Agent = None,
     tools: backtest.Tools = None,
     instructions: backtest.Instructions = None,
     labels: backtest.Labels = None,
@@ -36,7 +37,7 @@ def draft(
     if out and (out.exists() or not out.parent.is_dir()):
         raise InputError(f"--out {out} must name a new file in an existing folder.")
     facts = backtest.step_facts(context, now)
-    logged = backtest.read_logged(files, store, tools, instructions, labels, limit)
+    logged = backtest.read_logged(files, store, tools, instructions, labels, limit, agent)
     with options.status() as show:
         show("Waiting for the model")
         drafted = backtesting.draft_rules(

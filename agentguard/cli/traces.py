@@ -4,6 +4,7 @@ import json
 import math
 import os
 import sys
+import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from agentguard.store import ImportReport, Store
     from agentguard.traces import Conversation
 
+_DAY = 86_400
 _YEAR_1980 = 315_532_800
 _PREVIEW_MESSAGES = 20
 _PREVIEW_WIDTH = 200
@@ -89,6 +91,7 @@ def import_(
         list[Path] | None, Argument(help="Files and folders, perhaps gzipped. - is standard input.")
     ] = None,
     store: options.Store = None,
+    agent: Annotated[str | None, Option(help="The agent that had these conversations.")] = None,
     redact: options.Redact = None,
     column: Columns = None,
     role: Roles = None,
@@ -107,7 +110,9 @@ def import_(
         raise InputError("There is nothing to import: name files or folders, or pipe one in.")
     reading = {"day_first": day_first, "encoding": encoding, "shared_ids": shared_ids}
     with temporary_store() if preview else nullcontext(Store(store)) as target:
-        report = read_into(target, files or [Path("-")], redact, column, role, **reading)
+        report = read_into(
+            target, files or [Path("-")], redact, column, role, agent=agent, **reading
+        )
         first = next(target.conversations(), None) if preview else None
     counts = {"conversations": len(report.ids)}
     if preview:
@@ -150,6 +155,7 @@ def _show(conversation: "Conversation") -> None:
 def export(
     ids: Annotated[list[str] | None, Argument(help="Only these conversations.")] = None,
     store: options.Store = None,
+    agent: options.Agent = None,
     since: Annotated[str | None, Option(help="Only from this date or time on.")] = None,
     decisions: Annotated[bool, Option("--decisions", help="Add the guard's decisions.")] = False,
 ) -> None:
@@ -161,12 +167,13 @@ def export(
     start = seconds_of(since)
     if since and (start or 0) < _YEAR_1980:
         raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
-    source = options.existing_store(store)
+    source = options.existing_store(store, agent)
+    _check_agent(source, ids, agent)
     try:
-        for conversation in source.conversations(ids or None, since=start):
+        for conversation in source.conversations(ids or source.ids(start, agent=agent)):
             record = conversation.to_json()
             if decisions:
-                made = source.decisions(conversation.id)
+                made = source.decisions(conversation.id, agent=agent)
                 record["decisions"] = [decision.model_dump(mode="json") for decision in made]
             print(json.dumps(record))
         sys.stdout.flush()
@@ -175,6 +182,23 @@ def export(
         return
     if missing := set(ids or ()) - source.resolve(ids or ()).keys():
         raise InputError(f"There is no conversation {min(missing)!r}.")
+
+
+def _check_agent(store: "Store", ids: list[str] | None, agent: str | None) -> None:
+    """Raise `InputError` if one of these ids names a conversation that is not the agent's."""
+    from agentguard.store.agents import own_ids
+
+    stored = set(store.resolve(ids).values()) if ids and agent else set()
+    if others := stored - own_ids(store.database, stored, agent):
+        raise InputError(f"The conversation {min(others)!r} is not one of the agent {agent!r}.")
+
+
+def _older_ids(store: "Store", days: float, agent: str) -> set[str]:
+    """Return the ids of the agent's conversations that are older than this many days."""
+    if not days > 0:
+        raise InputError(f"--older-than is {days}: give a number of days above 0.")
+    # All ids are read first, so that a conversation which arrives meanwhile does not look old.
+    return set(store.ids(agent=agent)) - set(store.ids(time.time() - days * _DAY, agent=agent))
 
 
 def _days(text: str) -> float:
@@ -187,6 +211,7 @@ def _days(text: str) -> float:
 def delete(
     ids: Annotated[list[str] | None, Argument(help="The conversations.")] = None,
     store: options.Store = None,
+    agent: options.Agent = None,
     older_than: Annotated[
         float | None, Option(help="Delete what is older than this many days.")
     ] = None,
@@ -201,12 +226,17 @@ def delete(
     """Delete conversations, with their decisions and reviews."""
     if not ids and older_than is None and keep is None:
         raise InputError("Say what to delete: ids, --older-than DAYS or --keep DAYS.")
+    if agent and keep is not None:
+        raise InputError("--keep holds for the whole store: give --agent '', or use --older-than.")
     days = None if keep is None or keep.lower() == "all" else _days(keep)
-    source = options.existing_store(store)
+    source = options.existing_store(store, agent)
+    _check_agent(source, ids, agent)
     for id in ids or ():
         if not source.resolve([id]) and (exact or not source.suffixed([id])):
             raise InputError(f"There is no conversation {id!r}, so nothing was deleted.")
-    count = source.delete(*ids or (), older_than_days=older_than, exact=exact)
+    old = _older_ids(source, older_than, agent) if agent and older_than is not None else set()
+    count = source.delete(*ids or (), older_than_days=None if agent else older_than, exact=exact)
+    count += source.delete(*old, exact=True)
     if keep is not None:
         count += source.keep_for(days)
     print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")

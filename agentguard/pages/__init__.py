@@ -17,6 +17,7 @@ import time
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlencode
 
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
@@ -45,6 +46,12 @@ CONTENT_POLICY = (
 )
 
 
+def link(path: str, **query: object) -> str:
+    """Return a path with a query string. On the dashboard, the chosen agent is part of it."""
+    given = {name: value for name, value in query.items() if value is not None}
+    return f"{path}?{urlencode(given)}" if given else path
+
+
 def _duration(seconds: float) -> str:
     for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
         if seconds >= 2 * size:
@@ -60,6 +67,7 @@ _environment.globals.update(
     script=Markup(_SCRIPT),
     policy=CONTENT_POLICY,
     now=time.time,
+    link=link,
     tree_layout=tree_layout,
     turns_of=turns_of,
     label_of=label_of,

@@ -61,24 +61,25 @@ def calibrate(
         found = (label for source in sources for label in labels_in(source, agent))
         return certify(found, risk, certainty, risk_model=risk_model)
     try:
-        audits, each = labels_in(labels, agent), labels.writes_each()
+        audits, each = labels_in(labels, agent), labels.writes_each(agent)
         return certify(audits, risk, certainty, risk_model=risk_model, writes_each=each)
     except NotEnoughLabelsError as error:
         if error.more is None:
             raise
-        raise NotEnoughLabelsError(f"{error} {_cure(labels)}", error.more) from None
+        raise NotEnoughLabelsError(f"{error} {_cure(labels, agent)}", error.more) from None
 
 
-def labels_held_back(store: Store) -> str | None:
+def labels_held_back(store: Store, agent: str | None = None) -> str | None:
     """Say how many labels do not count yet because an older audit has none, or return None."""
     queue = ReviewQueue(store)
-    if held := len(queue.all_labels()) - len(queue.labels()):
+    if held := len(queue.all_labels(agent=agent)) - len(queue.labels(agent=agent)):
         return f"Labels that do not count until every older step has one: {held:,}."
     return None
 
 
-def _cure(store: Store) -> str:
-    waiting, held_back = ReviewQueue(store).counts()["audits"], labels_held_back(store)
+def _cure(store: Store, agent: str | None) -> str:
+    waiting = ReviewQueue(store).counts(agent=agent)["audits"]
+    held_back = labels_held_back(store, agent)
     audits = f"Audits that await agentguard review --audits: {waiting:,}." if waiting else None
     return " ".join(filter(None, [held_back, audits])) or "Set audit_rate to collect them."
 

@@ -30,6 +30,8 @@ class AlreadyClosedError(InputError):
 class ReviewQueue:
     """The escalations and audits in a store, for the people or programs that answer them.
 
+    If several agents share the store, a method's `agent` keeps only that agent's items.
+
     Example:
         queue = ReviewQueue("reviews.db")
         for item in queue.pending():
@@ -46,24 +48,30 @@ class ReviewQueue:
     ) -> None:
         self.store, self._webhook = Store.of(store), webhook
 
-    def pending(self, limit: int = 100) -> list[Item]:
+    def pending(self, limit: int = 100, *, agent: str | None = None) -> list[Item]:
         """Return the escalations that wait for a verdict, oldest first."""
         with self._table() as table:
-            return list(map(Item.from_row, table.pending(limit)))
+            return list(map(Item.from_row, table.pending(limit, agent)))
 
-    def audits(self, limit: int = 100) -> list[Item]:
+    def audits(self, limit: int = 100, *, agent: str | None = None) -> list[Item]:
         """Return the randomly sampled steps that still lack a label, oldest first."""
         with self._table() as table:
-            return list(map(Item.from_row, table.unlabelled(limit)))
+            return list(map(Item.from_row, table.unlabelled(limit, agent)))
 
     def closed(
-        self, limit: int = 100, *, offset: int = 0, reviewer: str = "", outcome: str = ""
+        self,
+        limit: int = 100,
+        *,
+        offset: int = 0,
+        reviewer: str = "",
+        outcome: str = "",
+        agent: str | None = None,
     ) -> list[Item]:
         """Return the items that were decided, labelled, expired or voided, latest first.
 
-        `reviewer` and `outcome` keep only the items that have that value.
+        `reviewer`, `outcome` and `agent` keep only the items that have that value.
         """
-        filters = {"reviewer": as_id(reviewer), "outcome": outcome}
+        filters = {"reviewer": as_id(reviewer), "outcome": outcome, "agent": as_id(agent or "")}
         with self._table() as table:
             rows = table.closed(limit, offset, {k: v for k, v in filters.items() if v})
         return list(map(Item.from_row, rows))
@@ -73,10 +81,10 @@ class ReviewQueue:
         with self._table() as table:
             return list(map(Item.from_row, table.of_conversation(conversation)))
 
-    def counts(self) -> dict[str, int]:
+    def counts(self, *, agent: str | None = None) -> dict[str, int]:
         """Return how many escalations are `pending`, and how many `audits` lack a label."""
         with self._table() as table:
-            return table.counts()
+            return table.counts(agent)
 
     def get(self, id: str) -> Item:
         """Return one item, whatever its status."""
@@ -166,13 +174,14 @@ class ReviewQueue:
         rows = sorted((row for run in runs for row in run), key=lambda row: row.created)
         return list(map(_label, rows))
 
-    def all_labels(self, since: float = 0) -> list[Label]:
+    def all_labels(self, since: float = 0, agent: str | None = None) -> list[Label]:
         """Return the random sample's labels in the order given, those after a gap included.
 
         They can show that a calibration is wrong, but they cannot support a new one.
         """
         with review_table(self.store.database) as table:
             rows = [row for row in table.sample(since) if row.correct is not None]
+        rows = [row for row in rows if agent in (None, row.agent)]
         return list(map(_label, sorted(rows, key=lambda row: row.decided)))
 
     @contextmanager

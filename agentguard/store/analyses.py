@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exists, func, select
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
+from agentguard.store.agents import in_conversations_of
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.reviews import OPEN
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
@@ -39,10 +40,13 @@ def goal_names(database: Database) -> dict[int, str]:
         return {row.id: row.name for row in connection.execute(query)}
 
 
-def status_counts(database: Database, since: float = 0) -> dict[int, Counter[str]]:
+def status_counts(
+    database: Database, since: float = 0, agent: str | None = None
+) -> dict[int, Counter[str]]:
     """For each goal's id, count its conversations from the time `since` on, by status."""
     groups = findings.c.goal, findings.c.status
     query = select(*groups, func.count().filter(findings.c.time >= since)).group_by(*groups)
+    query = query.where(in_conversations_of(findings.c.conversation, agent))
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     with database.transaction() as connection:
         for goal, status, count in connection.execute(query):

@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import select
 
 from agentguard.messages import Json
+from agentguard.store.agents import by_agent, in_conversations_of
 from agentguard.store.database import Database, rows_in
 from agentguard.store.ids import resolved_ids
 from agentguard.store.schema import conversations, decisions, findings, transcripts
@@ -47,6 +48,7 @@ def search(
     goal: int | None,
     status: str,
     escalated: bool,
+    agent: str | None,
     offset: int,
     limit: int,
 ) -> list[Json]:
@@ -57,6 +59,7 @@ def search(
     """
     id, opening = conversations.c.id, conversations.c.opening
     query = select(id, conversations.c.time, opening, conversations.c.size, conversations.c.version)
+    query, own = query.where(in_conversations_of(id, agent)), by_agent(decisions, agent)
     if words := plain(words.strip()):
         # SQLite's LIKE ignores case already, and is faster without the lower() of icontains.
         contains = opening.contains if database.path else opening.icontains
@@ -67,14 +70,14 @@ def search(
     if wanted := {name: value for name, value in filters.items() if value}:
         query = query.where(id.in_(select(findings.c.conversation).filter_by(**wanted)))
     if escalated:
-        paused = select(decisions.c.conversation).where(decisions.c.escalate.is_(True))
+        paused = select(decisions.c.conversation).where(decisions.c.escalate.is_(True), own)
         query = query.where(id.in_(paused))
     query = query.order_by(conversations.c.time.desc(), id.desc()).offset(offset).limit(limit)
     analysed = select(findings.c.conversation, findings.c.goal, findings.c.status)
     unknown = dict.fromkeys(("goal", "status", "escalations", "confidence"))
     with database.transaction() as connection:
         found = {row.id: row._asdict() | unknown for row in connection.execute(query)}
-        for extra, table in ((analysed, findings), (GUARD_TOTALS, decisions)):
+        for extra, table in ((analysed, findings), (GUARD_TOTALS.where(own), decisions)):
             for row in rows_in(connection, extra, table.c.conversation, found):
                 values = row._asdict()
                 found[values.pop("conversation")] |= values

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, func, select
 
 from agentguard.messages import Json
+from agentguard.store.agents import by_agent
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms
 from agentguard.store.schema import decisions, reviews
@@ -49,13 +50,13 @@ class ReviewTable:
         columns = select(reviews.c.status, reviews.c.deadline, reviews.c.holder)
         return self._connection.execute(columns.filter_by(id=id)).first()
 
-    def pending(self, limit: int) -> Sequence[Any]:
+    def pending(self, limit: int, agent: str | None = None) -> Sequence[Any]:
         """Return the items that wait for a verdict, oldest first."""
-        return self._rows(_PENDING, limit)
+        return self._rows(_PENDING & by_agent(reviews, agent), limit)
 
-    def unlabelled(self, limit: int) -> Sequence[Any]:
+    def unlabelled(self, limit: int, agent: str | None = None) -> Sequence[Any]:
         """Return the sampled items that wait for a label, oldest first."""
-        return self._rows(_UNLABELLED, limit)
+        return self._rows(_UNLABELLED & by_agent(reviews, agent), limit)
 
     def closed(self, limit: int, offset: int, equal: Json) -> Sequence[Any]:
         """Return the closed items whose columns have these values, latest first."""
@@ -68,9 +69,10 @@ class ReviewTable:
         """Return the items that have a verdict or a label, oldest first."""
         return self._rows(reviews.c.correct.is_not(None))
 
-    def counts(self) -> dict[str, int]:
+    def counts(self, agent: str | None = None) -> dict[str, int]:
         """Return how many items are `pending`, and how many `audits` lack a label."""
-        return {"pending": self._count(_PENDING), "audits": self._count(_UNLABELLED)}
+        own = by_agent(reviews, agent)
+        return {"pending": self._count(_PENDING & own), "audits": self._count(_UNLABELLED & own)}
 
     def of_conversation(self, conversation: str) -> Sequence[Any]:
         """Return a conversation's items, under whichever form of its id they were stored."""

@@ -86,6 +86,7 @@ decisions = Table(
     Column("body", Document, nullable=False),
     Column("agent", Text),
     Index("decisions_by_conversation", "conversation", "guarded", "escalate", "confidence"),
+    Index("decisions_by_agent", "agent", "time", "conversation"),
     Index("decisions_escalated", "escalate", "time", "conversation"),
 )
 
@@ -132,6 +133,7 @@ reviews = Table(
     Column("results", Document),
     Column("wake_at", Double, index=True),  # When a worker should next wake the paused run.
     Column("resume", Document),  # What that worker needs, unmasked, until the run is woken.
+    Index("reviews_by_agent", "agent", "conversation"),
     Index("reviews_by_status", "status", "created"),
     Index("reviews_by_label_time", "sampled", "decided"),
     Index("reviews_sampled", "sampled", "correct", "created"),
@@ -145,6 +147,14 @@ outcomes = Table(
     Column("time", Double, nullable=False),
     Column("success", Boolean, nullable=False),
 )
+
+imported_agents = Table(
+    "imported_agents",
+    metadata,
+    Column("agent", Text, primary_key=True),
+    Column("conversation", Text, primary_key=True, index=True),
+)
+"""Whose each imported conversation is. A recorded one has its agent in its decisions."""
 
 reviewers = Table(
     "reviewers",

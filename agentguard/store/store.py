@@ -15,7 +15,7 @@ from sqlalchemy import func, select
 
 from agentguard.errors import InputError
 from agentguard.risk import Decision
-from agentguard.store import deletion, schema, suffixes
+from agentguard.store import agents, deletion, schema, suffixes
 from agentguard.store.conversations import WITH_TRANSCRIPTS, conversation_of
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
@@ -79,16 +79,26 @@ class Store:
         self,
         paths: str | Path | Iterable[str | Path],
         *,
+        agent: str | None = None,
         redact: str | Redactor | None = None,
         progress: Callable[[ImportReport], object] | None = None,
         **options: Any,
     ) -> ImportReport:
         """Import trace files and folders. A bad record is reported, and the rest are kept.
 
-        `progress` is called with the report so far after each batch. `options` say how to read the
-        files: see `agentguard.traces.formats.Options`.
+        `agent` names the agent that had these conversations. `progress` is called with the report
+        so far after each batch. `options` say how to read the files: see
+        `agentguard.traces.formats.Options`.
         """
-        importer = Importer(self.database, self.add_masked, progress)
+        agent = agent and agents.checked_name(agent)
+
+        def add(masked: list[Conversation | Step]) -> IngestBatch:
+            batch = self.add_masked(masked)
+            if agent:
+                agents.name_imported(self.database, batch.seen, agent)
+            return batch
+
+        importer = Importer(self.database, add, progress)
         paths = [paths] if isinstance(paths, str | Path) else paths
         items = read_paths(paths, Options(**options), importer.suffixes_for)
         return importer.run(items, Masker(redact))
@@ -123,28 +133,30 @@ class Store:
             found = {row.id: row for row in rows}
             yield from (conversation_of(found.pop(id)) for id in stored if id in found)
 
-    def ids(self, since: float | None = None) -> Sequence[str]:
-        """Return the ids of the conversations from the time `since` on, oldest first."""
+    def ids(self, since: float | None = None, *, agent: str | None = None) -> Sequence[str]:
+        """Return the ids of all conversations or one agent's, from `since` on, oldest first."""
         query = select(conversations.c.id).order_by(conversations.c.time, conversations.c.id)
+        query = query.where(agents.in_conversations_of(conversations.c.id, agent))
         with self.database.transaction() as connection:
             return connection.scalars(query.where(conversations.c.time >= (since or 0))).all()
 
-    def decisions(self, conversation: str) -> list[Decision]:
-        """Return the guard's decisions in the conversation with this id, oldest first."""
+    def decisions(self, conversation: str, *, agent: str | None = None) -> list[Decision]:
+        """Return a conversation's decisions, of all agents or of one, oldest first."""
         table = schema.decisions
         query = select(table.c.body, table.c.conversation).order_by(table.c.time)
+        query = query.where(agents.by_agent(table, agent))
         with self.database.transaction() as connection:
             homes = resolved_ids(connection, [conversation]).values()
             rows = rows_in(connection, query, table.c.conversation, homes)
         # The body has the id from when it was recorded, and conversations can be joined later.
         return [Decision.model_validate(body | {"conversation_id": id}) for body, id in rows]
 
-    def writes_each(self) -> float | None:
+    def writes_each(self, agent: str | None = None) -> float | None:
         """Return the mean number of guarded steps in a recorded conversation, if there is any."""
         table = schema.decisions
         query = select(
             func.count().filter(table.c.guarded), func.count(table.c.conversation.distinct())
-        )
+        ).where(agents.by_agent(table, agent))
         with self.database.transaction() as connection:
             writes, count = connection.execute(query).one()
         return writes / count if count else None

@@ -8,7 +8,7 @@ let selected, ignoreKeysUntil = 0, lastClosedAt = 0, isUsingKeys = false;
 
 const openCards = () => all(".item:not(.closed)");
 const openForm = (card) => one("form[data-name]:not([hidden])", card);
-const isTyping = () => document.activeElement.matches("textarea:enabled, input:enabled");
+const isTyping = () => document.activeElement.matches("textarea:enabled, input:enabled, select");
 const box = (card) => one(".proposal", card).getBoundingClientRect();
 const isOnScreen = (card) => box(card).top > -box(card).height / 4 && box(card).top < innerHeight - Math.min(box(card).height, 160);
 const offCentre = (card) => Math.abs(box(card).top + box(card).bottom - innerHeight);

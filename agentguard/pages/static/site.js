@@ -57,6 +57,13 @@ document.addEventListener("submit", async (event) => {
   if (await send(form, JSON.stringify(body))) await refresh(true);
 });
 
+// The form is reset as it is sent, so that going back does not show one agent's name over another's page.
+one("#agent")?.addEventListener("change", ({ target }) => {
+  target.blur(); // In a focused list, a key that is meant for the inbox would choose an agent.
+  target.form.submit();
+  target.form.reset();
+});
+
 // Choosing a branch of a response tree shows the whole reply up to that branch.
 document.addEventListener("focusin", ({ target }) => {
   if (target.dataset?.path) one(".path", target.closest(".step")).textContent = target.dataset.path;

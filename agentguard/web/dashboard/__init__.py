@@ -6,12 +6,13 @@ To add a page, copy the smallest one, `decided.py`:
 2. Write its template in `pages/templates/`, extending `base.html`.
 3. Add a line to `PAGES` below. The page then needs the operator's token, and is in the menu.
 
-A route is open to reviewers only if its function is marked `@for_reviewers`.
+A route is open to reviewers only if its function is marked `@for_reviewers`. Narrow each query
+to `site.agent`, and write each link in a template as `link(path)`, which keeps that choice.
 """
 
 from __future__ import annotations
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Depends
 
 from agentguard.config import Webhook
 from agentguard.risk.calibration import Calibration
@@ -25,7 +26,7 @@ from agentguard.web.dashboard import (
     overview,
     settings,
 )
-from agentguard.web.dashboard.site import Site
+from agentguard.web.dashboard.site import Site, choose_agent
 
 PAGES = [
     ("Overview", "/", overview.routes),
@@ -44,7 +45,7 @@ def routes(
 ) -> APIRouter:
     """Return the routes of every page. `served_calibration` is that of the server's own guard."""
     site = Site(store, served_calibration, webhook=webhook)
-    router = APIRouter()
+    router = APIRouter(dependencies=[Depends(choose_agent)])
     for name, path, page_routes in PAGES:
         router.include_router(own := page_routes(site))
         site.add_to_menu(name, path, own)

@@ -12,6 +12,7 @@ from agentguard.risk.calibration import Calibration, Label
 from agentguard.risk.certification import certify
 from agentguard.risk.curves import curve
 from agentguard.risk.learn_then_test import NotEnoughLabelsError
+from agentguard.store.calibrations import agent_of, latest_calibration
 from agentguard.web.dashboard.site import Site
 
 _DEFAULT_RISK = 0.05
@@ -23,46 +24,46 @@ def routes(site: Site) -> APIRouter:
     router = APIRouter()
 
     @router.get("/api/calibration")
-    def data(risk: Annotated[float, Query(gt=0, lt=1)] = _DEFAULT_RISK, agent: str = "") -> Json:
-        return _calibration(site, risk, agent)
+    def data(risk: Annotated[float, Query(gt=0, lt=1)] = _DEFAULT_RISK) -> Json:
+        return _calibration(site, risk)
 
     @router.get("/calibration")
-    def page(percent: str = f"{100 * _DEFAULT_RISK:g}", agent: str = "") -> Response:
+    def page(percent: str = f"{100 * _DEFAULT_RISK:g}") -> Response:
         try:
             risk, is_valid = _PERCENT.validate_python(percent) / 100, True
         except ValidationError:
             risk, is_valid = _DEFAULT_RISK, False
-        return site.page("calibration.html", typed=percent, is_valid=is_valid, **data(risk, agent))
+        return site.page("calibration.html", typed=percent, is_valid=is_valid, **data(risk))
 
     return router
 
 
-def _calibration(site: Site, risk: float, asked_agent: str) -> Json:
+def _calibration(site: Site, risk: float) -> Json:
     given = site.queue.all_labels()
     named = [str(agent) for label in given if (agent := _agent_of(label))]
     # A calibration is for one agent. Of several, the one that was labelled last is shown first.
-    agent = asked_agent or (named[-1] if len(set(named)) > 1 else None)
+    agent = site.agent or (named[-1] if len(set(named)) > 1 else None)
     counted = site.queue.labels(agent=agent)
-    labels, writes_each = current_labels(counted), site.store.writes_each()
+    labels, writes_each = current_labels(counted), site.store.writes_each(agent)
     try:
         found = certify(labels, risk, risk_model=False, writes_each=writes_each)
         chosen, problem = found.chosen, None
     except NotEnoughLabelsError as error:
         chosen, problem = None, str(error)
-    document = site.store.document("calibration")
-    stored = Calibration.model_validate(document) if document else None
-    in_use = site.calibration or stored
-    served, saved = (_summary(calibration, given) for calibration in (site.calibration, stored))
+    stored, own = latest_calibration(site.store, agent), site.calibration
+    own = own if own and agent in (None, agent_of(own)) else None
+    in_use = own or stored
+    served, saved = (_summary(calibration, given) for calibration in (own, stored))
     held_back = sum(agent in (None, _agent_of(label)) for label in given) - len(counted)
-    unlabelled = site.queue.audits(1000) if held_back else []
-    old_curve = in_use.curve if in_use and not agent else []
+    unlabelled = site.queue.audits(1, agent=agent) if held_back else []
+    old_curve = in_use.curve if in_use else []
     return {
         "risk": risk,
         "agent": agent,
         "agents": sorted(set(named)),
         "labels": len(labels),
         "held_back": held_back,
-        "oldest_audit": next((i.id for i in unlabelled if agent in (None, i.agent)), None),
+        "oldest_audit": unlabelled[0].id if unlabelled else None,
         "setups": _setups(counted, labels),
         "curve": curve((x.scored for x in labels), writes_each) if labels else old_curve,
         "chosen": chosen,
@@ -85,7 +86,7 @@ def _summary(calibration: Calibration | None, labels: list[Label]) -> Json | Non
     return calibration.model_dump(include={"risk", "threshold", "created", "tool_thresholds"}) | {
         "risk_model": calibration.risk_model_note if calibration.risk_model else None,
         "coverage": calibration.chosen.coverage,
-        "agent": (calibration.setup.settings or {}).get("agent"),
+        "agent": agent_of(calibration),
         "lapse": calibration.contradiction(later),
     }
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from agentguard.messages import Json
 from agentguard.reviews import Item
-from agentguard.store import analyses, conversations
+from agentguard.store import agents, analyses, conversations
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import HttpError
 from agentguard.web.users import for_reviewers
@@ -39,6 +39,7 @@ def routes(site: Site) -> APIRouter:
             goal=int(filters.goal or 0),
             status=filters.status,
             escalated=filters.escalated,
+            agent=site.agent,
             offset=filters.page * _PAGE_SIZE,
             limit=_PAGE_SIZE + 1,
         )
@@ -84,6 +85,8 @@ def details(site: Site, id: str) -> Json:
     if not found:
         raise HttpError(404, f"There is no conversation {id!r:.80}.")
     conversation, places = found
+    if not agents.own_ids(store.database, [conversation.id], site.agent):
+        raise HttpError(404, f"The agent {site.agent!r} has no conversation {id!r:.80}.")
     if finding := analyses.finding_of(store.database, conversation.id):
         finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
     steps = [
@@ -92,6 +95,6 @@ def details(site: Site, id: str) -> Json:
             "decision": decision,
             "review": reviews.get(decision.id),
         }
-        for decision in store.decisions(conversation.id)
+        for decision in store.decisions(conversation.id, agent=site.agent)
     ]
     return {"conversation": conversation.to_json(), "finding": finding, "steps": steps}

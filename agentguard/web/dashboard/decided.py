@@ -32,6 +32,7 @@ def routes(site: Site) -> APIRouter:
             offset=filters.page * _PAGE_SIZE,
             reviewer=filters.reviewer.strip(),
             outcome=filters.outcome,
+            agent=site.agent,
         )
         return {"items": items[:_PAGE_SIZE], "has_more": len(items) > _PAGE_SIZE}
 

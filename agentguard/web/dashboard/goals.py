@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, StrictInt, StringConstraints
 
 from agentguard.messages import Json
-from agentguard.store import Store, analyses, conversations
+from agentguard.store import Store, agents, analyses, conversations
 from agentguard.store.database import Database
 from agentguard.web.analysis_job import AnalysisJob
 from agentguard.web.dashboard.site import Site
@@ -28,7 +28,7 @@ def routes(site: Site) -> APIRouter:
 
     @router.get("/api/goals")
     def data() -> Json:
-        return {**_goal_table(site.store), "job": job.state}
+        return {**_goal_table(site.store, site.agent), "job": job.state}
 
     @router.get("/goals")
     def page() -> Response:
@@ -49,9 +49,9 @@ def routes(site: Site) -> APIRouter:
     return router
 
 
-def goal_rates(database: Database, since: float = 0) -> list[Json]:
+def goal_rates(database: Database, since: float, agent: str | None) -> list[Json]:
     """Return each goal's counts and completion from the time `since` on, most unfinished first."""
-    counts, listed = analyses.status_counts(database, since), []
+    counts, listed = analyses.status_counts(database, since, agent), []
     for id, name in analyses.goal_names(database).items():
         if not (count := counts.get(id)) or not count.total():
             continue
@@ -72,7 +72,7 @@ def goal_rates(database: Database, since: float = 0) -> list[Json]:
     return sorted(listed, key=lambda goal: (-goal["unfinished"], -goal["conversations"]))
 
 
-def _goal_table(store: Store) -> Json:
+def _goal_table(store: Store, agent: str | None) -> Json:
     """Join today's counts to what only the last analysis measured, such as places on the map."""
     analysis = store.document("analysis") or {"goals": [], "created": None, "notes": []}
     measured = {goal["id"]: goal for goal in analysis["goals"]}
@@ -81,11 +81,14 @@ def _goal_table(store: Store) -> Json:
             target["escalations"] += absorbed["escalations"]
             target["confidence"] = None  # The mean over both goals needs another analysis.
     example_ids = [id for goal in measured.values() for id in goal["example_ids"]]
-    openings = conversations.openings(store.database, example_ids)
-    listed = goal_rates(store.database)
+    own_examples = agents.own_ids(store.database, example_ids, agent)
+    openings = conversations.openings(store.database, own_examples)
+    listed = goal_rates(store.database, 0, agent)
     for goal in listed:
         own = measured.get(goal["id"], {})
         goal |= {name: own.get(name) for name in ("x", "y", "confidence", "escalations", "is_new")}
+        if agent:  # The analysis measured these over every agent's conversations.
+            goal |= {"confidence": None, "escalations": None}
         examples = (id for id in own.get("example_ids", ()) if id in openings)
         goal["examples"] = [{"id": id, "opening": openings[id]} for id in examples]
     return {"analysed": analysis["created"], "notes": analysis["notes"], "goals": listed}

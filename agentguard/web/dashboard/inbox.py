@@ -41,8 +41,8 @@ def routes(site: Site) -> APIRouter:
     @router.get("/api/reviews")
     @for_reviewers
     def data(audits: bool = False) -> Json:
-        items = queue.audits(_SHOWN_ITEMS) if audits else queue.pending(_SHOWN_ITEMS)
-        return {**queue.counts(), "items": items}
+        items = (queue.audits if audits else queue.pending)(_SHOWN_ITEMS, agent=site.agent)
+        return {**queue.counts(agent=site.agent), "items": items}
 
     @router.get("/inbox")
     @for_reviewers

@@ -18,6 +18,7 @@ _HOUR = 3600
 _SHORTEST_HOURS = 12
 _MOST_BARS = 28
 _SHOWN_GOALS = 8
+_NOT_BY_AGENT = ("samples", "tokens", "seconds")
 
 
 def routes(site: Site) -> APIRouter:
@@ -26,7 +27,7 @@ def routes(site: Site) -> APIRouter:
 
     @router.get("/api/overview")
     def data(days: Days = None) -> Json:
-        return _overview(site.store.database, days)
+        return _overview(site.store.database, days, site.agent)
 
     @router.get("/")
     def page(days: Days = None) -> Response:
@@ -35,9 +36,9 @@ def routes(site: Site) -> APIRouter:
     return router
 
 
-def _overview(database: Database, days: float | None) -> Json:
+def _overview(database: Database, days: float | None, agent: str | None) -> Json:
     """Add up the last `days`, or all time for 0. None means the last week, unless that is empty."""
-    now, (first, last) = time.time(), totals.first_and_last_time(database)
+    now, (first, last) = time.time(), totals.first_and_last_time(database, agent)
     if days is None:
         days = 7 if last is None or now - last < 7 * 24 * _HOUR else 0
     end = math.floor((now if days else last or now) / _HOUR) + 1
@@ -45,21 +46,22 @@ def _overview(database: Database, days: float | None) -> Json:
     start = end - max(span, _SHORTEST_HOURS)
     width = math.ceil((end - start) / _MOST_BARS)
     bars = range(start, end, width)
-    hours = totals.hourly_totals(database, start)
-    counts = totals.count_conversations(database, ((b * _HOUR, (b + width) * _HOUR) for b in bars))
-    goals = goal_rates(database, since=start * _HOUR)
+    hours = totals.hourly_totals(database, start, agent)
+    periods = [(bar * _HOUR, (bar + width) * _HOUR) for bar in bars]
+    counts = totals.count_conversations(database, periods, agent)
+    goals = goal_rates(database, start * _HOUR, agent)
     finished, settled = (sum(goal[name] for goal in goals) for name in ("finished", "settled"))
     return {
         "days": days,
         "is_empty": last is None,
         "conversations": sum(counts),
-        **_rates(hours),
+        **_rates(hours, agent),
         "completion": finished / settled if settled else None,
         "series": [
             {
                 "time": bar * _HOUR,
                 "conversations": count,
-                **_rates([row for row in hours if bar <= row["hour"] < bar + width]),
+                **_rates([row for row in hours if bar <= row["hour"] < bar + width], agent),
             }
             for bar, count in zip(bars, counts, strict=True)
         ],
@@ -67,12 +69,14 @@ def _overview(database: Database, days: float | None) -> Json:
     }
 
 
-def _rates(hours: list[Json]) -> Json:
+def _rates(hours: list[Json], agent: str | None) -> Json:
     def total(name: str) -> Any:
+        if agent and name in _NOT_BY_AGENT:
+            return None
         return sum(row[name] for row in hours)
 
     def ratio(part: str, whole: str) -> float | None:
-        return total(part) / total(whole) if total(whole) else None
+        return total(part) / total(whole) if total(whole) and total(part) is not None else None
 
     return {
         **{name: total(name) for name in ("decisions", "guarded", "escalations", "tokens")},

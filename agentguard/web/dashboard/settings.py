@@ -14,6 +14,7 @@ from pydantic_core import from_json
 from agentguard.backtest.change import Preview, SettingsHistory
 from agentguard.errors import InputError
 from agentguard.messages import Json
+from agentguard.store.calibrations import latest_calibration
 from agentguard.store.settings import Version, agents
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import json_body
@@ -107,8 +108,9 @@ def _overrides(history: SettingsHistory, asked: Asked) -> Json | None:
     if name in ("read_only", "repeatable"):
         value = _names(value)
     elif (name, value) == ("calibration", "latest"):
-        if not (value := history.store.document("calibration")):
+        if not (latest := latest_calibration(history.store, history.agent)):
             raise InputError("The store has no calibration yet: run agentguard calibrate.")
+        value = latest.model_dump(mode="json")
     else:
         with suppress(ValueError):
             value = from_json(value)

@@ -49,6 +49,13 @@ def upgrade() -> None:
 
 
 def _add_teams() -> None:
+    op.create_index("decisions_by_agent", "decisions", ["agent", "time", "conversation"])
+    op.create_index("reviews_by_agent", "reviews", ["agent", "conversation"])
+    op.create_table(
+        "imported_agents",
+        sql.Column("agent", sql.Text, primary_key=True),
+        sql.Column("conversation", sql.Text, primary_key=True, index=True),
+    )
     op.create_table(
         "reviewers",
         sql.Column("name", sql.Text, primary_key=True),
