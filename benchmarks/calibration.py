@@ -76,13 +76,13 @@ def bound():
     table([*header, "warned, no shift", "warned, shifted"], rows)
 
 
-def model(risk=0.1, draws=100):
+def model(risk=0.1, draws=60):
     """The bound with a risk model, for a simulated agent whose true chance of error is known."""
     guard, rng = Guard(read_only=orders.READ_ONLY, store=False), random.Random(0)
     steps = orders.steps(0, 3000) + orders.steps(1, 1000, name="add_note")
     known = [Label.of(guard.check(s.messages, s.action, orders.TOOLS), True) for s in steps]
     everyone, rows = list(zip(known, (s.chance_wrong for s in steps), strict=True)), []
-    for size in (200, 600):
+    for size in (200, 500):
         failures, own, coverages = 0, 0, []
         for _ in range(draws):
             labels = [

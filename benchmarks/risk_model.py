@@ -93,7 +93,7 @@ class Domain:
     def check(self, guard, write):
         return guard.check(write.messages, write.action, self.tools, now=self.now)
 
-    def enforce(self, is_scored, by="run"):
+    def enforce(self, is_scored, by="run", risk=None):
         """Calibrate on the other writes, and return what became of each write that is scored."""
         labels = [
             Label.of(decision, write.right, getattr(write, by))
@@ -102,7 +102,7 @@ class Domain:
         ]
         scored = [write for write in self.writes if is_scored(write)]
         try:
-            calibration = calibrate(labels, RISKS[self.name])
+            calibration = calibrate(labels, risk or RISKS[self.name])
         except InputError as error:
             print(f"{self.name}: {error}", file=sys.stderr)
             return "no calibration", len(labels), [(write, None, False) for write in scored]
@@ -138,7 +138,10 @@ def auroc(outcomes):
 
 def share(outcomes, holds):
     values = [holds(*outcome) for outcome in outcomes]
-    return with_interval(lambda w: np.average(values, weights=w), outcomes, ".1%") if values else ""
+    count = f"{sum(values)} of {len(values)}"
+    if len(set(values)) < 2:
+        return count  # Resampling would give an interval of no width.
+    return f"{count}, {with_interval(lambda w: np.average(values, weights=w), outcomes, '.1%')}"
 
 
 def row(name, results):
@@ -150,14 +153,13 @@ def row(name, results):
         name,
         round(np.mean([labels for _, labels, _ in results])),
         ", ".join(v if len(results) == 1 else f"{v} in {n} of {FOLDS}" for v, n in verdicts),
-        len(outcomes),
         auroc(scored) if scored else "",
-        share(outcomes, lambda write, score, runs: runs) if ran else "none",
+        share(outcomes, lambda write, score, runs: runs),
         share(ran, lambda write, score, runs: not write.right),
     ]
 
 
-HEADER = ["labels", "`calibrate`", "writes", "AUROC", "run unasked", "wrong among those"]
+HEADER = ["labels", "`calibrate`", "AUROC", "run unasked", "wrong among those"]
 
 
 def unseen():
@@ -165,6 +167,9 @@ def unseen():
     for name in ("airline", "retail"):
         grouped = domain(name).enforce(lambda w: w.is_test, by="group")
         rows.append(row(f"{name}, grouped by customer", [grouped]))
+        # At a laxer risk the model is certified on the old customers, and then meets new ones.
+        lax = domain(name).enforce(lambda w: w.is_test, risk=RISKS[name] + 0.05)
+        rows.append(row(f"{name}, at {RISKS[name] + 0.05:.0%}", [lax]))
     table(["new tasks or customers", *HEADER], rows)
 
 
