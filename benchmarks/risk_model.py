@@ -31,6 +31,7 @@ from sklearn.metrics import roc_auc_score
 from agentguard import Action, Guard, InputError, calibrate
 from agentguard.messages import Toolbox, calls_in
 from agentguard.risk.evidence import gather_evidence
+from agentguard.risk.fitting import Example, fit
 from agentguard.risk.label import Label
 from agentguard.risk.lookups import UsualLookups
 from agentguard.risk.signals import Case
@@ -199,7 +200,7 @@ def speed():
     for name in RISKS:
         found, gathering, scoring = domain(name), [], []
         pairs = zip(found.decisions, found.writes, strict=True)
-        model = calibrate([Label.of(d, w.right, w.run) for d, w in pairs], RISKS[name]).risk_model
+        model = fit([Example(d.evidence, w.right, w.run) for d, w in pairs if not w.is_test]).model
         tools = Toolbox(found.tools)
         for write in found.writes:
             for _ in range(2):
