@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 
 from agentguard._internal.forks import renew_after_fork
 from agentguard.messages import text_of
@@ -20,6 +21,9 @@ logger = logging.getLogger("agentguard")
 
 MAX_WAITING = 256
 MAX_KEPT = 1000
+
+taken_at: ContextVar[float | None] = ContextVar("taken_at", default=None)
+"""While a step is observed, when the agent took it, on the monotonic clock."""
 
 
 class Observer:
@@ -50,10 +54,12 @@ class Observer:
 
     def submit(self, step: Callable[[], Decision]) -> None:
         """Run a step in the background, or count it as lost if too many are waiting."""
+        context = copy_context()
+        context.run(taken_at.set, time.monotonic())
         with self._lock:
             self._waiting = {future for future in self._waiting if not future.done()}
             if len(self._waiting) < MAX_WAITING:
-                self._waiting.add(self._workers.submit(copy_context().run, self._record, step))
+                self._waiting.add(self._workers.submit(context.run, self._record, step))
                 return
         self.lose("the queue is full, so lower observe_share")
 

@@ -6,7 +6,6 @@ import logging
 import os
 import random
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 from agentguard._internal.forks import renew_after_fork
@@ -74,9 +73,7 @@ class Recorder:
         decision.sampled = decision.guarded and _dice.random() < self._config.reviews.audit_rate
         decision = decision.without_provider_fields()
         if self.writer:
-            self.writer.put(
-                decision, prompt, self.masker, self._config.recording.agent_version, time.time()
-            )
+            self.writer.put(decision, prompt, self.masker, self._config.recording.agent_version)
         if telemetry:
             telemetry.decided(decision, prompt, provider, self._config, self.masker)
 

@@ -7,15 +7,17 @@ import os
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
-from typing import Any
+from typing import cast
 from weakref import WeakValueDictionary
 
 from agentguard._internal.forks import renew_after_fork
-from agentguard.models import Message, Prompt
+from agentguard.messages import Json
+from agentguard.models import Prompt
 from agentguard.recording import shutdown
+from agentguard.recording.histories import Histories, Snapshot
+from agentguard.recording.observer import taken_at
 from agentguard.reviews.steps import update_reviews
 from agentguard.risk import Decision
 from agentguard.store import Store
@@ -26,7 +28,7 @@ from agentguard.traces.dialects import read_messages
 
 logger = logging.getLogger("agentguard")
 
-MAX_QUEUED = 20_000
+MAX_QUEUED_BYTES = 256 * 2**20
 _BATCH = 500
 _GATHERING_SECONDS = 0.1
 _LONGEST_PAUSE = 5
@@ -47,25 +49,32 @@ def writer_for(location: Store | str | os.PathLike[str]) -> Writer:
 class _Entry:
     decision: str
     """As JSON, since its caller may go on to change it."""
-    messages: Sequence[Message]
-    tools: list[Any]
-    session: str | None
+    prompt: Snapshot
+    has_id: bool
     masker: Masker
     version: str | None
-    time: float
+    began: float
+    ended: float
+    """`began` and `ended` are on the monotonic clock."""
+
+    @property
+    def size(self) -> int:
+        return len(self.decision) + self.prompt.added
 
     def masked(self) -> tuple[Step, Decision]:
         decision = self.masker.decision(Decision.model_validate_json(self.decision))
+        prompt, offset = self.prompt, self.prompt.clock_offset
         step = Step(
             decision.id,
             "model",
-            "" if self.session else decision.conversation_id or decision.id,
-            self.time - decision.usage.seconds,
-            self.time,
-            inputs=self.masker.messages(read_messages(list(self.messages), "user")),
+            "" if self.has_id else decision.conversation_id or decision.id,
+            self.began + offset,
+            self.ended + offset,
+            system=self.masker.messages(read_messages(prompt.system.value, "user")),
+            inputs=cast(list[Json], prompt.log.masked(prompt.length)),
             outputs=[(decision.observed or decision.action).to_message()],
-            session=self.session and decision.conversation_id,
-            tools=self.masker.tools(self.tools),
+            session=decision.conversation_id if self.has_id else None,
+            tools=self.masker.tools(prompt.tools.value),
             version=self.version,
             provisional=decision.escalate,
         )
@@ -86,6 +95,8 @@ class Writer:
         self.lost = 0
         """Steps that were never stored."""
         self._queue: deque[_Entry] = deque()
+        self._queued_bytes = 0
+        self._histories = Histories()
         self._changed = threading.Condition()
         self._running = self._failing = self._is_ending = False
         self._finished = 0
@@ -94,22 +105,23 @@ class Writer:
         """What a flush is waiting for that count to reach."""
         self._next_warning = 0.0
 
-    def put(
-        self, decision: Decision, prompt: Prompt, masker: Masker, version: str | None, now: float
-    ) -> None:
+    def put(self, decision: Decision, prompt: Prompt, masker: Masker, version: str | None) -> None:
         """Queue one step. It is masked and stored later, in the writer's own thread."""
-        messages = prompt.messages
-        messages = list(map(dict, messages)) if isinstance(messages, list) else messages
-        tools, session = prompt.tools.definitions, prompt.conversation_id
+        now, conversation = time.monotonic(), decision.conversation_id or decision.id
+        began = taken_at.get() or now - decision.usage.seconds
         try:
             frozen = decision.model_dump_json()
-        except ValueError as error:
+            snapshot = self._histories.snapshot(conversation, prompt, masker)
+        except Exception as error:
             return self._lose(1, f"{type(error).__name__} while copying it")
-        entry = _Entry(frozen, messages, tools, session, masker, version, now)
+        entry = _Entry(frozen, snapshot, bool(prompt.conversation_id), masker, version, began, now)
         with self._changed:
-            if len(self._queue) >= MAX_QUEUED:
+            if self._queued_bytes + entry.size > MAX_QUEUED_BYTES:
+                # The next step must not share messages that the queue has not counted.
+                self._histories.forget(conversation, masker)
                 return self._lose(1, "the queue is full")
             self._queue.append(entry)
+            self._queued_bytes += entry.size
             is_idle, self._running = not self._running, True
         if is_idle:
             self._start()
@@ -163,7 +175,7 @@ class Writer:
                     left, done = len(self._queue) - done, len(self._queue)
                     self._lose(left, "the program ended while the store was failing")
                 for _ in range(done):
-                    self._queue.popleft()
+                    self._queued_bytes -= self._queue.popleft().size
                 self._finished += done
                 self._changed.notify_all()
                 if not self._queue:
@@ -181,7 +193,7 @@ class Writer:
     def _write(self, batch: list[_Entry]) -> int:
         """Return how many entries were stored or lost. The rest wait for the store to come back."""
         try:
-            self._store([entry.masked() for entry in batch])
+            self._store(batch)
         except Exception as error:
             if is_outage(error):
                 self._warn(f"{error} {len(self._queue)} steps are waiting, and the agent goes on.")
@@ -191,9 +203,11 @@ class Writer:
             self._lose(1, f"{type(error).__name__} while masking or storing it")
         return len(batch)
 
-    def _store(self, steps: list[tuple[Step, Decision]]) -> None:
+    def _store(self, batch: list[_Entry]) -> None:
+        steps = [entry.masked() for entry in batch]
+        began = {step.id: entry.began for (step, _), entry in zip(steps, batch, strict=True)}
         self.store.tidy()
-        add_steps(self.store.database, steps, update_reviews)
+        add_steps(self.store.database, steps, began, update_reviews)
 
     def _lose(self, count: int, cause: str) -> None:
         self._next_warning *= bool(self.lost)  # The first loss is always told.

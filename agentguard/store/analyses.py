@@ -114,6 +114,7 @@ def save_analysis(
         for part in batches(new_findings, 5000):
             _save_findings(connection, {finding.pop("id"): finding for finding in part}, merged)
         unname_empty_goals(connection)
+        drop_deleted_examples(connection)
 
 
 def _save_findings(connection: Connection, by_id: dict[str, Json], merged: dict[int, int]) -> None:
@@ -124,6 +125,25 @@ def _save_findings(connection: Connection, by_id: dict[str, Json], merged: dict[
         row = {"goal": merged.get(goal, goal), "status": status, "body": body}
         rows.append({"conversation": id, "time": moment, **row})
     upsert(connection, findings, rows)
+
+
+def mark_ongoing(connection: Connection, ids: Iterable[str]) -> None:
+    """Note that these conversations have gone on since they were analysed."""
+    for part in batches(ids):
+        outdated = findings.update().where(findings.c.conversation.in_(part))
+        connection.execute(outdated.values(status="ongoing"))
+
+
+def drop_deleted_examples(connection: Connection) -> None:
+    """Remove the ids of deleted conversations from the saved analysis. An id can be an email."""
+    analysis = connection.scalar(select(documents.c.body).filter_by(name="analysis")) or {}
+    listed = {id for goal in analysis.get("goals", ()) for id in goal["example_ids"]}
+    column = conversations.c.id
+    kept = {id for (id,) in rows_in(connection, select(column), column, listed)}
+    if kept != listed:
+        for goal in analysis["goals"]:
+            goal["example_ids"] = [id for id in goal["example_ids"] if id in kept]
+        upsert(connection, documents, [{"name": "analysis", "body": analysis}])
 
 
 def unname_empty_goals(connection: Connection) -> int:

@@ -2,36 +2,82 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any, cast
 
-from sqlalchemy import select
+from sqlalchemy import Connection, literal_column, select, union_all
 
-from agentguard.messages import Json
+from agentguard.messages import Json, text_of
 from agentguard.store.agents import by_agent, in_conversations_of
 from agentguard.store.database import Database, rows_in
 from agentguard.store.ids import resolved_ids
-from agentguard.store.schema import conversations, decisions, findings, transcripts
+from agentguard.store.schema import appended, conversations, decisions, findings, transcripts
+from agentguard.store.step_format import unpack
 from agentguard.store.totals import GUARD_TOTALS
-from agentguard.traces.conversation import Conversation, plain
+from agentguard.traces.conversation import Conversation, Step, plain
+from agentguard.traces.prefixes import Prefix
 
-WITH_TRANSCRIPTS = select(conversations, transcripts).join(
-    transcripts, transcripts.c.conversation == conversations.c.id
-)
-"""Selects conversations with their messages. `conversation_of` reads its rows."""
+_OPENING_LENGTH = 300
+# One statement reads both tables, so that a writer cannot move rows between them meanwhile.
+_PARTS = union_all(
+    select(transcripts, literal_column("-1").label("position")),
+    select(*(appended.c[column.name] for column in transcripts.c), appended.c.position),
+).subquery()
 
 
-def conversation_of(row: Any) -> Conversation:
-    """Build a conversation from a row of `WITH_TRANSCRIPTS`."""
-    return Conversation(row.id, row.messages, row.extras, row.started, row.ended, row.version)
+class StoredConversation:
+    """A conversation as it is stored: a summary, a transcript, and the steps appended since."""
+
+    def __init__(self, summary: Any, parts: list[Any]) -> None:
+        self.summary, self._parts = summary, parts
+        messages = [message for part in parts for message in part.messages]
+        extras = {name: value for part in parts for name, value in part.extras.items()}
+        self.conversation = Conversation(
+            summary.id, messages, extras, summary.started, summary.ended, summary.version
+        )
+
+    def places(self) -> dict[str, int]:
+        """Return, by step id, the index of the message that each step wrote."""
+        first, *later = self._parts
+        own = {part.steps["steps"][0][0]: part.position + len(part.messages) - 1 for part in later}
+        return dict((first.steps or {}).get("places", {})) | own
+
+    def steps(self) -> list[Step]:
+        """Return the steps that the conversation was assembled from, in order."""
+        steps = unpack(self._parts[0].steps, self._parts[0].messages)
+        for before, part in pairwise(self._parts):
+            (step,) = unpack(part.steps, [before.messages[-1], *part.messages])
+            history = cast(Prefix, steps[-1].inputs)
+            step.inputs = cast(list[Json], history.branched(len(history), list(step.inputs)))
+            step.system = step.system or steps[-1].system
+            steps.append(step)
+        return steps
+
+
+def read_stored(connection: Connection, ids: Iterable[str]) -> dict[str, StoredConversation]:
+    """Return the conversations that are stored under exactly these ids."""
+    rows = rows_in(connection, select(conversations), conversations.c.id, ids)
+    summaries, parts = {row.id: row for row in rows}, defaultdict(list)
+    rows = rows_in(connection, select(_PARTS), _PARTS.c.conversation, summaries)
+    for row in sorted(rows, key=attrgetter("position")):
+        parts[row.conversation].append(row)
+    return {id: StoredConversation(summaries[id], own) for id, own in parts.items()}
 
 
 def read_with_places(database: Database, id: str) -> tuple[Conversation, dict[str, int]] | None:
     """Return a conversation and, by step id, the index of the message that each step wrote."""
     with database.transaction() as connection:
-        stored_id = resolved_ids(connection, [id]).values()
-        rows = rows_in(connection, WITH_TRANSCRIPTS, conversations.c.id, stored_id)
-    return (conversation_of(rows[0]), (rows[0].steps or {}).get("places", {})) if rows else None
+        found = read_stored(connection, resolved_ids(connection, [id]).values())
+    return next(((own.conversation, own.places()) for own in found.values()), None)
+
+
+def opening_of(messages: Iterable[Json], before: str = "") -> str:
+    """Return the user's first words. `before` is the opening of the messages before these."""
+    said = (text_of(m)[:_OPENING_LENGTH] for m in messages if m["role"] == "user")
+    return plain(" · ".join(filter(None, chain([before], said)))[:_OPENING_LENGTH])
 
 
 def openings(database: Database, ids: Iterable[str]) -> dict[str, str]:

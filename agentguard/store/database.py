@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import threading
+import time
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import islice
@@ -27,11 +29,14 @@ T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 60
 _CONNECT_SECONDS = 3
 _MIGRATION_LOCK = 0x6167_6175
+_STORE_LOCK = _MIGRATION_LOCK + 1
 # Without these limits, a host that vanishes with the write lock stops other writers for hours.
 _LIMIT_LOCK_TIME = (
     f"SELECT set_config('lock_timeout', '{_LOCK_WAIT_SECONDS}s', true), "
     f"set_config('idle_in_transaction_session_timeout', '{_LOCK_WAIT_SECONDS}s', true)"
 )
+_LOCK_KEYS = sql.text("INSERT INTO turn SELECT unnest(CAST(:keys AS integer[]))")
+_FREE_KEYS = sql.text("DELETE FROM turn WHERE id = ANY(CAST(:keys AS integer[]))")
 _migrating = threading.Lock()  # Alembic keeps its state in globals.
 
 
@@ -47,6 +52,13 @@ def rows_in(connection: Connection, query: Any, column: Any, values: Iterable[An
     return [
         r for part in batches(values) for r in connection.execute(query.where(column.in_(part)))
     ]
+
+
+def database_time(connection: Connection) -> float:
+    """Return the time on the database's host, which is the one clock that all writers share."""
+    if connection.dialect.name == "sqlite":
+        return time.time()
+    return float(connection.scalar(sql.text("SELECT extract(epoch FROM clock_timestamp())")))
 
 
 def is_outage(error: Exception) -> bool:
@@ -137,13 +149,28 @@ class Database:
             raise StoreError(f"Cannot use the store {self.name}: {cause}.") from error
 
     @contextmanager
-    def exclusive(self) -> Iterator[Connection]:
-        """Open a transaction with the write lock, for changes that depend on what it reads."""
+    def exclusive(self, conversations: Iterable[str] | None = None) -> Iterator[Connection]:
+        """Open a transaction with a write lock, for changes that depend on what it reads.
+
+        The lock covers the whole store or, on PostgreSQL, only the `conversations` if they are
+        given. Writers of different conversations then run side by side.
+        """
         with self.transaction() as connection:
-            if not self.path:
-                connection.exec_driver_sql(_LIMIT_LOCK_TIME)
-            connection.execute(schema.turn.update().values(id=1))
+            if self.path:
+                connection.execute(schema.turn.update().values(id=1))
+                yield connection
+                return
+            connection.exec_driver_sql(_LIMIT_LOCK_TIME)
+            mode = "" if conversations is None else "_shared"
+            connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock{mode}({_STORE_LOCK})")
+            # An insert waits for another transaction's insert of the same key. Unlike advisory
+            # locks, rows have no limit on their number. One order for all prevents deadlocks.
+            keys = sorted({-(zlib.crc32(id.encode()) >> 1) for id in conversations or ()})
+            if keys:
+                connection.execute(_LOCK_KEYS, {"keys": keys})
             yield connection
+            if keys:
+                connection.execute(_FREE_KEYS, {"keys": keys})
 
     def forget_deleted(self) -> None:
         """Empty SQLite's write-ahead log, which would otherwise keep copies of deleted rows."""

@@ -9,19 +9,19 @@ from functools import cached_property
 
 from sqlalchemy import Connection, Table, bindparam, select
 
-from agentguard.messages import Json, text_of
+from agentguard.messages import Json
 from agentguard.store import schema, suffixes
-from agentguard.store.conversations import WITH_TRANSCRIPTS, conversation_of
+from agentguard.store.analyses import mark_ongoing
+from agentguard.store.appending import Tip, tip_after
+from agentguard.store.conversations import StoredConversation, opening_of, read_stored
 from agentguard.store.database import batches, rows_in, upsert
 from agentguard.store.deletion import delete_rows
 from agentguard.store.links import Links
-from agentguard.store.schema import conversations, transcripts
+from agentguard.store.schema import appended, conversations, transcripts
 from agentguard.store.step_format import pack, unpack
 from agentguard.traces.assembler import assemble, in_order
 from agentguard.traces.continuations import History
-from agentguard.traces.conversation import Conversation, Step, as_id, plain
-
-_OPENING_LENGTH = 300
+from agentguard.traces.conversation import Conversation, Step, as_id
 
 
 @dataclass
@@ -34,11 +34,14 @@ class _Draft:
     packed: Json | None = None
     arrived: list[Step] = field(default_factory=list)
     changed: bool = False
-    stored: bool = False
+    stored: StoredConversation | None = None
+    tip: Tip | None = None
 
     @cached_property
     def earlier(self) -> dict[str, Step]:
-        return {step.id: step for step in unpack(self.packed, self.conversation.messages)}
+        if self.stored and self.stored.conversation is self.conversation:
+            return {step.id: step for step in self.stored.steps()}
+        return {step.id: step for step in unpack(None, self.conversation.messages)}
 
     def steps(self) -> list[Step]:
         """Return the stored and the new steps in order. Of two with one id, the first counts."""
@@ -49,7 +52,7 @@ class _Draft:
 
 
 class IngestBatch:
-    """Adds one batch of conversations and steps, inside an exclusive transaction.
+    """Adds one batch of conversations and steps, inside a transaction that has locked them.
 
     After `add`, its attributes say what the batch changed.
     """
@@ -85,8 +88,8 @@ class IngestBatch:
 
     def _load(self, ids: Iterable[str]) -> None:
         wanted = set(ids) - self._drafts.keys() - self.dissolved
-        for row in rows_in(self._connection, WITH_TRANSCRIPTS, conversations.c.id, wanted):
-            self._drafts[row.id] = _Draft(conversation_of(row), row.named, row.steps, stored=True)
+        for id, stored in read_stored(self._connection, wanted).items():
+            self._drafts[id] = _Draft(stored.conversation, stored.summary.named, stored=stored)
 
     def _is_copy(self, new: Conversation, id: str) -> bool:
         """Whether one of `new` and the loaded conversation `id` is the start of the other."""
@@ -111,7 +114,7 @@ class IngestBatch:
                 old = known.conversation
                 new.extras = old.extras | new.extras
                 new.started, new.version = new.started or old.started, new.version or old.version
-            self._drafts[new.id] = _Draft(new, changed=True, stored=bool(known))
+            self._drafts[new.id] = _Draft(new, changed=True, stored=known.stored if known else None)
 
     def _add_steps(self, steps: list[Step]) -> None:
         traces: dict[str, list[Step]] = {}
@@ -234,6 +237,9 @@ class IngestBatch:
             if step.tools and (is_used or "tools" not in conversation.extras):
                 conversation.extras["tools"] = step.tools
         draft.packed, draft.changed = pack(ordered, messages, places), True
+        draft.tip = tip_after(ordered, messages, places)
+        if not draft.tip and draft.stored and draft.stored.summary.tip:
+            draft.tip = Tip(*draft.stored.summary.tip)._replace(is_open=False)
 
     def _save(self) -> None:
         for id, draft in self._drafts.items():
@@ -243,8 +249,9 @@ class IngestBatch:
                 self.homes |= {step.id: id for step in draft.arrived}
         for table in (schema.decisions, schema.reviews):
             self._follow_steps(table)
+        tables = [transcripts, appended, schema.findings, schema.cache]
         for part in batches(self.dissolved):
-            delete_rows(self._connection, part, [transcripts, schema.findings, schema.cache])
+            delete_rows(self._connection, part, tables)
         changed = [draft for draft in self._drafts.values() if draft.changed]
         upsert(self._connection, conversations, [self._summary(draft) for draft in changed])
         rows = [
@@ -258,9 +265,10 @@ class IngestBatch:
         ]
         upsert(self._connection, transcripts, rows)
         suffixes.link_suffixed(self._connection, (d.conversation.id for d in changed), self._now)
-        for part in batches(draft.conversation.id for draft in changed if draft.stored):
-            outdated = schema.findings.update().where(schema.findings.c.conversation.in_(part))
-            self._connection.execute(outdated.values(status="ongoing"))
+        rewritten = [draft.conversation.id for draft in changed if draft.stored]
+        for part in batches(rewritten):
+            self._connection.execute(appended.delete().where(appended.c.conversation.in_(part)))
+        mark_ongoing(self._connection, rewritten)
 
     def _follow_steps(self, table: Table) -> None:
         """Point the table's rows of a dissolved conversation at where their steps are now."""
@@ -272,7 +280,6 @@ class IngestBatch:
     def _summary(self, draft: _Draft) -> Json:
         conversation = draft.conversation
         self._now += 1e-6  # So that conversations with no time keep their order.
-        said = (text_of(m)[:_OPENING_LENGTH] for m in conversation.messages if m["role"] == "user")
         return {
             "id": conversation.id,
             "time": conversation.ended or self._now,
@@ -281,5 +288,6 @@ class IngestBatch:
             "named": draft.named,
             "version": conversation.version and as_id(conversation.version),
             "size": len(conversation.messages),
-            "opening": plain(" · ".join(said)[:_OPENING_LENGTH]),
+            "opening": opening_of(conversation.messages),
+            "tip": draft.tip,
         }

@@ -40,7 +40,7 @@ class Document(TypeDecorator[Any]):
 metadata = MetaData()
 
 turn = Table("turn", metadata, Column("id", Integer, primary_key=True, autoincrement=False))
-"""Writers take turns by updating its one row."""
+"""Locks: a SQLite writer updates the row 1, and a PostgreSQL writer adds a row a conversation."""
 
 conversations = Table(
     "conversations",
@@ -53,6 +53,7 @@ conversations = Table(
     Column("version", Text),
     Column("size", Integer, nullable=False),
     Column("opening", Text, nullable=False),
+    Column("tip", Document),  # Its latest recorded step: see appending.py.
     Index("conversations_by_time", "time", "id", "opening"),  # A search reads nothing else.
 )
 
@@ -65,10 +66,29 @@ transcripts = Table(
     Column("steps", Document),
 )
 
+appended = Table(
+    "appended",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("position", Integer, primary_key=True, autoincrement=False),
+    Column("messages", Document, nullable=False),
+    Column("extras", Document, nullable=False),
+    Column("steps", Document, nullable=False),
+)
+"""What each step has added to a conversation since its transcript was last written."""
+
+deletions = Table(
+    "deletions",
+    metadata,
+    Column("id", Text, primary_key=True),  # A hash of the conversation's id.
+    Column("time", Double, nullable=False),  # By the database's clock.
+)
+"""Recent deletions, so that a step which was still queued does not bring its conversation back."""
+
 links = Table(
     "links",
     metadata,
-    Column("key", Text, primary_key=True),  # Its kinds are in linking.py and suffixes.py.
+    Column("key", Text, primary_key=True),  # Its kinds are in links.py and suffixes.py.
     Column("conversation", Text, primary_key=True, index=True),
     Column("time", Double, nullable=False),
     Index("links_by_time", "key", "time"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,20 +16,23 @@ from sqlalchemy import func, select
 
 from agentguard.errors import InputError
 from agentguard.risk import Decision
-from agentguard.store import agents, deletion, schema, suffixes
-from agentguard.store.conversations import WITH_TRANSCRIPTS, conversation_of
+from agentguard.store import agents, deletion, retention, schema, suffixes
+from agentguard.store.conversations import read_stored
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
 from agentguard.store.importer import Importer, ImportReport
 from agentguard.store.ingest import IngestBatch
 from agentguard.store.links import former_ids
+from agentguard.store.retention import DAY
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
+from agentguard.traces.conversation import iso
 from agentguard.traces.formats import Options, read_paths
 from agentguard.traces.formats.labels import truth
 from agentguard.traces.redaction import masked_id
 
-DAY = 86_400
+logger = logging.getLogger("agentguard")
+
 _TIDY_SECONDS = 600
 
 
@@ -126,12 +130,9 @@ class Store:
         for part in batches(self.ids(since) if ids is None else ids, 300):
             with self.database.transaction() as connection:
                 stored = part if ids is None else list(resolved_ids(connection, part).values())
-                rows = rows_in(
-                    connection, WITH_TRANSCRIPTS, conversations.c.id, set(stored) - given
-                )
+                found = read_stored(connection, set(stored) - given)
             given.update(stored)
-            found = {row.id: row for row in rows}
-            yield from (conversation_of(found.pop(id)) for id in stored if id in found)
+            yield from (found.pop(id).conversation for id in stored if id in found)
 
     def ids(self, since: float | None = None, *, agent: str | None = None) -> Sequence[str]:
         """Return the ids of all conversations or one agent's, from `since` on, oldest first."""
@@ -200,21 +201,24 @@ class Store:
                 "Name them too, or give --exact (exact=True) to leave them."
             )
         count = 0
-        due: Sequence[str] = []
         if older_than_days is not None:
-            cutoff = time.time() - _checked_days(older_than_days) * DAY
-            with self.database.exclusive() as connection:
-                deletion.delete_strays(connection, cutoff)
-                due = deletion.ids_older_than(connection, cutoff)
+            count += self._delete_before(time.time() - _checked_days(older_than_days) * DAY)
         for part in batches(ids, 300):
             with self.database.exclusive() as connection:
                 forms = id_forms(connection, part).values()
-                count += deletion.delete_conversations(connection, list(chain(*forms)))
+                count += deletion.delete_on_request(connection, list(chain(*forms)))
+        if count or ids:
+            self.database.forget_deleted()
+        return count
+
+    def _delete_before(self, cutoff: float) -> int:
+        with self.database.exclusive() as connection:
+            deletion.delete_strays(connection, cutoff)
+            due = deletion.ids_older_than(connection, cutoff)
+        count = 0
         for part in batches(due):
             with self.database.exclusive() as connection:
                 count += deletion.delete_conversations(connection, part)
-        if count:
-            self.database.forget_deleted()
         return count
 
     def keep_for(self, days: float | None) -> int:
@@ -222,13 +226,20 @@ class Store:
 
         The limit is saved in the store, so every process that writes to it deletes older ones.
         """
-        self.put_document("retention", {"days": days if days is None else _checked_days(days)})
+        limit = {"days": days if days is None else _checked_days(days), "trusted": time.time()}
+        with self.database.exclusive() as connection:  # `tidy` rewrites this document too.
+            upsert(connection, documents, [{"name": retention.DOCUMENT, "body": limit}])
         return self.delete(older_than_days=days)
 
     def tidy(self) -> None:
         """Delete what is older than the limit of `keep_for`, at most once in ten minutes."""
         if time.monotonic() >= self._next_tidy:
-            self.delete(older_than_days=(self.document("retention") or {}).get("days"))
+            with self.database.exclusive() as connection:
+                deletion.forget_old_deletions(connection)
+                cutoff = retention.cutoff(connection)
+            if cutoff is not None and (count := self._delete_before(cutoff)):
+                logger.info("Deleted %d conversations from before %s.", count, iso(int(cutoff)))
+                self.database.forget_deleted()
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def document(self, name: str) -> Any:

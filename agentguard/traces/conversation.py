@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -79,7 +80,7 @@ class Step:
 
     def __post_init__(self) -> None:
         # Instructions often hold the time of day, so they take no part in matching histories.
-        if self.kind == "model" and (instructions := list(takewhile(_instructs, self.inputs))):
+        if self.kind == "model" and (instructions := list(takewhile(instructs, self.inputs))):
             self.system, self.inputs = instructions, self.inputs[len(instructions) :]
 
     def copy(self) -> Step:
@@ -90,7 +91,8 @@ class Step:
 _STEP_FIELDS = attrgetter(*(field.name for field in fields(Step)))
 
 
-def _instructs(message: Json) -> bool:
+def instructs(message: Mapping[str, Any]) -> bool:
+    """Return whether a message is a system prompt, under either of its role's names."""
     return message["role"] in ("system", "developer")
 
 

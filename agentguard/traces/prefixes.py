@@ -39,6 +39,14 @@ class Prefix(Sequence[Json]):
         return self.length == len(other) == shared_length(self, other)
 
 
+@dataclass(slots=True, eq=False)
+class HashedPrefix(Prefix):
+    """A history that can be compared with a stored one without reading the stored messages."""
+
+    digests: list[str]
+    """At index n, a digest of the first n messages."""
+
+
 def shared_length(ours: Sequence[Json], theirs: Sequence[Json]) -> int:
     """Return how many messages two histories have in common at their start."""
     shorter = min(len(ours), len(theirs))

@@ -62,6 +62,11 @@ class Turn:
             self.confirmed.add(index)
 
 
+def is_same_turn(one: Json, other: Json) -> bool:
+    """Return whether two messages say the same, whatever their call ids and spacing."""
+    return one is other or Turn(one).key == Turn(other).key
+
+
 def call_meaning(call: Json) -> Clue:
     """Return a call's tool and arguments, without its id or its spacing."""
     return "call", call["function"]["name"], call_arguments(call)

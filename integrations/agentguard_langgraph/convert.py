@@ -39,18 +39,19 @@ class _History(Sequence[Message]):
     """Converted on first use: a step on the agent's own model seldom reads it."""
 
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
-        self._messages = messages
+        self.sources = messages
+        """The recorder compares these with the last step's, and converts only the new ones."""
 
     @cached_property
     def _converted(self) -> list[dict[str, Any]]:
-        return _as_chat(self._messages)
+        return _as_chat(self.sources)
 
     def __len__(self) -> int:
-        return len(self._messages)
+        return len(self.sources)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return _as_chat(self._messages[index])
+            return _as_chat(self.sources[index])
         return self._converted[index]
 
     def __iter__(self) -> Iterator[Message]:

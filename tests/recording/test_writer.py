@@ -51,7 +51,8 @@ def test_the_variable_turns_it_on_and_a_history_is_stored_once(tmp_path, monkeyp
     guard.flush()
     with Store().database.transaction() as connection:
         size = connection.exec_driver_sql(
-            "SELECT length(messages) + length(steps) FROM transcripts"
+            "SELECT sum(length(messages) + length(steps)) FROM "
+            "(SELECT messages, steps FROM transcripts UNION SELECT messages, steps FROM appended)"
         ).scalar()
     assert 80_000 < size < 95_000
     assert echo(store=False).recorder.store is None
@@ -148,11 +149,11 @@ def test_a_full_disk_stops_neither_the_agent_nor_its_exit(lite):
 
 
 def test_an_overflow_and_a_failing_redactor_are_counted(lite, monkeypatch, caplog):
-    monkeypatch.setattr(writer, "MAX_QUEUED", 3)
+    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 350_000)
     guard = echo(store=lite, redact=lambda text: 1 / 0 if "boom" in text else text)
     with lite.database.exclusive():
         for opening in ("a", "boom", "c", "d", "e"):
-            talk(guard, opening, 1, opening)
+            talk(guard, opening + " " * 100_000, 1, opening)
     assert not guard.flush()
     assert (sorted(lite.ids()), guard.recorder.writer.lost) == (["a", "c"], 3)
     assert "the queue is full" in caplog.text

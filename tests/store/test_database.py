@@ -1,6 +1,7 @@
 import json
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -63,3 +64,18 @@ def test_a_removed_file_is_noticed_and_made_anew(lite, caplog, removed):
     lite.add(support_logs(1, ["password"]))
     assert Store(lite.location).ids() == ["password-0"]
     assert "was removed or replaced" in caplog.text
+
+
+@pytest.mark.parametrize(("other", "waits"), [(["b"], False), (["b", "a"], True), (None, True)])
+def test_a_postgresql_writer_waits_only_for_its_own_conversations(postgres, other, waits):
+    database = Store(postgres.new_database()).database
+
+    def write():
+        with database.exclusive(other):
+            pass
+
+    with ThreadPoolExecutor() as pool:
+        with database.exclusive(["a"]):
+            written = pool.submit(write)
+            assert bool(wait([written], 0.3 if waits else 30).not_done) is waits
+        written.result()

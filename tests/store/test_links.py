@@ -9,7 +9,7 @@ import pytest
 
 from agentguard import ReviewQueue
 from agentguard.models import Prompt
-from agentguard.reviews import Desk
+from agentguard.reviews.client import ReviewClient
 from agentguard.store import schema
 from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Step
@@ -149,7 +149,9 @@ def test_a_review_follows_a_step_that_is_joined_as_it_is_filed(store, monkeypatc
     guard.flush()
     monkeypatch.setattr("agentguard.recording.recorder._heads", Heads())
     with guard.recorder.writer._changed:  # The step waits meanwhile.
-        Desk(store).submit(guard.decide(history), Prompt.checked(history, None), "request", 60)
+        ReviewClient(store).submit(
+            guard.decide(history), Prompt.checked(history, None), "request", 60
+        )
     guard.flush()
     assert [item.conversation_id for item in ReviewQueue(store).pending()] == store.ids()
 

@@ -1,4 +1,4 @@
-"""Name the agent, and record how each review ended."""
+"""Name the agent, record how each review ended, append steps, and remember deletions."""
 
 import json
 
@@ -61,6 +61,18 @@ def _add_teams() -> None:
         sql.Column("name", sql.Text, primary_key=True),
         sql.Column("token_hash", sql.Text, nullable=False, index=True),
         sql.Column("created", sql.Double, nullable=False),
+    )
+    op.add_column("conversations", sql.Column("tip", sql.LargeBinary))
+    op.create_table(
+        "appended",
+        sql.Column("conversation", sql.Text, primary_key=True),
+        sql.Column("position", sql.Integer, primary_key=True, autoincrement=False),
+        *(sql.Column(n, sql.LargeBinary, nullable=False) for n in ("messages", "extras", "steps")),
+    )
+    op.create_table(
+        "deletions",
+        sql.Column("id", sql.Text, primary_key=True),
+        sql.Column("time", sql.Double, nullable=False),
     )
 
 
