@@ -5,29 +5,51 @@ An integration only translates. It turns the framework's request into a `Prompt`
 the verdict means for each call. docs/integrations.md has an example.
 """
 
-from agentguard._internal.flow import Call, Emit, Flow, arun, astream, relabelled, run, stream
+from agentguard._internal.flow import (
+    Call,
+    Emit,
+    Flow,
+    arun,
+    astream,
+    awaited,
+    relabelled,
+    run,
+    stream,
+)
 from agentguard._internal.terminal import printable
 from agentguard.config import Settings, SettingsWithModel
 from agentguard.messages.history import GUARD_NOTE
+from agentguard.reviews.pauses import Answer, PausingRun, RunOptions, check_can_pause, resumed
 from agentguard.reviews.requests import Handler, RequestReview
 from agentguard.reviews.turns import REFERENCE
-from agentguard.reviews.verdicts import Resolution, ResolvedCall, Verdict, not_run, resolve
+from agentguard.reviews.verdicts import (
+    CallVerdict,
+    Resolution,
+    ResolvedCall,
+    Verdict,
+    not_run,
+    resolve,
+)
 from agentguard.risk.history_signals import REPLY, HeldCall, as_calls
-from agentguard.risk.inspector import Situation
+from agentguard.risk.inspector import Situation, as_context
 from agentguard.step import StepResult
 
 __all__ = [
     "GUARD_NOTE",
     "REFERENCE",
     "REPLY",
+    "Answer",
     "Call",
+    "CallVerdict",
     "Emit",
     "Flow",
     "Handler",
     "HeldCall",
+    "PausingRun",
     "RequestReview",
     "Resolution",
     "ResolvedCall",
+    "RunOptions",
     "Settings",
     "SettingsWithModel",
     "Situation",
@@ -35,11 +57,15 @@ __all__ = [
     "Verdict",
     "arun",
     "as_calls",
+    "as_context",
     "astream",
+    "awaited",
+    "check_can_pause",
     "not_run",
     "printable",
     "relabelled",
     "resolve",
+    "resumed",
     "run",
     "stream",
 ]

@@ -22,17 +22,19 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
+from pydantic_ai import ModelAPIError, UnexpectedModelBehavior
 
 from agentguard import Action, Guard, ModelError
+from agentguard.integration import awaited
 from agentguard.models.openai import OpenAIModel
 from agentguard.wire import CODECS, ChatRequest
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware, resume, review_node
 from agentguard_openai import wrap
 from agentguard_openai.proxy import routes
+from testkit.frameworks import TOOL_NAMES, OpenAIAgents, PydanticAI, client_at
 from testkit.provider import served
 from testkit.shop import tool
 
-TOOL_NAMES = ["refund", "credit", "wire"]
 TOOLS = [tool(name, ["amount"], amount="integer") for name in TOOL_NAMES]
 
 PROVIDER_ERRORS = (openai.OpenAIError, ModelError, json.JSONDecodeError)
@@ -73,6 +75,8 @@ class Driver:
 
     verdicts_from = ("queue",)
     """Who can give a verdict: the "queue", the "application", or both."""
+    pauses = False
+    """Whether a held run is saved, so that it is still paused after its answer was lost."""
     rejoins = False
     """Whether a retry with a conversation id joins the review that the first try left."""
 
@@ -322,6 +326,7 @@ class GraphDriver(Driver):
     """A LangGraph agent. Its thread's id is its conversation id, so it always has one."""
 
     verdicts_from = ("queue", "application")
+    pauses = True
 
     def build(self, model, tools, settings, checkpointer):
         """Return the compiled graph."""
@@ -409,4 +414,72 @@ class ReviewNode(GraphDriver):
         return graph.compile(checkpointer)
 
 
-DRIVERS = [Decide, WrapWithHold, WrapWithHandler, Proxy, Middleware, ReviewNode]
+class PausingDriver(Driver):
+    """An agent in a framework that ends its run at a held call, and is resumed from saved state."""
+
+    framework = None
+    pauses = True
+
+    def __init__(self, provider_url, stack):
+        self._client, self._conversations = client_at(provider_url), 0
+
+    def begin(self, world):
+        super().begin(world)
+        self._conversations += 1
+        id = world.conversation_id or f"c{self._conversations}"
+        self._options = {"conversation_id": id, "streams": world.streams}
+        self._history, self._paused, self._lost = [], None, None
+
+    def restart(self, settings):
+        world = self.world
+        self._app = self.framework(self._client, self._on_call, settings, world.api, world.options)
+
+    def step(self, user_text=None):
+        self._history += [self._app.user_message(user_text)] if user_text else []
+        self._paused = None
+        self._run(lambda: self._app.run(None, self._history, **self._options))
+
+    def collect(self, verdict=None, lost=None):
+        if self._paused:
+            self._lost = lost
+            self._run(lambda: self._app.resume(self._paused, **self._options))
+            self._lost = None
+
+    def _run(self, run):
+        try:
+            result = awaited(run).blocking()
+        except* (*PROVIDER_ERRORS, ModelAPIError, UnexpectedModelBehavior) as errors:
+            self.world.errors += errors.exceptions
+        except* Killed:
+            pass
+        else:
+            if not self._lost:
+                self._history = self._app.history(result)
+                self._paused = result if self._app.paused(result) else None
+                self.world.shown.append(str(self._app.output(result)))
+
+    def _on_call(self, id, name, amount):
+        if self._lost == "before the tools":
+            raise Killed
+        self.world.ledger.append(Run(id, (name, amount), not self._lost))
+        return "ok"
+
+
+class AgentsRunner(PausingDriver):
+    framework = OpenAIAgents
+
+
+class PydanticCapability(PausingDriver):
+    framework = PydanticAI
+
+
+DRIVERS = [
+    Decide,
+    WrapWithHold,
+    WrapWithHandler,
+    Proxy,
+    Middleware,
+    ReviewNode,
+    AgentsRunner,
+    PydanticCapability,
+]

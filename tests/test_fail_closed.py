@@ -267,7 +267,7 @@ class FailClosed(RuleBasedStateMachine):
         elif not self.driver.rejoins or self.item(review).status == "delivered":
             assert not +review.permits, "An approved call did not run."
         # A thread that lost its checkpoint is still paused, and a killed request can be retried.
-        is_paused = lost and len(givers) > 1
+        is_paused = lost and self.driver.pauses
         is_orphan = review.is_open and self.item(review).status == "decided"
         self.waiting = review if is_paused or is_orphan else None
         if lost and self.driver.rejoins:

@@ -14,7 +14,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 MAX_CONCURRENT = 16
 """The most flows of one `Gather` that run at a time."""
+_LOOP_CHECK_SECONDS = 0.2
 _MAX_THREADS = 1024
 
 
@@ -65,6 +66,41 @@ Flow: TypeAlias = Generator[Effect, Any, T]
 
 class _Abandoned(BaseException):
     """Thrown into a flow whose reader left. Unlike GeneratorExit, it lets clean-up yield."""
+
+
+def awaited(function: Callable[[], Awaitable[Any]], loop: Any = None) -> Call:
+    """Return the call of an async function that has no blocking form.
+
+    A blocking caller has it run on `loop`, where the function's clients live, for as long as that
+    loop runs. Otherwise it runs on a loop that this process keeps for the purpose.
+    """
+
+    async def call() -> Any:
+        return await function()
+
+    def blocking() -> Any:
+        import asyncio
+
+        if loop and loop.is_running():
+            future = asyncio.run_coroutine_threadsafe(call(), loop)
+            while loop.is_running() and not wait([future], _LOOP_CHECK_SECONDS).done:
+                pass
+            if future.done() and not future.cancelled():
+                return future.result()
+            with suppress(RuntimeError):  # The loop may be closed.
+                future.cancel()
+        return asyncio.run_coroutine_threadsafe(call(), _spare_loop(os.getpid())).result()
+
+    return Call(blocking, call)
+
+
+@cache
+def _spare_loop(process: int) -> Any:
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="agentguard-loop", daemon=True).start()
+    return loop
 
 
 def perform(function: Callable[..., T | Flow[T]], *args: Any) -> Flow[T]:

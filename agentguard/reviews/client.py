@@ -84,7 +84,9 @@ class ReviewClient:
             webhook.announce(limit.webhook, self._masker.decision(decision), row["deadline"])
         return None
 
-    def pause(self, decision: Decision, prompt: Prompt, source: str, state: Json) -> Verdict | None:
+    def pause(
+        self, decision: Decision, prompt: Prompt, source: str, state: Json, **columns: Any
+    ) -> Verdict | None:
         """Queue the decision of a run that pauses, as `submit` does, for a `Worker` to wake.
 
         `state` is whatever that worker needs to find the run again. It is kept, unmasked, only
@@ -92,7 +94,9 @@ class ReviewClient:
         """
         seconds = self._config.reviews.review_deadline
         wake_at = time.time() + seconds + _PAST_DEADLINE
-        return self.submit(decision, prompt, source, seconds, resume=state, wake_at=wake_at)
+        return self.submit(
+            decision, prompt, source, seconds, resume=state, wake_at=wake_at, **columns
+        )
 
     def next_change(self, id: str, seconds: float, holder: str | None = None) -> Call:
         """Return the effect that waits, for `seconds` at most, until `is_waiting` may be false."""
@@ -113,6 +117,12 @@ class ReviewClient:
             row = table.status(id)
         is_pending = row and row.status == "pending" and row.deadline >= time.time()
         return bool(is_pending and holder in (None, row.holder))
+
+    def decision(self, id: str) -> Decision | None:
+        """Return an item's decision, which is masked once the item is closed."""
+        with self._table() as table:
+            row = table.get(id)
+        return Item.from_row(row).decision if row else None
 
     def peek(self, id: str) -> Verdict | None:
         """Return a decided item's verdict, without delivering it."""

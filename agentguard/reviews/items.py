@@ -29,7 +29,7 @@ class Item(Record):
     Attributes:
         id: The id of the decision.
         status: Where the review stands, as described in `agentguard.reviews.states`.
-        source: "langgraph" for a paused thread, "request" for a request that waits, and
+        source: The framework's name for a paused run, "request" for a request that waits, and
             "application" for a verdict from `on_escalate`. An audit has none.
         decision: The decision. It is unmasked while it waits, because it is what would run.
         messages: The latest messages, and all of the user's earlier ones.
@@ -89,7 +89,9 @@ class Item(Record):
     @property
     def answer_is_tool_result(self) -> bool:
         """Whether a "respond" message goes to the model as a tool's result, and not to the user."""
-        return self.source == "langgraph" and bool(self.decision.action.tool_calls)
+        return self.source not in (None, "request", "application") and bool(
+            self.decision.action.tool_calls
+        )
 
     @property
     def doubtful_argument(self) -> tuple[str, float] | None:

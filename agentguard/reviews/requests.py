@@ -73,7 +73,7 @@ class RequestReview:
         """
         if not (self._client and self._config.hold):
             return None
-        waiting = yield from _glance(self._look_for_earlier_try)
+        waiting = yield from glance(self._look_for_earlier_try)
         self._is_queued = bool(waiting)
         return (
             (Decision.model_validate(waiting["decision"]), waiting["attachment"])
@@ -85,7 +85,7 @@ class RequestReview:
         """Return what the model should be told about each notice in the history, by its id."""
         notes = {id: hold.note for id in self._turn.references if (hold := self._memory.get(id))}
         if self._client and (missing := self._turn.references - notes.keys()):
-            notes |= (yield from _glance(partial(self._client.notes, missing))) or {}
+            notes |= (yield from glance(partial(self._client.notes, missing))) or {}
         return {id: note for id, note in notes.items() if note}
 
     def held_calls(self, may_wait: bool) -> Flow[list[HeldCall]]:
@@ -202,7 +202,7 @@ class RequestReview:
                 )
 
 
-def _glance(look: Callable[[], T]) -> Flow[T | None]:
+def glance(look: Callable[[], T]) -> Flow[T | None]:
     """Use the store only if it answers at once, because the answer may be a plain reply."""
     (found,) = yield Gather([perform(look)], time.monotonic() + _GLANCE_SECONDS)
     if isinstance(found, BaseException):

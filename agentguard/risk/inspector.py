@@ -7,9 +7,11 @@ The gate then asks a person whenever the signal is present, unless `gate.EFFECTS
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
+
+from pydantic import BaseModel
 
 from agentguard._internal.flow import Flow
 from agentguard.errors import InputError, StoreError
@@ -57,6 +59,13 @@ class Situation:
     plain_replies: bool = False
     names_are_checked: bool = False
     now: float | None = None
+
+
+def as_context(value: Any) -> Mapping[str, Any] | None:
+    """Return the fields of a framework's context object: a mapping, a dataclass or a model."""
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return dict(value) if isinstance(value, Mapping | BaseModel) else None
 
 
 def load_checks(verify: object) -> list[Any]:

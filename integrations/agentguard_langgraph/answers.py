@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, SystemMessage
 from langgraph.runtime import get_runtime
-from pydantic import BaseModel
 
 from agentguard import Action, Decision, Guard, ToolCall
-from agentguard.integration import Flow, HeldCall, Situation, StepResult
+from agentguard.integration import Flow, HeldCall, Situation, StepResult, as_context
 from agentguard.models import Model, Prompt, Sample
 from agentguard_langgraph.backend import LangChainModel
 from agentguard_langgraph.convert import dump_message, to_message, to_prompt, with_calls
@@ -56,9 +54,7 @@ def _context() -> Mapping[str, Any] | None:
         context: Any = get_runtime().context
     except (RuntimeError, AttributeError, KeyError):  # The model was called outside a graph.
         return None
-    if dataclasses.is_dataclass(context):
-        return {field.name: getattr(context, field.name) for field in dataclasses.fields(context)}
-    return dict(context) if isinstance(context, Mapping | BaseModel) else None
+    return as_context(context)
 
 
 def answer_of(
