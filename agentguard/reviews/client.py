@@ -34,6 +34,7 @@ RETURN_SECONDS = 15
 """For how long an item waits for the retry of a request that has gone."""
 
 _LEASE_ENDED = 0
+_VERDICT_IS_WHOLE = "verdict is whole"
 _PAST_DEADLINE = 0.1
 
 
@@ -131,7 +132,12 @@ class ReviewClient:
         return Item.from_row(row).verdict if row and row.status == "decided" else None
 
     def collect(
-        self, decision: Decision, own: Verdict | None = None, holder: str | None = None
+        self,
+        decision: Decision,
+        own: Verdict | None = None,
+        holder: str | None = None,
+        *,
+        runs_once: bool = False,
     ) -> Verdict | None:
         """Take the item's verdict, or return None while it waits for one.
 
@@ -141,6 +147,9 @@ class ReviewClient:
             decision: The decision that was queued.
             own: The application's verdict, which counts if no other came first.
             holder: The waiting request's token. A retry takes the item over with a new one.
+            runs_once: True if the caller starts a call only after it has claimed the part
+                "call ID". If it dies before any such claim, nothing has run, so the verdict is
+                given out again.
         """
         with self._table() as table:
             states.expire(table)
@@ -154,7 +163,11 @@ class ReviewClient:
             if row.status != "pending" and row.wake_at:
                 # The application has resumed the run by itself, unless a worker holds the item.
                 table.update([row.id], {"wake_at": None, "resume": None}, holder=None)
-            item = Item.from_row(row if is_ours else table.get(decision.id))
+            latest = table.get(decision.id)
+            item, claims = Item.from_row(row if is_ours else latest), latest.claims or {}
+            # Only the masked verdict is kept from here on, and a masked edit must never run.
+            if is_ours and runs_once and Item.from_row(latest).verdict == item.verdict:
+                table.update([row.id], {"claims": claims | {_VERDICT_IS_WHOLE: _LEASE_ENDED}})
         if is_ours:
             hook = self._config.reviews.webhook
             if hook and webhook.ANNOUNCED not in (row.claims or ()):
@@ -164,7 +177,9 @@ class ReviewClient:
             return None
         if item.status != "delivered":
             return not_run(str(item.why))
-        return item.verdict if item.outcome == "did not run" else MAY_HAVE_RUN
+        has_begun = any(part.startswith("call ") for part in claims)
+        may_repeat = runs_once and _VERDICT_IS_WHOLE in claims and not has_begun
+        return item.verdict if may_repeat or item.outcome == "did not run" else MAY_HAVE_RUN
 
     def take_over(self, request: str, holder: str, seconds: float) -> Json | None:
         """Give a retried request its open item. Return the item's decision and attachment."""

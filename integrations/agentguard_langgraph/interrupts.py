@@ -30,6 +30,7 @@ def ask(
     tools: Toolbox,
     client: ReviewClient | None,
     submit: Callable[[], Verdict | None] | None,
+    runs_once: bool,
 ) -> Verdict:
     """Pause the graph until there is a verdict, from the application or from the queue.
 
@@ -40,6 +41,7 @@ def ask(
         tools: The tools that an edit is checked against.
         client: The queue that may hold a verdict which came first.
         submit: Puts the decision in that queue. It returns a verdict if it cannot.
+        runs_once: Whether the caller makes sure that an approved call starts only once.
     """
     if get_config().get("configurable", {}).get(_CHECKPOINTER) is None:
         raise InputError(
@@ -59,23 +61,25 @@ def ask(
             raise
         try:
             if answer == FROM_QUEUE and client and not client.is_waiting(decision.id):
-                return _first_verdict(client, decision, None)
+                return _first_verdict(client, decision, None, runs_once)
             own = _verdict(answer, decision, tools)
         except _MalformedError as error:
             # LangGraph replays a stored answer, so raising here would jam the thread for good.
             question = {**question, "error": str(error)}
         else:
-            return _first_verdict(client, decision, own) if client else own
+            return _first_verdict(client, decision, own, runs_once) if client else own
 
 
 class _MalformedError(Exception):
     """The application's answer cannot be used."""
 
 
-def _first_verdict(client: ReviewClient, decision: Decision, own: Verdict | None) -> Verdict:
+def _first_verdict(
+    client: ReviewClient, decision: Decision, own: Verdict | None, runs_once: bool
+) -> Verdict:
     client.claim(decision.id, "verdict")  # So that of two invocations only one writes a checkpoint.
     try:
-        if verdict := client.collect(decision, own):
+        if verdict := client.collect(decision, own, runs_once=runs_once):
             return verdict
         raise StoreError("The review changed while its verdict was collected: resume again.")
     except StoreError:

@@ -133,6 +133,7 @@ def _ask(
         Toolbox(pending.tools),
         client,
         submit if client and guard and guard.reviews else None,
+        runs_once,
     )
 
 

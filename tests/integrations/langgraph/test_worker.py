@@ -15,7 +15,7 @@ from testkit.agents import CONFIG, Shop
 from testkit.chats import user
 from testkit.provider import listening
 from testkit.shop import ASK
-from testkit.stores import UNSURE, next_item, paused
+from testkit.stores import KEY, UNSURE, next_item, paused
 
 APPROVE = {"type": "approve"}
 
@@ -170,3 +170,23 @@ def test_a_verdict_is_announced_once_and_without_its_words(lite, queue_announces
     events = sorted(json.loads(body)["type"] for body in bodies)
     assert events == ["review.created", "review.created", "review.decided"]
     assert b"INTERNAL" not in b"".join(bodies)
+
+
+@pytest.mark.parametrize(
+    ("kind", "order", "runs"), [("agent", "B", True), ("agent", KEY, False), ("graph", "B", False)]
+)
+def test_a_verdict_that_died_with_its_collector_is_given_again_only_if_that_is_safe(
+    lite, monkeypatch, kind, order, runs
+):
+    shop, edit = paused(lite, kind), {"order": order, "amount": 8}
+    item = ReviewQueue(lite).decide(
+        next_item(lite).id, "edit", arguments=[edit], reviewer="support"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("agentguard_langgraph.review.resolve", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            resume(shop.graph, CONFIG, lite)
+    assert ReviewQueue(lite).get(item.id).status == "delivered"
+    monkeypatch.setattr("agentguard.reviews.client.LEASE_SECONDS", 0)
+    shop.run(None)
+    assert shop.ran == [(order, 8)] * runs
