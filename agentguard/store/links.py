@@ -12,6 +12,7 @@ a step that has not arrived yet, it also has a *tail*: the key of that missing s
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from agentguard.store.database import batches, rows_in, upsert
 from agentguard.store.schema import links
-from agentguard.traces.continuations import Heads, History
+from agentguard.traces.continuations import Heads, History, sole
 from agentguard.traces.conversation import Step, as_id
 
 _NAMED, _GUESSED, _HEAD, _TAIL = "named ", "guessed ", "head ", "tail "
@@ -28,7 +29,7 @@ _LATEST_BEFORE = (
     .where(links.c.key == bindparam("key"), links.c.time <= bindparam("time"))
     .where(links.c.conversation != bindparam("but"))
     .order_by(links.c.time.desc())
-    .limit(1)
+    .limit(2)
 )
 
 
@@ -98,7 +99,7 @@ class Links:
 
         `carries_on` says that the step has more history than the conversation's first step had.
         """
-        left = History(last.inputs).left(last.outputs, last.provisional, carries_on)
+        left = History(last.inputs, last.system).left(last.outputs, last.provisional, carries_on)
         self._open.move(id, left)
         self._heads[id] = _End(left, last.start or self._now)
 
@@ -107,30 +108,29 @@ class Links:
         # Only the surest key is used, since the looser keys can match another user's conversation.
         # A nested step that follows a tool call gets no tail: that call is likely in its own trace.
         is_midway = first.nested and first.inputs[-1]["role"] != "user"
-        sought = [] if is_midway else History(first.inputs).sought[:1]
+        sought = [] if is_midway else History(first.inputs, first.system).sought[:1]
         self._tails[id] = _End(sought, first.start or self._now)
 
     def carried_on(self, first: Step) -> str | None:
         """Return the id of the conversation that a trace's first step continues, if any."""
-        for key in History(first.inputs).sought:
-            if id := self._open.find(key):
-                return id
-            # A stored head is out of date once this batch has moved it.
-            while (id := self._head_before(first.start, key)) and id in self._heads:
-                self._remove(_HEAD, [id])
-            if id:
-                return id
-        return None
+        keys = History(first.inputs, first.system).sought
+        return sole(self._open.find(key) + self._stored_heads(first.start, key) for key in keys)
 
-    def _head_before(self, time: float | None, key: str, but: str = "") -> str | None:
-        values = {"key": _HEAD + key, "time": time or self._now, "but": but}
-        found: str | None = self._connection.scalar(_LATEST_BEFORE, values)
+    def _stored_heads(self, time: float | None, key: str) -> list[str]:
+        # A stored head is out of date once this batch has moved it.
+        while moved := self._heads.keys() & (found := self._heads_before(time, key)):
+            self._remove(_HEAD, moved)
         return found
+
+    def _heads_before(self, time: float | None, key: str, but: str = "") -> list[str]:
+        values = {"key": _HEAD + key, "time": time or self._now, "but": but}
+        return list(self._connection.scalars(_LATEST_BEFORE, values))
 
     def meetings(self) -> Iterator[tuple[str, str]]:
         """Write the changes, then yield the (later, earlier) ids of conversations to be joined.
 
-        Two conversations are one when the later one's tail is a key of the earlier one's head.
+        Two conversations are one when the later one's tail is a key of the earlier one's head, and
+        no other conversation could take the place of either.
         """
         waiting = {id: (at, key) for id, (keys, at) in self._tails.items() for key in keys}
         left = {_TAIL + key for head in self._heads.values() for key in head.keys[:1]}
@@ -139,8 +139,16 @@ class Links:
         query = select(links).where(links.c.time >= since)
         for tail in rows_in(self._connection, query, links.c.key, left):
             waiting[tail.conversation] = tail.time, tail.key.removeprefix(_TAIL)
+        tails = Counter(key for _, key in waiting.values())
+        claims = {
+            later: (key, *self._heads_before(at, key, but=later))
+            for later, (at, key) in waiting.items()
+            if tails[key] > 1
+        }
+        rivals = Counter(claims.values())
         for later, (at, key) in sorted(waiting.items(), key=lambda item: item[1]):
-            if earlier := self._head_before(at, key, but=later):
+            is_contested = later in claims and rivals[claims[later]] > 1
+            if not is_contested and (earlier := sole([self._heads_before(at, key, but=later)])):
                 yield later, earlier
 
     def merge(self, later: str, earlier: str) -> None:

@@ -31,7 +31,7 @@ def test_steps_are_stored_with_their_candidates_and_tree(store):
 
 def test_steps_with_no_id_are_joined_even_across_processes(store, monkeypatch):
     guard = echo(store=store)
-    first, second = talk(guard, "same", 2), talk(guard, "same", 3)
+    first, second = talk(guard, "one", 2), talk(guard, "other", 3)
     guard.flush()
     monkeypatch.setattr("agentguard.recording.recorder._heads", Heads())
     guard.decide([*first, user("elsewhere")])

@@ -85,7 +85,7 @@ def test_appended_steps_update_the_list_and_are_deleted_with_the_conversation(st
         history.append(guard.decide(history, tools, conversation_id="c").action.to_message())
         guard.flush()
     filters = {"goal": None, "status": "", "escalated": False, "offset": 0, "limit": 9}
-    (row,) = search(store.database, words="v2", **filters)
+    (row,) = search(store.database, words="v2", agent=None, **filters)
     assert (row["opening"], row["size"], row["version"]) == ("v1 · v2", 4, "v2")
     assert store.get("c").extras["tools"][0]["function"]["name"] == "v2"
     assert len(rows_of(store, schema.appended)) == store.delete("c") == 1

@@ -14,7 +14,6 @@ from agentguard.store import schema
 from agentguard.store.ingest import IngestBatch
 from agentguard.traces import Step
 from agentguard.traces.continuations import Heads
-from agentguard.web.dashboard.conversations import details
 from testkit.chats import calls, echo, otlp, result, says, span, talk, texts, user
 from testkit.cli import agentguard
 
@@ -64,21 +63,52 @@ def test_any_order_of_batches_gives_the_same_conversations(store):
         assert filed(store, cut(rng, steps)) == in_order
 
 
-def test_people_who_open_alike_are_never_mixed_and_newest_first_is_as_oldest_first(lite):
+def test_people_who_open_alike_are_never_mixed(lite):
     for rng in map(random.Random, range(12)):
         chats, steps = people(rng, [HELLO] * 4)
-        oldest_first = filed(lite, [[step] for step in steps])
-        assert sorted(map(repr, chats)) == sorted(repr(c.messages) for c in oldest_first)
-        assert filed(lite, [[step] for step in reversed(steps)]) == oldest_first
+        for step in steps:
+            lite.add([step])
+        homes = lite.resolve(step.trace for step in steps)
+        assert all(home[0] == trace[0] for trace, home in homes.items())
+        found = {repr(c.messages) for c in filed(lite, [])}
+        assert {*map(repr, chats)} <= found <= {*map(repr, [HELLO, *chats])}
         rng.shuffle(steps)
         assert all(c.messages in [HELLO, *chats] for c in filed(lite, cut(rng, steps)))
+
+
+def instructed(text):
+    return [{"role": "system", "content": text}, user("hi")]
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize(
+    ("prompts", "next_prompt", "joins"),
+    [
+        (["For Alice", "For Bob"], "For Alice", [True, False]),
+        (["For Bob"], "For Alice", [False]),
+        (["It is 2026-01-02T09:59:58."], "It is 2026-01-02T10:00:07.", [True]),
+        (["For all", "For all"], "For all", [False, False]),
+    ],
+)
+def test_a_step_joins_only_the_one_conversation_with_its_system_prompt(
+    lite, monkeypatch, elsewhere, prompts, next_prompt, joins
+):
+    guard = echo(store=lite)
+    ids = [guard.decide(instructed(text)).conversation_id for text in prompts]
+    guard.flush()
+    if elsewhere:
+        monkeypatch.setattr("agentguard.recording.recorder._heads", Heads())
+    history = [*instructed(next_prompt), says("reply 2"), user("My complaint")]
+    given = guard.decide(history).conversation_id
+    guard.flush()
+    assert [lite.get(given).id == id for id in ids] == joins
 
 
 def test_a_stranger_is_not_taken_for_a_retry(lite):
     a = steps_of("a", [*HELLO, user("cancel"), says("Cancelled A.")], [1, 3])
     b = steps_of("b", [*HELLO, user("cancel"), says("Cancelled B.")], [2, 4])
     found = filed(lite, [[b[1]], [a[1]], [b[0]], [a[0]]])
-    assert [texts(c)[2:] for c in found] == [["cancel", "Cancelled A."], ["cancel", "Cancelled B."]]
+    assert [texts(c)[2:] for c in found[2:]] == [["cancel", f"Cancelled {name}."] for name in "AB"]
 
 
 def test_a_step_never_carries_on_a_later_one(lite):
@@ -140,7 +170,7 @@ def test_the_id_that_another_process_gave_a_step_finds_its_conversation(lite, mo
     assert texts(lite.get(given)) == ["x 0", "reply 1", "more", "reply 3"]
     exported = agentguard("export", given, "--store", lite.location)
     assert exported.returncode == 0
-    assert json.loads(exported.stdout) == details(lite, given)["conversation"]
+    assert json.loads(exported.stdout) == lite.get(given).to_json()
 
 
 def test_a_review_follows_a_step_that_is_joined_as_it_is_filed(store, monkeypatch):
@@ -208,7 +238,7 @@ def test_a_second_span_does_not_make_a_first_turn_one_to_retry(lite, other):
     assert lite.ids() == ["1", "2", "3"]
 
 
-def test_joining_twice_as_many_who_open_alike_is_twice_the_work(lite):
+def test_filing_twice_as_many_who_open_alike_is_twice_the_work(lite):
     def work(count):
         chats = [[*HELLO, user(str(n)), says("ok")] for n in range(count)]
         pairs = [steps_of(f"{n}-", chat, [n + 1, n + 999]) for n, chat in enumerate(chats)]
@@ -220,7 +250,7 @@ def test_joining_twice_as_many_who_open_alike_is_twice_the_work(lite):
             sqlite.set_progress_handler(lambda: ticks.append(1), 100)  # Counts its instructions.
             IngestBatch(connection).add(list(seconds))
             sqlite.set_progress_handler(None, 0)
-        assert lite.delete(*lite.ids()) == count
+        assert lite.delete(*lite.ids()) == 2 * count
         return len(ticks)
 
     assert work(200) < 2.3 * work(100)

@@ -10,12 +10,15 @@ from testkit.chats import calls, otlp, outline, result, says, span, texts, user
 from testkit.imports import imported
 
 
-def test_traces_with_no_id_are_joined_by_history_and_strangers_are_not(tmp_path):
+def test_traces_with_no_id_stay_apart_when_either_could_continue_the_other(tmp_path):
     hello = [user("hi"), says("Hello!")]
     spans = [span(n, n, n, hello[:1], hello[1]) for n in (1, 2)]
     spans += [span(n, n, n, [*hello, user(f"q{n}")], says(f"a{n}")) for n in (3, 4)]
     found, _ = imported(tmp_path, json.dumps(otlp(*spans)))
-    assert list(map(texts, found)) == [["hi", "Hello!", f"q{n}", f"a{n}"] for n in (3, 4)]
+    assert list(map(texts, found)) == [
+        *[["hi", "Hello!"]] * 2,
+        *(["hi", "Hello!", f"q{n}", f"a{n}"] for n in (3, 4)),
+    ]
 
 
 @st.composite
