@@ -25,6 +25,7 @@ def test_a_paused_agent_is_approved_by_keyboard_and_runs_that_action(lite, visit
         expect(page.locator(".ask")).to_have_text("Please refund order A.")
         page.get_by_label("Your name").fill("on call")
         page.locator("h1").first.click()
+        page.wait_for_timeout(page.evaluate("READING_MS"))  # A new card ignores keys for this long.
         page.keyboard.press("a")
         assert waiting.result()["messages"][-1].content == "Done."
         expect(page.get_by_text("Nothing is waiting")).to_be_visible()
