@@ -16,7 +16,16 @@ from testkit.cli import in_process
 from testkit.provider import served
 from testkit.shop import ASK, TOOLS, refund
 
-PAGES = ["/", "/inbox", "/inbox?audits=1", "/decided", "/conversations", "/goals", "/calibration"]
+PAGES = [
+    "/",
+    "/inbox",
+    "/inbox?audits=1",
+    "/decided",
+    "/conversations",
+    "/goals",
+    "/calibration",
+    "/settings",
+]
 
 
 API = [

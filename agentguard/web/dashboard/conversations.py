@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from agentguard.messages import Json
-from agentguard.reviews import Item
-from agentguard.store import agents, analyses, conversations
+from agentguard.reviews import Item, ReviewQueue
+from agentguard.store import Store, agents, analyses, conversations
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import HttpError
 from agentguard.web.users import for_reviewers
@@ -55,17 +55,24 @@ def routes(site: Site) -> APIRouter:
         data = list_data(filters)
         return site.page("conversations.html", filters=chosen, page=filters.page, **data)
 
+    def permitted_details(id: str) -> Json:
+        if not (site.user.is_operator or site.queue.of_conversation(id)):
+            raise HttpError(
+                403, "A reviewer can read only conversations with an escalation or audit."
+            )
+        return details(site.store, id, site.agent)
+
     @router.get("/api/conversations/{id:path}")
     @for_reviewers
     def one_data(id: str) -> Response:
         # FastAPI's encoder fails on half of a surrogate pair, which a message can hold.
-        body = json.dumps(details(site, id), default=_as_json)
+        body = json.dumps(permitted_details(id), default=_as_json)
         return Response(body, media_type="application/json")
 
     @router.get("/conversations/{id:path}")
     @for_reviewers
     def one_page(id: str) -> Response:
-        return site.page("conversation.html", **details(site, id))
+        return site.page("conversation.html", **permitted_details(id))
 
     return router
 
@@ -75,26 +82,22 @@ def _as_json(record: BaseModel) -> Json:
     return record.model_dump(mode="json", exclude=repeated)
 
 
-def details(site: Site, id: str) -> Json:
+def details(store: Store, id: str, agent: str | None = None) -> Json:
     """Return a conversation, what the analysis found about it, and its decisions and reviews."""
-    store = site.store
-    found = conversations.read_with_places(store.database, id)
-    reviews = {item.id: item for item in site.queue.of_conversation(found[0].id if found else id)}
-    if not (reviews or site.user.is_operator):
-        raise HttpError(403, "A reviewer can read only conversations with an escalation or audit.")
-    if not found:
+    if not (found := conversations.read_with_places(store.database, id)):
         raise HttpError(404, f"There is no conversation {id!r:.80}.")
     conversation, places = found
-    if not agents.own_ids(store.database, [conversation.id], site.agent):
-        raise HttpError(404, f"The agent {site.agent!r} has no conversation {id!r:.80}.")
+    if not agents.own_ids(store.database, [conversation.id], agent):
+        raise HttpError(404, f"The agent {agent!r} has no conversation {id!r:.80}.")
     if finding := analyses.finding_of(store.database, conversation.id):
         finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
+    reviews = {item.id: item for item in ReviewQueue(store).of_conversation(conversation.id)}
     steps = [
         {
             "place": places.get(decision.id, len(conversation.messages) - 1),
             "decision": decision,
             "review": reviews.get(decision.id),
         }
-        for decision in store.decisions(conversation.id, agent=site.agent)
+        for decision in store.decisions(conversation.id, agent=agent)
     ]
     return {"conversation": conversation.to_json(), "finding": finding, "steps": steps}
