@@ -160,10 +160,10 @@ class Components:
         message = "The store has not answered yet, so the settings for this action are unknown."
         return [Signal(name="settings_unknown", message=message)]
 
-    def may_hold_replies(self, step: GateConfig) -> bool:
-        """Return whether a step with this gate could hold a reply, which then cannot stream."""
+    def may_hold_replies(self, config: GateConfig) -> bool:
+        """Return whether a step with these settings might hold a reply, and so cannot stream."""
         is_exempt = self.config.gate.guard_replies is False
-        return bool(step.guard_replies or (self.config.resources.escalate_if and not is_exempt))
+        return bool(config.guard_replies or (self.config.resources.escalate_if and not is_exempt))
 
     def _connect_to_store(self, same: Components | None) -> None:
         store, reviews = self.recorder.store, self.config.reviews

@@ -1,4 +1,7 @@
-"""The signals about each action of one step: from the inspector, the judge and the calibration."""
+"""Gathering the signals of one step: from the inspector, the judge and the calibration.
+
+The signals themselves are defined in `risk/`. To add one, see `risk/inspector.py`.
+"""
 
 from __future__ import annotations
 

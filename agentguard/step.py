@@ -2,7 +2,8 @@
 
     messages, tools -> sample -> select -> signals -> gate -> run | retry | ask | block
 
-`Step.run` and `Step._attempt` are that line. `Step.check` enters it at the signals.
+`Step.run` and `Step._attempt` are that line. `Step.check` enters it at the signals. `Guard` then
+records the decision, and waits for a reviewer if it was told to.
 """
 
 from __future__ import annotations
@@ -66,9 +67,10 @@ class Step:
                 notes.append(note)
             except Exception as error:
                 logger.warning("The retry failed, so the earlier action escalates: %r", error)
-                self._attempts.popitem()
+                self._attempts.popitem()  # That action is now the final one, not an attempt.
                 decision = self._gate(decision, is_reply=False, may_retry=False)
         if notes and isinstance(model, HidesRetries):
+            # The caller never sees the retry, so the answer must fit the history without it.
             model.hide_retry(first, samples)
         return StepResult(
             self._finished(decision), samples, first if first.streamed else None, notes
@@ -77,7 +79,7 @@ class Step:
     def _attempt(
         self, model: Model, request: Request, given: Sample | None = None
     ) -> Flow[tuple[Decision, list[Sample]]]:
-        # Sample, and select the best action.
+        # Sample, and select the best action. Growing the response tree can change which is best.
         sampler = self._sampler(model, request)
         yield from sampler.draw_first(given)
         yield from self._draw_rest_and_judge(sampler)
@@ -88,13 +90,14 @@ class Step:
         # Collect the signals about that action.
         yield from self._inspection.add_signals(decision, chosen, model, self.meter)
         if decision.guarded and decision.confidence is not None and sampler.basis != "logprobs":
+            # A threshold that votes can never reach is a mistake in the settings, so raise.
             self._parts.refuse_unreachable(decision.action, sampler.votes.ceiling)
 
         # Let the gate decide.
         may_retry = (
             len(self._attempts) < self._inspection.config.retries
-            and chosen.key not in self._attempts
-            and model.capabilities.provider_tools != "write"
+            and chosen.key not in self._attempts  # A model that insists needs a person.
+            and _may_ask_again(model)
             and self.meter.affordable(1) > 0
         )
         decision = self._gate(decision, chosen.is_reply, may_retry)
@@ -104,18 +107,19 @@ class Step:
 
     def check(self, action: Action, model: Model | None) -> Flow[Decision]:
         """Decide an action that someone else chose. `model` serves only `verify="self"`."""
-        given = self._inspection.reader.read(Sample(action.content, action=action))
-        decision = given_decision(given, model.name if model else "", self._parts.policy.name)
+        proposal = self._inspection.reader.read(Sample(action.content, action=action))
+        decision = given_decision(proposal, model.name if model else "", self._parts.policy.name)
         if self._parts.watch and self._parts.watch.calibration.setup.basis != "given":
             message = "The calibration needs a confidence, and a given action has none."
             decision.signals.append(Signal(name="confidence", value=None, message=message))
-        yield from self._inspection.add_signals(decision, given, model, self.meter)
+        yield from self._inspection.add_signals(decision, proposal, model, self.meter)
         may_retry = self._inspection.config.retries > 0
-        return self._finished(self._gate(decision, given.is_reply, may_retry))
+        return self._finished(self._gate(decision, proposal.is_reply, may_retry))
 
     def sample_once(self, model: Model, request: Request) -> Flow[StepResult]:
         """Return one plain sample as a decision that nothing has checked, for observe mode."""
-        self.meter, sampler = request.meter, self._sampler(model, request)
+        self.meter = request.meter  # The caller's meter has no budget, so it cannot hold this up.
+        sampler = self._sampler(model, request)
         yield from sampler.draw_first()
         sampler.rank(None)
         self._drawn, sample = sampler.drawn, sampler.chosen.sample
@@ -135,23 +139,26 @@ class Step:
         is_early = self._parts.inspector.judges and model.capabilities.remote and not first.problem
         if not (is_early and self._inspection.guards(first)):
             return (yield from sampler.draw_rest())
+        # The inspection remembers the judge's answer, and uses it if this action is chosen.
         judging = self._inspection.judge(first.action, model, self.meter)
         for result in (yield Gather([sampler.draw_rest(), judging])):
             if isinstance(result, BaseException):
                 raise result
 
     def _sampler(self, model: Model, request: Request) -> Sampler:
+        """Complete the request in place with this step's settings, and return its sampler."""
         parts, config, reader = self._parts, self._inspection.config, self._inspection.reader
         request.until = reader.is_complete if reader.extractor or self._prompt.stop else None
         request.on_paths = tree_progress(parts.config.resources.on_tree, request, reader)
-        request.stream &= not (parts.may_hold_replies(config) or reader.extractor)
+        if parts.may_hold_replies(config) or reader.extractor:
+            request.stream = False
         guards_every_text = config.guard_replies or reader.extractor
         return Sampler(
             model,
             parts.scorer,
             parts.policy,
             reader,
-            replace(request, n=1) if model.capabilities.provider_tools == "write" else request,
+            request if _may_ask_again(model) else replace(request, n=1),
             parts.config.sampling.min_votes,
             is_guarded=self._inspection.guards,
             may_go_unguarded=bool(self._prompt.tools or not guards_every_text),
@@ -166,3 +173,8 @@ class Step:
         if self._parts.watch and decision.guarded:
             self._parts.watch.see(decision)
         return decision
+
+
+def _may_ask_again(model: Model) -> bool:
+    """Return False if the provider itself runs tools that write, so each request has effects."""
+    return model.capabilities.provider_tools != "write"

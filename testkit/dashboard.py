@@ -9,23 +9,14 @@ import httpx2
 
 from agentguard import Guard, ReviewQueue, ScriptedModel
 from agentguard.config import Config
-from agentguard.web import build_app
+from agentguard.web import build_app, dashboard
 from testkit.agents import Shop
 from testkit.chats import user
 from testkit.cli import in_process
 from testkit.provider import served
 from testkit.shop import ASK, TOOLS, refund
 
-PAGES = [
-    "/",
-    "/inbox",
-    "/inbox?audits=1",
-    "/decided",
-    "/conversations",
-    "/goals",
-    "/calibration",
-    "/settings",
-]
+PAGES = [*(path for _, path, _ in dashboard.PAGES), "/inbox?audits=1"]
 
 
 API = [

@@ -1,1 +1,1 @@
-"""Helpers that belong to no feature. Nothing outside the core may import them."""
+"""Helpers that belong to no feature. They are not public, and integrations may not import them."""

@@ -114,7 +114,7 @@ def perform(function: Callable[..., T | Flow[T]], *args: Any) -> Flow[T]:
 
 
 class _Stepper(Generic[T]):
-    """Iterates over a flow's effects. The flow gets `reply`, or the error of a `with` block."""
+    """Advances a flow by sending it `reply`, or by raising in it the error of a `with` block."""
 
     result: T
 
@@ -214,7 +214,7 @@ def _too_late() -> BudgetError:
 
 @cache
 def _threads(process: int) -> ThreadPoolExecutor:
-    """Return this process's threads for blocking calls. asyncio's own are six on two cores."""
+    """Return this process's pool for blocking calls. asyncio's default pool is too small."""
     return ThreadPoolExecutor(_MAX_THREADS, "agentguard")
 
 

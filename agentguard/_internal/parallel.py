@@ -25,7 +25,7 @@ def spread(
     ray: str | None = None,
     threads: int = 1,
 ) -> Iterator[Result]:
-    """The results, in order. `build` runs once in each worker, to load what its jobs share."""
+    """Yield each job's result in order. `build()` makes the job function, once per process."""
     if ray:
         yield from _on_cluster(build, jobs, ray)
     elif threads == 1:

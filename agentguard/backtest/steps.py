@@ -46,7 +46,7 @@ class LoggedStep:
 
     @property
     def time(self) -> float | None:
-        """When the step's conversation ended, in seconds since 1970, if the log says so."""
+        """When the conversation ended, or else began, in seconds since 1970. None if unknown."""
         return self.conversation.ended or self.conversation.started
 
     @cached_property

@@ -153,7 +153,7 @@ def find_calls(
             return Markup(start, [*calls, WrittenCall(broken, (position, len(text)), {})])
         calls += block[0]
         position, bare = block[1], None
-        # Search again only for what has been passed, so that a long text is scanned once.
+        # Repeat a search only if its match is now behind us, so the text is scanned once.
         if marker and marker.start() < position:
             marker = CALL_MARKER.search(text, position)
         if own and own.start() < position:

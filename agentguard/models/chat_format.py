@@ -30,7 +30,10 @@ class Codec(Protocol):
     def render(
         self, messages: Sequence[Message], tools: Sequence[Message], *, open_reply: bool
     ) -> list[int]:
-        """Apply the chat template. Raises `InputError` if the template rejects the messages."""
+        """Return the prompt's token ids. With `open_reply` it ends where the assistant begins.
+
+        Raises `InputError` if the chat template rejects the messages.
+        """
 
     def encode(self, text: str) -> list[int]:
         """Return the text's token ids, with no special tokens added."""
@@ -61,7 +64,10 @@ class TokenizerCodec:
     def render(
         self, messages: Sequence[Message], tools: Sequence[Message], *, open_reply: bool
     ) -> list[int]:
-        """Apply the chat template. Raises `InputError` if the template rejects the messages."""
+        """Return the prompt's token ids. With `open_reply` it ends where the assistant begins.
+
+        Raises `InputError` if the chat template rejects the messages.
+        """
         from jinja2 import TemplateError
 
         try:

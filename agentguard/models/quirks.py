@@ -1,7 +1,8 @@
-"""What we know of providers beforehand, as data. To support a new quirk, add a line here.
+"""What we know of providers beforehand, as data. To support a provider, add a line here.
 
 A server that is not listed still works, because the back ends learn from its answers. An entry
-saves the requests that the learning would take.
+saves the requests that the learning would take. A new kind of quirk also needs a field in
+`Provider`, which `remote/hosted.py` reads.
 """
 
 from dataclasses import dataclass
@@ -30,13 +31,13 @@ PROVIDERS = {
     "api.openai.com": Provider(unknown_defaults=()),
     "*.api.openai.com": Provider(unknown_defaults=()),
     "*.openai.azure.com": Provider(unknown_defaults=_TEMPERATURE_VARIES),
-    "api.anthropic.com": Provider(("n", *_NO_LOGPROBS), unknown_defaults=()),
+    "api.anthropic.com": Provider(rejects=("n", *_NO_LOGPROBS), unknown_defaults=()),
     "generativelanguage.googleapis.com": Provider(unknown_defaults=_TEMPERATURE_VARIES),
-    "api.groq.com": Provider(("n", *_NO_LOGPROBS), _TEMPERATURE_VARIES),
-    "api.deepseek.com": Provider(("n",), _TEMPERATURE_VARIES),
+    "api.groq.com": Provider(rejects=("n", *_NO_LOGPROBS), unknown_defaults=_TEMPERATURE_VARIES),
+    "api.deepseek.com": Provider(rejects=("n",), unknown_defaults=_TEMPERATURE_VARIES),
     "api.mistral.ai": Provider(unknown_defaults=_TEMPERATURE_VARIES),
-    "openrouter.ai": Provider(("n",), _TEMPERATURE_VARIES),
-    ":11434": Provider(("n",)),  # Ollama.
+    "openrouter.ai": Provider(rejects=("n",), unknown_defaults=_TEMPERATURE_VARIES),
+    ":11434": Provider(rejects=("n",)),  # Ollama.
 }
 """Providers by a pattern for their host, or by their port."""
 

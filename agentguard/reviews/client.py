@@ -70,7 +70,7 @@ class ReviewClient:
                 if (known := table.get(decision.id)) and known.source:
                     return None
                 states.expire(table)
-                # A retry that was still sampling when this request was queued, or the reverse.
+                # Void other open items for this request: a retry can race with its original.
                 twins = table.open_for(columns["request"]) if columns.get("request") else ()
                 states.void(table, [twin.id for twin in twins], str(TAKEN.message))
                 if table.counts()["pending"] >= limit.review_limit:
@@ -161,7 +161,7 @@ class ReviewClient:
                 return TAKEN
             is_ours = row.status == "decided" and states.deliver(table, row, self._masker)
             if row.status != "pending" and row.wake_at:
-                # The application has resumed the run by itself, unless a worker holds the item.
+                # The review is over, so cancel the wake-up, unless a worker has already taken it.
                 table.update([row.id], {"wake_at": None, "resume": None}, holder=None)
             latest = table.get(decision.id)
             item, claims = Item.from_row(row if is_ours else latest), latest.claims or {}
@@ -212,7 +212,7 @@ class ReviewClient:
                 said = self._masker.messages([dict(turn.messages[at]) for at in users if rows])
                 states.void(table, [row.id for row in rows if superseded(row, said)])
             elif len(users) > 1:
-                # The held request, perhaps an answer or two, and then the new message.
+                # Find the held request by its history, which up to two answers may follow.
                 before = [turn.history_key(users[-1] - skipped) for skipped in range(3)]
                 states.void(table, table.open_after(before))
 

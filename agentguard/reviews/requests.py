@@ -191,7 +191,7 @@ class RequestReview:
                         partial(client.collect, decision, holder=self._holder)
                     )
                     if verdict:
-                        # Only this holder can have taken it, in a commit whose answer was lost.
+                        # MAY_HAVE_RUN here means that our own earlier try took the verdict.
                         return seen if seen and verdict is MAY_HAVE_RUN else verdict
                 yield client.next_change(decision.id, deadline - time.time(), self._holder)
             except StoreError:
@@ -203,7 +203,7 @@ class RequestReview:
 
 
 def glance(look: Callable[[], T]) -> Flow[T | None]:
-    """Use the store only if it answers at once, because the answer may be a plain reply."""
+    """Run a query with a short time limit, so that a slow store cannot delay a reply."""
     (found,) = yield Gather([perform(look)], time.monotonic() + _GLANCE_SECONDS)
     if isinstance(found, BaseException):
         logger.warning("The store did not answer at once, so the request went on without it")

@@ -38,7 +38,7 @@ def reviewer_of(store: Store, key: str) -> str | None:
 
 
 def session_key(token: str) -> str:
-    """Return the cookie's value for a token. Browsers send a cookie to every port of a host."""
+    """Return a hash of the token for the cookie, since the host's other ports see cookies."""
     return hmac.digest(token.encode(errors="replace"), b"session", "sha256").hex() if token else ""
 
 

@@ -52,7 +52,7 @@ class Hold:
         calls = as_calls(decision.action)
         positions = decision.calls_to_review if decision.action.tool_calls else [0]
         held = {index: HeldCall(calls[index], index in turned_down) for index in positions}
-        # Otherwise a popular opening line, once held, would keep itself held for ever.
+        # Skip calls held only for resembling an earlier hold, or each would cause the next.
         echoes = {signal.call or 0 for signal in decision.signals if signal.name == "held_before"}
         twin_calls = [
             call._replace(certain=False)

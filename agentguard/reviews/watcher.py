@@ -62,7 +62,7 @@ class _Watcher:
             time.sleep(POLL_SECONDS)
             with self._lock:
                 self._waiters = [waiter for waiter in self._waiters if not waiter[2].done()]
-                # Only those who came before the query, since it may not show a newer item yet.
+                # Copy the waiters first: the query may miss an item that is added after it starts.
                 waiters, self._is_running = list(self._waiters), bool(self._waiters)
             if not waiters:
                 return

@@ -174,7 +174,7 @@ class Worker:
     def _try(
         self, wakeup: Wakeup, loop: asyncio.AbstractEventLoop | None
     ) -> tuple[float | None, Json | None]:
-        """Wake one run. Return when to try again and with what state, or None twice if never."""
+        """Resume one run. Return (retry time, state), or (None, None) if done or given up."""
         flow = self._wake_and_answer(wakeup)
         try:
             asyncio.run_coroutine_threadsafe(arun(flow), loop).result() if loop else run(flow)

@@ -123,7 +123,7 @@ def refuse_unreachable(action: Action, ceiling: float, config: GateConfig) -> No
 
 def effect_of(signal: Signal, config: GateConfig) -> Outcome:
     """Return what a signal alone would lead to. "run" means that it is no objection."""
-    if signal.value is not None and signal.value < OBJECTS_FROM:
+    if signal.name == "judge" and signal.value is not None and signal.value < OBJECTS_FROM:
         return "run"
     rules = (rule.effect for rule in config.rules if signal.name == rule.signal_name)
     return next(rules, EFFECTS.get(signal.name, "ask"))

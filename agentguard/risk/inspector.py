@@ -2,6 +2,7 @@
 
 To add a signal, write a function from a `Case` to `Signal`s and call it in `Inspector.signals`.
 The gate then asks a person whenever the signal is present, unless `gate.EFFECTS` says otherwise.
+If a setting turns it on, add that to `Inspector.safeguards`, so that a calibration notices.
 """
 
 from __future__ import annotations

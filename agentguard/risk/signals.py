@@ -11,7 +11,7 @@ from typing import Any
 from agentguard.messages import Action, Message, PastCall, Record, Toolbox, past_calls
 
 OBJECTS_FROM = 0.35
-"""A signal with a lower value, such as a judge's slight doubt, is no objection.
+"""A judge objects to a call if its probability that the call is wrong is at least this.
 
 On the dev runs of benchmarks/judge.py this is the lowest value that stops no more right writes
 than 0.5 does.
@@ -23,7 +23,8 @@ class Signal(Record):
 
     Attributes:
         name: The kind of evidence, such as "confidence", "repeat" or "rule:refund_limit".
-        value: Its strength. A signal that is simply present, such as a repeat, has 1.
+        value: For "confidence" and "risk_model", a score where higher is safer. For "judge", the
+            probability that the call is wrong. A signal that is simply present has 1.
         message: One sentence that explains the evidence to a reviewer.
         call: The position of the call that it is about. None means the whole action.
         argument: The name of the argument at fault, if that is known.

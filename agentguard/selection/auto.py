@@ -81,7 +81,7 @@ def _fluent_and_likely(option: Option, options: Sequence[Option]) -> float:
         return votes
     soft = soft_score("mean", option, options)
     if option.action.source:
-        # A command or an answer has no markup to even out its length, which then sways a mean.
+        # Extracted text has no markup, so its length would skew a mean of probabilities.
         return soft * votes if option.mass is None else option.mass
     # A reply's mass falls with its length, and its votes do not.
     weight = votes if option.mass is None or option.best.is_reply else option.mass

@@ -32,7 +32,7 @@ def masses(proposals: Iterable[Proposal]) -> dict[Hashable, float]:
 def _chance_of_ending(
     ids: tuple[Hashable, ...], paths: dict[tuple[Hashable, ...], Proposal]
 ) -> float:
-    """Hosted models report no end token, so its chance is 1 less that of the known next tokens."""
+    """Return the chance that the text ends here: 1 minus that of the known next tokens."""
     length = len(ids)
     if not paths[ids].path[-1].text:
         return 1.0

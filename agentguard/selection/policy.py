@@ -26,6 +26,7 @@ class Policy:
         tiers: Gives each option a rank that counts before its score.
         greedy: Whether to draw only one sample, at temperature 0.
         frugal: Whether a hosted model draws one sample first, and more only for a guarded action.
+            `auto.samples_wanted` then decides how many, in place of `enough`.
         reads_tree: Whether actions in the response tree compete, even if no sample drew them.
     """
 

@@ -1,4 +1,8 @@
-"""Proposals, which are samples read as actions, and options, which group equal proposals."""
+"""From samples to options.
+
+A `Sample` is one answer of the model. A `Proposal` is a sample read as an action. An `Option`
+groups the proposals with the same action, and a decision shows each option as a `Candidate`.
+"""
 
 from __future__ import annotations
 

@@ -114,7 +114,7 @@ class Sampler:
 
     @property
     def votes(self) -> Votes:
-        """The step's votes. Cold samples agree whatever the model believes, so they cast none."""
+        """The step's votes. A further sample drawn at too low a temperature casts none."""
         is_warm = self.request.decoding_temperature >= LEAST_VOTING_TEMPERATURE
         first, *later = self.proposals
         cast = [first, *(proposal for proposal in later if is_warm and not proposal.sample.cold)]

@@ -131,7 +131,7 @@ class LangChainModel:
         return self._model.bind_tools(list(tools), **options)
 
     def _own(self, name: str) -> Any:
-        """Return the user's value of a setting. If there are several, a cold one counts."""
+        """Return the user's value of a setting. Of several, one that is too cold to vote wins."""
         values = values_of(self._bound, name)
         return next((v for v in values if is_too_cold(name, v)), values[0] if values else None)
 

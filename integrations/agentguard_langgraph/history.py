@@ -34,7 +34,7 @@ def held_calls(messages: Sequence[BaseMessage]) -> list[HeldCall]:
         if "pending" in notes:  # Nobody reviewed it.
             decision = Pending.load(notes["pending"]).decision
             held += [HeldCall(decision.action.tool_calls[i]) for i in decision.calls_to_review]
-        else:  # A review removes this note, so the thread was run again in place of being resumed.
+        else:  # The note is still "held" only if the thread was invoked again, not resumed.
             held += [HeldCall(ToolCall.model_validate(call)) for call in notes.get("held", ())]
     return held
 

@@ -80,7 +80,7 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
 
     @property
     def guard(self) -> Guard:
-        """The guard at work: a guarded model brings its own observer, and perhaps a store."""
+        """The guard in use. If the agent's model is a GuardedChatModel, it is based on that."""
         return self._latest
 
     def wrap_model_call(

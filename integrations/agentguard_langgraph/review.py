@@ -82,7 +82,7 @@ def review(
         verdict = _ask(pending, decision, [*history[:at], *history[at + 1 :]], guard, runs_once)
     resolution = resolve(decision, verdict)
     message, after = _messages(pending, proposed, resolution, answered)
-    # A stream shows each id once, and has already shown the stand-in's.
+    # Streams drop a repeated id, so a replacement message needs a new one.
     is_new = pending.withheld or resolution.candidate
     message = with_notes(message, _notes(shown, decision, verdict, resolution))
     message.id, message.name = f"{decision.id}-reviewed" if is_new else shown.id, shown.name

@@ -69,3 +69,9 @@ def test_a_further_signal_never_frees_a_call(signals, further, confidence):
     assert {*before.blocked_calls} <= {*after.blocked_calls}
     assert {*before.calls_to_review} <= {*after.calls_to_review, *after.blocked_calls}
     assert (after.outcome == "run") == (not after.calls_to_review and not after.blocked_calls)
+
+
+def test_only_the_judge_can_object_too_weakly_to_count():
+    action = Action(tool_calls=[ToolCall(name="refund", arguments={})])
+    assert gate(action, [signal("judge", 0.1)], GateConfig()).outcome == "run"
+    assert gate(action, [signal("added_later", 0.1)], GateConfig()).outcome == "ask"

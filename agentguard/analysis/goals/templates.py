@@ -63,7 +63,10 @@ class TemplateWords:
         return np.asarray(normalize(vectors))
 
     def templated(self, groups: Any) -> Any:
-        """Mark the groups from templates: few of their runs of three words occur only once."""
+        """Return, for each group, whether its texts seem to come from a template.
+
+        They do if few runs of three words occur only once, in the group or in the whole set.
+        """
         runs = HashingVectorizer(
             ngram_range=(3, 3), token_pattern=r"\w+", binary=True, norm=None, alternate_sign=False
         )
@@ -73,7 +76,7 @@ class TemplateWords:
         return (repeating > 0) | (repeating.sum() > 0)
 
     def contrasting(self, groups: Any) -> Any:
-        """Mark the pairs of groups that differ by a word such as "create" against "delete"."""
+        """Return, for each pair of groups, whether they use opposite words: create, delete."""
         usual = (groups @ self._has).toarray() > groups.sum(1)[:, None] / 2
         return usual @ self._contrasts @ usual.T
 

@@ -23,7 +23,8 @@ def sample_from(
 ) -> Sample:
     """Return a provider's answer as a sample. `entries` are its log-probabilities.
 
-    `thought` says that the model reasoned, whether or not the tokens show it.
+    `thought` says that the model reasoned, whether or not the tokens show it. Broken characters
+    in `action` are replaced in place.
     """
     # JSON can carry half a character, which could be neither stored nor sent on.
     action.text = action.text.encode(errors="replace").decode()

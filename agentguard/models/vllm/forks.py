@@ -47,7 +47,7 @@ class Forks:
         return [stem for _, stem in sorted(stems, key=lambda entry: -entry[0])]
 
     def _places(self, path: Sample) -> Iterator[tuple[tuple[Hashable, ...], float]]:
-        """Each beginning of the path that reaches alpha and leaves the action open."""
+        """Yield each prefix of the path that is as likely as alpha and has no complete action."""
         ids: tuple[Hashable, ...] = ()
         logprob, until = 0.0, self._request.until
         text = Sample.of(path.tokens[: self._root]).text

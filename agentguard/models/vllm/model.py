@@ -28,13 +28,14 @@ from agentguard.models.vllm.forks import Forks
 from agentguard.models.vllm.server import Server
 
 _BRANCH_TOKENS = 64
-"""A branch is asked for this far at a time: in prose it falls below alpha long before its end."""
+"""The most tokens in one request for a branch. Prose usually drops below alpha sooner."""
 _NEGLIGIBLE = math.log(1e-6)
 
 
 class VllmModel:
-    """A server, given `base_url` or `client`. Otherwise `llm`, or `vllm.LLM(name, **options)`.
+    """A vLLM model: on a server with `base_url` or `client`, and otherwise in this process.
 
+    In this process it uses `llm`, or else makes `vllm.LLM(name, **options)`.
     `template_options` are variables for the chat template, such as `{"enable_thinking": False}`.
     """
 
@@ -112,7 +113,7 @@ class VllmModel:
     def _explore(
         self, request: Request, prompt: list[int], root: Sequence[Token], limit: int
     ) -> Flow[Draw]:
-        """One request for each generation of forks, with all of its branches in it."""
+        """Grow the tree in rounds. Each round continues all new branches in one request."""
         forks, meter = Forks(request, len(root)), request.meter
         paths = new = list(request.known)
         while stems := forks.beside(new, limit):

@@ -145,6 +145,7 @@ FORMATS = [
     Format("Langfuse traces", "id timestamp sessionId|projectId", runs.read_langfuse_trace),
     Format("Rasa trackers", "sender_id events", _RASA),
     Format("Google ADK sessions", "events", _ADK_SESSION),
+    # Add new formats above this line. The rest unwrap lists, or take almost any record.
     Format("", "eval samples", ListsAt("samples")),
     Format("", "", ListsAt("data runs traces spans observations post patch")),
     Format("", "", wrappers.read_keyed),

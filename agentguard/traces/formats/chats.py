@@ -54,6 +54,7 @@ class ChatLayout:
         system: Instructions that are kept apart from the messages.
         parts: For a list whose members each hold several messages: the path of each message in a
             member, and its role. The role "call" is for tool calls, and "tool" for their results.
+            The path "" is the member itself.
         skips: Returns whether a member of the list is no part of the conversation.
         needs: A path that must have a value, if the keys do not tell the format from others.
         unused: Keys that are not kept, because they repeat the messages at length.

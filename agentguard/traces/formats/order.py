@@ -92,7 +92,7 @@ class Clock:
         """Each conversation's last time, and whether that time was moved."""
 
     def corrected(self, time: float, conversation: str | None) -> float:
-        """Return the time to store for the next row of the table."""
+        """Return the next row's time, moved by an hour if the clocks have just gone back."""
         previous, was_moved = self._latest.get(conversation, (time, False))
         setback = self._direction * (previous - time)
         is_moved = 0 < setback <= HOUR and (was_moved or in_repeated_hour(previous, time))

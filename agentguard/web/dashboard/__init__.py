@@ -4,10 +4,12 @@ To add a page, copy the smallest one, `decided.py`:
 
 1. Write a module here whose `routes(site)` returns the page's routes. Its queries go in `store/`.
 2. Write its template in `pages/templates/`, extending `base.html`.
-3. Add a line to `PAGES` below. The page then needs the operator's token, and is in the menu.
+3. Add a line to `PAGES` below. The page is then in the menu.
+4. Remove the copied `@for_reviewers` marks, unless reviewers may see the page. A route without
+   the mark needs the operator's token.
 
-A route is open to reviewers only if its function is marked `@for_reviewers`. Narrow each query
-to `site.agent`, and write each link in a template as `link(path)`, which keeps that choice.
+Narrow each query to `site.agent`, the agent chosen in the menu. Write each link in a template as
+`link(path)`, which keeps that choice.
 """
 
 from __future__ import annotations
