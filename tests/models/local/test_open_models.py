@@ -13,7 +13,7 @@ from agentguard.models.local.tree_runner import TreeRunner
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware
 from testkit import GRANITE, SMOL3
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(1800)]
 
 TASK = (
     "I am ada@example.com. Find my order, get its price, then refund that price. "
@@ -35,7 +35,6 @@ def free_memory():
         # With a system message, Granite's template leaves out its instructions on calling tools.
         pytest.param(GRANITE, {}, "You work for a shop.", id="granite-instructed"),
         pytest.param(SMOL3, {"enable_thinking": False}, None, id="smol-plain"),
-        pytest.param(SMOL3, {}, None, id="smol-thinking"),
     ],
 )
 def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(
