@@ -30,7 +30,7 @@ TEMPLATE = servers.ROOT / "scripts" / "smollm2_tools.jinja"
 TASK = [{"role": "user", "content": "Refund an amount of 20 on order A17."}]
 TOOLS = [tool("refund", ["order", "amount"], order="string", amount="integer")]
 TAGS = (
-    "{{ tools | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content or '' }}"
+    "{{ (tools or []) | tojson }}{% for m in messages %}{{ m.role }}:{{ m.content or '' }}"
     "{% if (m.tool_calls or []) | length > 1 %}{{ raise_exception('one call') }}{% endif %}"
     "{% for c in m.tool_calls or [] %}<do>{{ c.function.name }}"
     "{% for k, v in c.function.arguments.items() %}<k>{{ k }}</k>"

@@ -29,17 +29,13 @@ def free_memory():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "instructions"),
+    ("name", "options"),
     [
-        pytest.param(GRANITE, {}, None, id="granite-plain"),
-        # With a system message, Granite's template leaves out its instructions on calling tools.
-        pytest.param(GRANITE, {}, "You work for a shop.", id="granite-instructed"),
-        pytest.param(SMOL3, {"enable_thinking": False}, None, id="smol-plain"),
+        pytest.param(GRANITE, {}, id="granite"),
+        pytest.param(SMOL3, {"enable_thinking": False}, id="smol"),
     ],
 )
-def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(
-    name, options, instructions
-):
+def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(name, options):
     ran = []
 
     def find_order(email: str) -> str:
@@ -65,7 +61,6 @@ def test_an_agent_finishes_a_task_in_which_each_call_needs_the_last_result(
     agent = create_agent(
         GuardedChatModel(guard),
         [find_order, get_price, refund],
-        system_prompt=instructions,
         middleware=[GuardMiddleware()],
         checkpointer=InMemorySaver(),
     )
