@@ -248,12 +248,24 @@ class Guard:
         return decision.escalate and bool(decision.action.tool_calls or chose_to or is_unreadable)
 
     def request_review(
-        self, prompt: Prompt, body: object, caller: object = None, handler: Handler | None = None
+        self,
+        prompt: Prompt,
+        body: object,
+        caller: object = None,
+        handler: Handler | None = None,
+        always_queues: bool = False,
     ) -> RequestReview:
         """Return the review of one request. `caller` tells its sender from others."""
         turn = Turn(prompt.messages, prompt.conversation_id, [self.config.recording.agent, caller])
         return RequestReview(
-            self.config.reviews, self.reviews, self._parts.holds, prompt, turn, body, handler
+            self.config.reviews,
+            self.reviews,
+            self._parts.holds,
+            prompt,
+            turn,
+            body,
+            handler,
+            always_queues,
         )
 
     def check_tools(self, tools: Toolbox) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -48,6 +49,8 @@ class RequestReview:
         turn: The turn that the request belongs to.
         body: The request, as it would be sent again by a retry.
         handler: The application's reviewer, which answers in place of the queue.
+        always_queues: Whether an escalation is queued even without `hold`. The request then does
+            not wait, and a retry of it collects the verdict.
     """
 
     def __init__(
@@ -59,10 +62,13 @@ class RequestReview:
         turn: Turn,
         body: object,
         handler: Handler | None = None,
+        always_queues: bool = False,
     ) -> None:
         self._config, self._memory, self._handler = config, memory, handler
-        # A guard that only records must not depend on its store.
-        self._client = client if config.hold or handler else None
+        self._inbox = client if always_queues and not (config.hold or handler) else None
+        self._can_rejoin = bool(config.hold or (self._inbox and turn.conversation_id))
+        # A request that can get no verdict must not depend on the store.
+        self._client = client if self._can_rejoin or handler else None
         self._prompt, self._turn, self._body = prompt, turn, body
         self._is_queued = False
 
@@ -71,7 +77,7 @@ class RequestReview:
 
         Without a conversation id a retry cannot be told from another user, so it joins nothing.
         """
-        if not (self._client and self._config.hold):
+        if not (self._client and self._can_rejoin):
             return None
         waiting = yield from glance(self._look_for_earlier_try)
         self._is_queued = bool(waiting)
@@ -96,23 +102,27 @@ class RequestReview:
         return list(self._turn.held_calls(holds))
 
     def settle(self, decision: Decision, attachment: Any = None) -> Flow[Resolution | None]:
-        """Get a verdict on a held decision. Return None if it needs one and nobody can give it.
+        """Get a verdict on a held decision. Return None if it needs one and has none now.
 
         `attachment` is any JSON that a retry of the request will need to build its answer.
         """
-        is_reviewed = bool(self._handler or self._config.hold)
+        is_reviewed = bool(self._handler or self._can_rejoin)
         self._remember(decision, [], is_reviewed, decision.feedback)
         if decision.outcome == "block":
             return resolve(decision, None)
-        if not is_reviewed:
+        if not (is_reviewed or self._inbox):
             return None
         for call in (c for option in decision.candidates for c in option.action.tool_calls):
             call.id = call.id or new_call_id()  # The call's result is later found by its id.
-        verdict = yield from (
-            self._ask_handler(self._handler, decision)
-            if self._handler
-            else self._wait(decision, attachment)
-        )
+        verdict: Verdict | None
+        if self._handler:
+            verdict = yield from self._ask_handler(self._handler, decision)
+        elif self._inbox:
+            verdict = yield Call(partial(self._leave_in_inbox, self._inbox, decision, attachment))
+        else:
+            verdict = yield from self._wait(decision, attachment)
+        if verdict is None:
+            return None
         resolution = resolve(decision, verdict)
         if verdict is not TAKEN:  # The retry that took the item over remembers the real verdict.
             turned_down = [] if verdict.automatic else resolution.turned_down
@@ -130,7 +140,7 @@ class RequestReview:
 
     @property
     def _seconds(self) -> float:
-        return min(self._config.hold, self._config.review_deadline)
+        return min(self._config.hold or math.inf, self._config.review_deadline)
 
     def _look_for_earlier_try(self) -> Json | None:
         assert self._client
@@ -165,16 +175,35 @@ class RequestReview:
             logger.warning("%s So a verdict from on_escalate was not recorded.", error)
         return verdict
 
-    def _wait(self, decision: Decision, attachment: Any) -> Flow[Verdict]:
-        client, prompt = self._client, self._prompt
-        assert client
-        columns = {"request": self._request, "holder": self._holder, "turn": self._turn.key}
-        if not prompt.conversation_id:
+    def _submit(self, client: ReviewClient, decision: Decision, attachment: Any) -> Verdict | None:
+        """Queue the decision, unless an earlier try has. Return a verdict if that fails."""
+        if self._is_queued:
+            return None
+        columns = {"request": self._request, "holder": self._holder, "attachment": attachment}
+        if self._can_rejoin:  # Otherwise the item would hold up other users who say the same.
+            columns["turn"] = self._turn.key
+        if not self._prompt.conversation_id:
             columns["history"] = self._turn.history_key()
-        submit = partial(client.submit, decision, prompt, "request", self._seconds, **columns)
+        return client.submit(decision, self._prompt, "request", self._seconds, **columns)
+
+    def _leave_in_inbox(
+        self, client: ReviewClient, decision: Decision, attachment: Any
+    ) -> Verdict | None:
+        """Queue the decision without waiting. A retry takes its verdict, if that has come."""
+        if not self._is_queued:
+            return self._submit(client, decision, attachment)
         try:
-            unqueued: Verdict | None = (
-                None if self._is_queued else (yield Call(partial(submit, attachment=attachment)))
+            return client.collect(decision, holder=self._holder)
+        except StoreError as error:
+            logger.warning("%s So a retry could not collect its verdict.", error)
+            return None
+
+    def _wait(self, decision: Decision, attachment: Any) -> Flow[Verdict]:
+        client = self._client
+        assert client
+        try:
+            unqueued: Verdict | None = yield Call(
+                partial(self._submit, client, decision, attachment)
             )
             return unqueued or (yield from self._poll(client, decision))
         except BaseException:

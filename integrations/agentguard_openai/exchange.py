@@ -89,7 +89,9 @@ class Exchange:
         prompt, situation = self._read()
         # `previous_response_id` may be all that tells two requests apart, so the whole body counts.
         asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
-        review = self.guard.request_review(prompt, asked, self._caller(situation), self.handler)
+        review = self.guard.request_review(
+            prompt, asked, self._caller(situation), self.handler, always_queues=not self.raises
+        )
         if waiting := (yield from review.rejoin()):
             decision, blank = waiting
             result = StepResult(decision, [Sample("") for _ in decision.candidates])
