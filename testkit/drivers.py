@@ -7,9 +7,12 @@ pauses and resumes implements `Driver` itself, as `GraphDriver` does.
 
 import copy
 import json
+import os
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, NamedTuple
 
 import openai
@@ -318,6 +321,29 @@ class Proxy(RequestDriver):
         return self.through(self._front)
 
 
+class LiteLLMProxy(Proxy):
+    """An agent that reaches the proxy through LiteLLM."""
+
+    def through(self, client):
+        # LiteLLM would otherwise download its price list when it is imported.
+        os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+        import litellm
+
+        def api(function):
+            def create(model, **body):
+                address = {"api_base": str(client.base_url), "api_key": "key", "max_retries": 0}
+                reply = function(model=f"openai/{model}", **address, **body)
+                return map(as_written, reply) if body["stream"] else as_written(reply)
+
+            return SimpleNamespace(create=create)
+
+        def as_written(part):
+            return SimpleNamespace(to_dict=partial(part.model_dump, mode="json", exclude_none=True))
+
+        chat = SimpleNamespace(completions=api(litellm.completion))
+        return super().through(SimpleNamespace(chat=chat, responses=api(litellm.responses)))
+
+
 class Killed(BaseException):
     """The process dies as a tool is about to run."""
 
@@ -478,6 +504,7 @@ DRIVERS = [
     WrapWithHold,
     WrapWithHandler,
     Proxy,
+    LiteLLMProxy,
     Middleware,
     ReviewNode,
     AgentsRunner,
