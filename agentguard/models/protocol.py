@@ -118,6 +118,8 @@ class Prompt:
     conversation_id: str | None = None
     turns_sent_back: int = 0
     """How many of the assistant messages are actions that the guard sent back in this step."""
+    is_delegated: bool = False
+    """True for a subagent's step. The "user" in its messages is then the parent agent."""
 
     @classmethod
     def checked(

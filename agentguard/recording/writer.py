@@ -56,6 +56,7 @@ class _Entry:
     began: float
     ended: float
     """`began` and `ended` are on the monotonic clock."""
+    is_delegated: bool = False
 
     @property
     def size(self) -> int:
@@ -66,7 +67,7 @@ class _Entry:
         prompt, offset = self.prompt, self.prompt.clock_offset
         step = Step(
             decision.id,
-            "model",
+            "subagent" if self.is_delegated else "model",
             "" if self.has_id else decision.conversation_id or decision.id,
             self.began + offset,
             self.ended + offset,
@@ -115,6 +116,7 @@ class Writer:
         except Exception as error:
             return self._lose(1, f"{type(error).__name__} while copying it")
         entry = _Entry(frozen, snapshot, bool(prompt.conversation_id), masker, version, began, now)
+        entry.is_delegated = prompt.is_delegated
         with self._changed:
             if self._queued_bytes + entry.size > MAX_QUEUED_BYTES:
                 # The next step must not share messages that the queue has not counted.

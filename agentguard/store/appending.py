@@ -92,7 +92,7 @@ def tip_after(steps: list[Step], messages: list[Json], places: dict[str, int]) -
         places.get(last.id) == len(messages) - 1 > 0
         and messages[-1] == tip.answer
         and is_same_turn(messages[-2], last.inputs[-1])
-        and all(step.kind == "model" for step in steps)
+        and all(step.kind in ("model", "subagent") for step in steps)
     )
     return tip._replace(is_open=is_open)
 
@@ -134,7 +134,7 @@ def append_steps(connection: Connection, steps: Iterable[Step]) -> list[Step]:
 
 def _part(tip: Tip, new: Tip, step: Step) -> Json | None:
     """Return what a step adds to its conversation, or None if the step does more than add."""
-    is_alike = tip.is_open and bool(tip.system) == bool(new.system)
+    is_alike = step.kind == "model" and tip.is_open and bool(tip.system) == bool(new.system)
     if not (is_alike and tip.is_start_of(step) and new.length > tip.length):
         return None
     inputs = step.inputs[tip.length :]

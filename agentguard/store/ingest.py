@@ -233,7 +233,7 @@ class IngestBatch:
             is_news = (step.start or latest) >= latest
             if step.version and (is_news or not conversation.version):
                 conversation.version = step.version
-            is_used = is_news and step.id in places
+            is_used = is_news and step.id in places and step.kind != "subagent"
             if step.tools and (is_used or "tools" not in conversation.extras):
                 conversation.extras["tools"] = step.tools
         draft.packed, draft.changed = pack(ordered, messages, places), True

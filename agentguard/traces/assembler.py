@@ -68,6 +68,8 @@ def assemble(steps: Iterable[Step]) -> tuple[list[Json], dict[str, int]]:
                 transcript.extend(step.inputs)
         elif step.kind == "model":
             transcript.add_model(step)
+        elif step.kind == "subagent":
+            transcript.add_subagent(step)
         elif step.kind == "tool":
             transcript.add_tool(step)
         elif step.trace not in seen:
@@ -165,6 +167,11 @@ class _Transcript:
         # The same history under other instructions is a router or a title, and not a retry.
         is_aside = step.system != last.system and step.inputs == last.inputs
         self._replace_from(len(self._turns) if is_aside else at, answers)
+
+    def add_subagent(self, step: Step) -> None:
+        """File a subagent's step under the call that ran it. The user saw none of its messages."""
+        if parent := next((t for t in reversed(self._turns) if calls_of(t.message)), None):
+            parent.steps.append(step.id)
 
     def add_tool(self, step: Step) -> None:
         """Give a tool's result to the call that it answers, or add the call if none is known."""

@@ -54,6 +54,7 @@ class Step:
     The kind says what `inputs` and `outputs` hold:
 
     - `model`: the history that a model was sent, and the model's answer.
+    - `subagent`: the same, for an agent that runs inside one of the conversation's tool calls.
     - `tool`: one tool call, and its result.
     - `turn`: what a whole agent run was asked, and what the run answered.
     - `said`: messages that are appended as they are, such as a table's row.
@@ -63,7 +64,7 @@ class Step:
     """
 
     id: str
-    kind: Literal["model", "tool", "turn", "said", "mark"]
+    kind: Literal["model", "tool", "turn", "said", "mark", "subagent"]
     trace: str = ""
     start: float | None = None
     end: float | None = None

@@ -17,7 +17,6 @@ from langchain_core.messages import (
     messages_from_dict,
 )
 from langchain_core.messages.tool import tool_call_chunk
-from langchain_core.runnables import ensure_config
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from agentguard import Action, ToolCall
@@ -26,6 +25,7 @@ from agentguard.messages.action import new_call_id
 from agentguard.models import Message, Prompt
 from agentguard.wire import chat
 from agentguard.wire.codec import NATIVE_KEYS, with_text, without
+from agentguard_langgraph.routes import current_thread, is_in_parents_thread
 
 NATIVE = NATIVE_KEYS["langchain"]
 _ORIGINAL = "agentguard_original"
@@ -121,7 +121,6 @@ def to_prompt(
     if isinstance(tool_choice, Mapping):
         tool_choice = tool_choice.get("function", tool_choice).get("name")
     choices = {"auto": None, "any": "required", True: "required", False: None}
-    thread = ensure_config().get("configurable", {}).get("thread_id")
     definitions = map(definition_of, tools)
     return Prompt(
         _History(messages),
@@ -129,7 +128,8 @@ def to_prompt(
         Toolbox((tool for tool in definitions if "name" in tool.get("function", tool)), tools),
         choices.get(tool_choice, tool_choice),
         [stop] if isinstance(stop, str) else stop or (),
-        None if thread is None else str(thread),
+        current_thread(),
+        is_delegated=is_in_parents_thread(),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from agentguard import Guard, InputError
@@ -35,6 +36,7 @@ class _SubagentWatch(BaseCallbackHandler):
 
     def __init__(self, guarded: Collection[str], cleared: set[str | None]) -> None:
         self.guarded, self.cleared = guarded, cleared
+        self.thread = current_thread()
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
         # A tool that the application's own code invokes has no call id, since no model chose it.
@@ -54,6 +56,18 @@ register_configure_hook(_watch, inheritable=True)
 def is_subagent() -> bool:
     """Return whether this code runs inside a tool call of another guarded agent."""
     return _watch.get() is not None
+
+
+def current_thread() -> str | None:
+    """Return the id of the thread that this code runs in."""
+    thread = ensure_config().get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
+
+
+def is_in_parents_thread() -> bool:
+    """Return whether this code is a subagent that has no thread of its own."""
+    watch = _watch.get()
+    return bool(watch and watch.thread and watch.thread == current_thread())
 
 
 def clear_calls(ids: Iterable[str | None]) -> None:

@@ -39,6 +39,7 @@ from agentguard.integration import (
     resumed,
 )
 from agentguard.messages import Json, Toolbox
+from agentguard.models import Prompt
 from agentguard.reviews import OnAnswer, Wakeup, Worker
 from agentguard_pydantic_ai.convert import to_backend, to_prompt, to_sample
 
@@ -46,7 +47,8 @@ SOURCE = "pydantic-ai"
 KEY = "agentguard"
 """Our entry in the metadata of a response, and of each approval request."""
 
-_is_in_tool = ContextVar("agentguard_is_in_tool", default=False)
+_parent: ContextVar[str | None] = ContextVar("agentguard_parent", default=None)
+"""Inside a guarded agent's tool, the id of that agent's conversation."""
 
 
 class GuardCapability(AbstractCapability[Any]):
@@ -78,7 +80,7 @@ class GuardCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> GuardCapability:
         own = copy.copy(self)
-        own._run = PausingRun(self.guard, SOURCE, str(ctx.conversation_id))
+        own._run = PausingRun(self.guard, SOURCE, _parent.get() or str(ctx.conversation_id))
         own._ctx, own._allowed, own._mark = ctx, set(), {}
         return own
 
@@ -122,14 +124,14 @@ class GuardCapability(AbstractCapability[Any]):
                 f"The call to {call.tool_name} did not come from the guarded model, so it was "
                 "stopped: remove the capability that makes or runs calls by itself."
             )
-        token = _is_in_tool.set(True)
+        token = _parent.set(self._run.conversation_id)
         try:
             return await handler(args)
         finally:
-            _is_in_tool.reset(token)
+            _parent.reset(token)
 
     async def handle_deferred_tool_calls(self, ctx: RunContext[Any], *, requests: Any) -> None:
-        if self._run.held and _is_in_tool.get():
+        if self._run.held and _parent.get():
             raise InputError(
                 "A subagent's action needs a review, but a run inside a tool cannot pause: give "
                 "the tool to the outer agent, or run the subagent after the outer run has ended."
@@ -144,6 +146,11 @@ class GuardCapability(AbstractCapability[Any]):
     def _is_guarded(self, tool: str) -> bool:
         gate = self._run.guard.config.gate
         return gate.threshold_of(tool) is not None or tool in gate.restricted_tools
+
+    def _prompt(self, messages: Any, settings: Any, parameters: ModelRequestParameters) -> Prompt:
+        prompt = to_prompt(messages, parameters)
+        prompt.conversation_id, prompt.is_delegated = self._run.conversation_id, bool(_parent.get())
+        return prompt
 
     def _situation(self, parameters: ModelRequestParameters) -> Situation:
         history = to_prompt(self._ctx.messages, parameters).messages  # Before any was trimmed.
@@ -162,11 +169,11 @@ class GuardCapability(AbstractCapability[Any]):
         # A tool that is hidden in this step, or that only a parent has, is no misspelling.
         toolsets = self._ctx.agent.toolsets if self._ctx.agent else ()
         known = {name for toolset in toolsets for name in getattr(toolset, "tools", ())}
-        if known <= tools.schemas.keys() and not _is_in_tool.get():
+        if known <= tools.schemas.keys() and not _parent.get():
             self._run.guard.check_tools(tools)
 
     async def _answer(self, model: Model, *request: Any) -> ai.ModelResponse:
-        prompt, situation = to_prompt(request[0], request[2]), self._situation(request[2])
+        prompt, situation = self._prompt(*request), self._situation(request[2])
         self._check_tools(request[2], prompt.tools)
         self._allowed.clear()  # Some servers use the same call ids in every answer.
         answer = await arun(
@@ -195,11 +202,7 @@ class GuardCapability(AbstractCapability[Any]):
     def _observe(self, model: Model, response: ai.ModelResponse, *request: Any) -> None:
         self._mark = {"calls": [call.tool_call_id for call in response.tool_calls]}
         try:
-            prompt, backend = (
-                to_prompt(request[0], request[2]),
-                to_backend(self._rejected, model, *request),
-            )
-            prompt.conversation_id = self._run.conversation_id
+            prompt, backend = self._prompt(*request), to_backend(self._rejected, model, *request)
             self._run.guard.observe(
                 prompt, backend, to_sample(response), self._situation(request[2])
             )

@@ -12,6 +12,7 @@ import pytest
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 
 from agentguard import InputError, ReviewQueue, StoreError
+from agentguard.store.conversations import read_with_places
 from testkit.frameworks import FRAMEWORKS, OpenAIAgents, PydanticAI, client_at
 from testkit.provider import Provider, Say, served
 
@@ -328,3 +329,18 @@ async def test_a_subagent_that_would_pause_inside_a_tool_is_refused(shop):
     with pytest.raises(InputError, match="inside a tool cannot pause"):
         await outer.run("Refund me.")
     assert shop.ran == []
+
+
+async def test_a_subagents_steps_are_recorded_under_its_parent(shop):
+    inner = shop.open(PydanticAI, [])
+
+    async def delegate(amount: int):
+        shop.script.says = [says(("credit", amount))]
+        return (await inner.run("Credit it.")).output
+
+    outer = shop.open(PydanticAI, [says(("delegate", 5))], tools=[delegate])
+    await outer.run("Refund me.", conversation_id="c1")
+    assert await asyncio.to_thread(outer.guard.flush)
+    conversation, places = read_with_places(shop.store.database, "c1")
+    assert [m["content"] for m in conversation.messages if m["role"] == "user"] == ["Refund me."]
+    assert sorted(places.values()) == [2, 2, 2, 4]

@@ -6,7 +6,8 @@ from langchain.agents.middleware import ToolSearchMiddleware, wrap_model_call
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from agentguard import InputError, ScriptedModel
+from agentguard import Guard, InputError, ScriptedModel
+from agentguard.store.conversations import read_with_places
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware
 from testkit.agents import CONFIG, Shop
 from testkit.provider import Say
@@ -77,13 +78,13 @@ def test_tool_search_that_binds_is_guarded(tool):
     assert "always" in agent.invoke({"messages": ASK}, CONFIG)["__interrupt__"][0].value["reason"]
 
 
-def parent_of(subagent, tool):
+def parent_of(subagent, tool, **settings):
     def delegate(task: str) -> str:
         """Hand a task to a subagent."""
         return subagent.invoke({"messages": task})["messages"][-1].text
 
     model = GuardedChatModel(ScriptedModel(call("delegate", task="Refund A."), "Done."))
-    middleware = [GuardMiddleware(per_tool=ALWAYS)]
+    middleware = [GuardMiddleware(per_tool=ALWAYS, **settings)]
     return create_agent(
         model, [tool, delegate], middleware=middleware, checkpointer=InMemorySaver()
     )
@@ -109,3 +110,12 @@ def test_a_guarded_subagent_pauses_its_parent_and_then_runs(tool, kind):
     assert "__interrupt__" in parent.invoke({"messages": ASK}, CONFIG)
     parent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), CONFIG)
     assert shop.ran == [("A", 5)]
+
+
+def test_a_subagents_steps_are_recorded_under_the_call_that_ran_it(tool, lite):
+    shop = Shop(ScriptedModel(refund(5), "Paid."), checkpointer=None, store=lite)
+    parent_of(shop.graph, tool, store=lite).invoke({"messages": ASK}, CONFIG)
+    assert Guard(store=lite).flush()
+    conversation, places = read_with_places(lite.database, CONFIG["configurable"]["thread_id"])
+    assert [m["role"] for m in conversation.messages] == ["user", "assistant", "tool", "assistant"]
+    assert sorted(places.values()) == [1, 1, 1, 3]
