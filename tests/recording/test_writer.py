@@ -201,3 +201,13 @@ def test_a_forked_child_writes_only_its_own_steps(lite):
     parent.start()
     parent.join()
     assert (lite.ids(), parent.exitcode) == (["parent", "child"], 0)
+
+
+def test_queued_steps_share_one_copy_of_their_history(lite, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_QUEUED_BYTES", 300_000)
+    guard = echo(store=lite)
+    with lite.database.exclusive():
+        for _ in range(10):  # Each time a new string, as a proxy parses one for each request.
+            guard.decide([user("x" * len(range(100_000)))], conversation_id="c")
+    assert guard.flush()
+    assert len(lite.decisions("c")) == 10
