@@ -32,7 +32,7 @@ _MAX_THREADS = 1024
 
 @dataclass(slots=True)
 class Call:
-    """Wait for one operation. With no async form, async callers run it in a thread."""
+    """Wait for one operation. If `awaitable` is None, async callers run `blocking` in a thread."""
 
     blocking: Callable[[], Any]
     awaitable: Callable[[], Awaitable[Any]] | None = None
@@ -65,14 +65,14 @@ Flow: TypeAlias = Generator[Effect, Any, T]
 
 
 class _Abandoned(BaseException):
-    """Thrown into a flow whose reader left. Unlike GeneratorExit, it lets clean-up yield."""
+    """Thrown into a flow whose consumer stopped. Unlike GeneratorExit, it lets clean-up yield."""
 
 
 def awaited(function: Callable[[], Awaitable[Any]], loop: Any = None) -> Call:
     """Return the call of an async function that has no blocking form.
 
-    A blocking caller has it run on `loop`, where the function's clients live, for as long as that
-    loop runs. Otherwise it runs on a loop that this process keeps for the purpose.
+    For a blocking caller, the function runs on `loop`, which owns its clients. If `loop` is missing
+    or has stopped, the function runs on a spare event loop in a background thread.
     """
 
     async def call() -> Any:

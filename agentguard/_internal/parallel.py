@@ -44,7 +44,7 @@ class _Worker:
         self._work: Callable[[Any], Any] | None = None
 
     def do(self, job: Any) -> Any:
-        # Built here, so that a failure reaches the caller as itself and not as a dead actor.
+        # Build on first use: Ray would report an error in `__init__` only as a dead actor.
         self._work = self._work or self._build()
         return self._work(job)
 

@@ -1,10 +1,10 @@
-"""Text for a terminal, which the words of users and models must not be able to steer."""
+"""Formatting text for a terminal, so that users and models cannot inject escape sequences."""
 
 from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Text with its control characters spelled out."""
+    """Return the text with each unprintable character replaced by its backslash escape."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 

@@ -16,7 +16,7 @@ _FIRST_CALL = "first_call"
 
 
 class Record(BaseModel):
-    """A public value. Its validator is built on first use, which keeps imports quick."""
+    """The base of the public data types. Validators are built on first use, for quick imports."""
 
     model_config = ConfigDict(defer_build=True)
 
@@ -56,7 +56,7 @@ class ToolCall(_FromProvider):
 
     @classmethod
     def broken(cls, name: str, text: str, id: str | None = None) -> "ToolCall":
-        # Half of a surrogate pair could not be stored, and then nobody could review the call.
+        # Replace lone surrogates, which cannot be stored, so that the call can still be reviewed.
         name, text = (_SURROGATE.sub("\ufffd", part) for part in (name, text))
         return cls(name=name, id=id, unparsed=text)
 
@@ -143,7 +143,7 @@ def _unknown_fields(fields: Mapping[str, Any], *known: str) -> dict[str, Any]:
 
 
 def _read_call(written: Mapping[str, Any]) -> ToolCall:
-    """A custom tool takes free text, which becomes the argument `input`."""
+    """Parse an OpenAI-format call. A custom tool's free text becomes the argument `input`."""
     fields = _unknown_fields(written, "id", "index", "type", "function", "custom")
     arguments: object
     if custom := written.get("custom"):
@@ -165,7 +165,7 @@ def _written_call(call: ToolCall) -> dict[str, Any]:
 
 
 def new_call_id() -> str:
-    """Nine letters and digits: the one form that Mistral's templates accept too."""
+    """Return a random id of nine letters and digits, the only form that Mistral accepts."""
     return "".join(random.SystemRandom().choices(string.ascii_letters + string.digits, k=9))
 
 
@@ -181,7 +181,8 @@ def _is_storable(value: Any, depth: int = 0) -> bool:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # Readers disagree on which repeat wins, so what runs could differ from what was approved.
+    # Reject repeated keys: JSON parsers differ on which one wins, so the call that runs could
+    # differ from the call that was approved.
     members = dict(pairs)
     if len(members) < len(pairs):
         raise ValueError("repeated key")

@@ -69,7 +69,7 @@ class Markup(NamedTuple):
 
 
 def thought_end(text: str, syntax: ReplySyntax = DEFAULT_SYNTAX) -> int:
-    """Return where the text's leading thought ends: 0 without one, the text's end if it is open."""
+    """Return where the leading thought ends: 0 if there is none, `len(text)` if it is unclosed."""
     for start, end in ((syntax.thought_start, syntax.thought_end), (THINK, END_THINK)):
         if text.startswith(start, skip_space(text, 0)):
             found = text.find(end)
@@ -95,7 +95,7 @@ def visible_text(text: str, syntax: ReplySyntax = DEFAULT_SYNTAX) -> str:
 
 
 def certain_words(text: str, syntax: ReplySyntax = DEFAULT_SYNTAX) -> str:
-    """Return the part of an unfinished text that can stream: it cannot become a thought or call."""
+    """Return the words of an unfinished text that cannot turn out to be a thought or a call."""
     if syntax.words_start:
         if syntax.words_start not in text:
             return ""

@@ -112,7 +112,7 @@ class CallSyntax:
         text, position, name = head.string, head.end(), head["name"]
         values: dict[str, Any] = {}
         places = {}
-        # At least the first unit of the ending must be there, or an argument could be missing.
+        # Read arguments until `call_end` begins, so that a cut-off call cannot pass as complete.
         ending = re.compile(r"\s*+,?" + _pattern("".join(UNIT.findall(self.call_end)[:1])))
         as_text = f"(?P<text>{_pattern(syntax.before_text) if syntax.before_text else '(?!)'})"
         after_key = f"(?:{as_text}|{_pattern(syntax.before_value)})"

@@ -1,4 +1,4 @@
-"""A step's tools: checking calls against their schemas, and telling equal calls apart."""
+"""A step's tools: checking calls against their schemas, and recognising equivalent calls."""
 
 import json
 import re
@@ -110,7 +110,7 @@ def frozen(value: Any) -> Hashable:
         return frozenset((key, frozen(item)) for key, item in value.items())
     if isinstance(value, list):
         return tuple(map(frozen, value))
-    # Python holds 1 and 1.0 equal, as JSON does, but also 1 and True.
+    # Tag booleans, because Python treats True as equal to 1. 1 and 1.0 stay equal, as in JSON.
     return (bool, value) if isinstance(value, bool) else value
 
 
@@ -145,7 +145,7 @@ def _closed(schema: Any) -> Any:
     is_composed = not _COMPOSITIONS.isdisjoint(schema)
     for key in schema.keys() & {"properties", "$defs", "definitions"}:
         closed[key] = {name: _closed(part) for name, part in (schema[key] or {}).items()}
-    # Alternatives that only add to their parent's properties must stay open.
+    # Leave `anyOf` branches open if the parent lists properties, or they would reject those.
     for key in schema.keys() & ({"items"} if lists_properties else {"items", "anyOf"}):
         closed[key] = _closed(schema[key])
     if lists_properties and not is_composed:

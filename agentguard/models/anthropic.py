@@ -50,7 +50,7 @@ class AnthropicModel(HostedModel):
         super().__init__(name, connection, CODECS["anthropic"], body or {}, raw_logprobs=False)
 
     def _defaults(self, request: Request) -> Json:
-        """Cache the prompt of an agent's step, which its votes and its next step read again.
+        """Turn on prompt caching for a request with tools, since votes and later steps reuse it.
 
         The temperature stays at the API's default, the only one that thinking allows.
         """

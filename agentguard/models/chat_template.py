@@ -71,7 +71,7 @@ class ChatTemplate:
         bare_prompt = render([_QUESTION], (), True)
         tool_prompt = self._try([_QUESTION], _TOOLBOX.definitions, open_reply=True)
         self._shows_tools = _TOOL in tool_prompt
-        # Some templates show the system message only while the user has the last word.
+        # Probe with a final assistant turn: some templates drop the system message in that case.
         self._shows_system = _THOUGHT in self._try([_SYSTEM, _QUESTION, _said()])
         self._tools = _TOOLBOX.definitions if self._shows_tools else ()
         self._reply_prompt = (tool_prompt if self._tools else bare_prompt).rpartition(_ASKED)[2]
@@ -82,7 +82,7 @@ class ChatTemplate:
         self._json_calls: JsonCalls | None = None
         """How to write calls into a message's text, if the template does not write them."""
         self._call_instructions = ""
-        """The template's own words on how to call, if a system message would displace them."""
+        """The template's instructions for calling tools, if a system message makes it omit them."""
         self._one_call_per_turn = self._needs_short_ids = False
         if not self._shows_tools:
             self._json_calls = JsonCalls()
@@ -146,7 +146,7 @@ class ChatTemplate:
         return self._turn({**message, **dict.fromkeys(_THOUGHT_FIELDS, _THOUGHT)})
 
     def _reply(self, message: Message) -> str:
-        """Return the part of a turn that the model writes, less an empty thought and the end."""
+        """Return what the model writes in a turn, without an empty thought or the end marker."""
         reply = _split_shared(self._turn(message), self._reply_prompt)[1]
         before, end, after = reply.partition(self.syntax.thought_end)
         if end and not MARKER.sub("", before.replace(self.syntax.thought_start, "")).strip():
@@ -261,7 +261,7 @@ def _without_ids(text: str) -> str:
 
 
 def _split_shared(text: str, other: str) -> tuple[str, str]:
-    """Split `text` after the leading units that it shares with `other`."""
+    """Return the start that `text` shares with `other`, in whole `UNIT`s, and the rest of it."""
     end = 0
     for unit, other_unit in zip(UNIT.finditer(text), UNIT.findall(other), strict=False):
         if unit[0] != other_unit:

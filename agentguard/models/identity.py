@@ -1,4 +1,4 @@
-"""What a model goes by, in reports and in whatever is kept of its answers."""
+"""A model's name and version, which identify it in reports and in stored results."""
 
 import os
 from pathlib import Path

@@ -15,7 +15,7 @@ from agentguard.wire.codec import TokenCounts, summed
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on one step. Reaching one ends the sampling, and the step decides on what it has."""
+    """Limits on one step. At a limit, the guard stops sampling and decides on the samples drawn."""
 
     tokens: int | None = None
     requests: int | None = None

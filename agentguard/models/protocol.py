@@ -17,7 +17,7 @@ from agentguard.wire.codec import TokenCounts
 
 DEFAULT_TEMPERATURE = 0.7
 DEFAULT_MAX_TOKENS = 512
-"""The limit on models that the guard decodes itself. Providers keep their own."""
+"""The default limit on a reply's tokens for hf: and vllm: models. Hosted models use their own."""
 
 LEAST_VOTING_TEMPERATURE = 0.5
 PLACEHOLDER_LOGPROB = -9999
@@ -80,7 +80,7 @@ class Draw:
 
     samples: list[Sample]
     paths: list[Sample] | None = None
-    """The ends of the response tree's branches, if one was asked for."""
+    """One sample for each branch of the response tree, or None if no tree was grown."""
     cut: bool = False
     """Whether a budget stopped the tree short."""
 
@@ -94,9 +94,9 @@ class Capabilities:
     trees: bool = False
     """The model can continue a prefix and list every continuation above alpha."""
     raw_logprobs: bool = True
-    """The log-probabilities ignore temperature and top-p. If not, they are no evidence."""
+    """The log-probabilities are unaffected by temperature and top-p. If False, they go unused."""
     provider_tools: Literal["none", "read", "write"] = "none"
-    """What the provider's own tools may do in this request. With "write" it is sent only once."""
+    """What the provider's own tools may do. With "write", the request is sent only once."""
     thinks: bool = False
     """The model may write a long thought before even a short answer."""
 
@@ -154,7 +154,7 @@ class Request:
     max_tokens: int | None = None
     seed: int | None = None
     first: int = 0
-    """How many samples the step asked for earlier, so that these get other seeds."""
+    """The index of this request's first sample within the step, so that seeds do not repeat."""
     unguarded: bool = False
     """This is the one sample that the caller would have drawn without a guard."""
     stream: bool = False
@@ -185,7 +185,7 @@ class Request:
 
     @property
     def decoding_temperature(self) -> float:
-        """The temperature where no caller or provider has a default."""
+        """The request's temperature, or `DEFAULT_TEMPERATURE` if it sets none."""
         return DEFAULT_TEMPERATURE if self.temperature is None else self.temperature
 
 
@@ -208,7 +208,7 @@ class CarriesRequest(Protocol):
         """Return this model with one more user message at the end of the caller's request."""
 
     def without_request(self) -> Model:
-        """Return the same model, free of the caller's messages and tools, for other questions."""
+        """Return a copy without the caller's messages and tools, for asking other questions."""
 
 
 @runtime_checkable

@@ -67,7 +67,7 @@ PARAMETER_IN_ERROR = {
     "max_tokens": r"\bmax_tokens\b.{0,40}\bnot supported.{0,80}max_completion_tokens",
     "n": r"(?<![\w\\/-])n(?![\w/-])|\bn_cmpl\b|candidate.?count|multiple (candidates|choices)",
 }
-"""How error messages name each optional parameter. The first that matches takes the blame."""
+"""A pattern for each optional parameter in error messages. The first match counts as rejected."""
 
 BAD_SAMPLE_IN_ERROR = (
     r"tool_use_failed|failed_generation|json_validate_failed|output_parse_failed"
@@ -79,10 +79,10 @@ ALTERNATING_ROLES = r"(mi[sx]|minis|magis|devs|codes|pix)tral|gemma"
 """Names of models that reject a user message straight after a tool's or another user message."""
 
 ROLE_FILLER = "Let me check that."
-"""The assistant message that goes before a note of the guard's for such a model."""
+"""The assistant message inserted before a guard's note, for models in `ALTERNATING_ROLES`."""
 
 TEMPERED_LOGPROBS_MARKS = {"matched_stop"}
-"""Fields of a choice that give away SGLang, whose log-probabilities follow the temperature."""
+"""Fields of a choice that identify SGLang, whose log-probabilities depend on the temperature."""
 
 ToolEffect = Literal["none", "read", "write"]
 

@@ -20,11 +20,11 @@ Step = str | Mapping[str, float]
 
 _PIECE = re.compile(r"\w+|.", re.DOTALL)
 _UNLISTED_LOGPROB = math.log(1e-6)
-_counting = threading.Lock()  # Not a model's own, so that models can be pickled.
+_counting = threading.Lock()  # Global, because a model that held a lock could not be pickled.
 
 
 class ScriptedModel:
-    """Each step is a text, or texts with probabilities that add up to 1.
+    """A model that follows a script. Each step is a text, or texts with probabilities summing to 1.
 
     Step i answers a conversation that holds i assistant messages, so a script means the same in
     any thread or process. Going past the last step is an error. A function from the prompt to a
@@ -43,7 +43,7 @@ class ScriptedModel:
         self._logprobs = logprobs
         self.capabilities = Capabilities(remote=remote, trees=logprobs and not remote)
         self.calls = 0
-        """How often it was asked for samples."""
+        """How many requests for samples the model has received."""
 
     @staticmethod
     def call(name: str, /, **arguments: Any) -> str:

@@ -1,4 +1,7 @@
-"""The threshold for a chosen risk, what it was made for, and signs that it is stale."""
+"""A calibration: the threshold for a chosen risk, and tests of whether it still holds.
+
+Its "promise" is that at most `risk` of the writes that run without review are wrong.
+"""
 
 from __future__ import annotations
 
@@ -34,10 +37,10 @@ class Calibration(Record):
 
     Attributes:
         risk: The share of the writes that run unasked that may be wrong.
-        certainty: The chance, over the draw of the labels, that the risk is truly kept.
+        certainty: The chance, over random sets of labels, that the error rate stays within `risk`.
         threshold: The least score with which a write runs unasked. The score is the risk model's
             if there is one, and otherwise the confidence.
-        tool_thresholds: The tools that have earned a threshold of their own.
+        tool_thresholds: Separate thresholds for the tools that had enough labels to support one.
         risk_model: The fitted model, or None if the score is the confidence.
         risk_model_note: Whether a risk model is used, and why or why not.
         usual_lookups: The look-ups that nearly always came before each tool in the labels.
@@ -71,7 +74,7 @@ class Calibration(Record):
 
     @classmethod
     def load(cls, source: Calibration | str | os.PathLike[str]) -> Calibration:
-        """Read a file that `save` or `agentguard calibrate` wrote, or pass a calibration on."""
+        """Read a file from `save` or `agentguard calibrate`. A `Calibration` is returned as is."""
         if isinstance(source, Calibration):
             return source
         try:

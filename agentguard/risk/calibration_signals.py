@@ -37,7 +37,7 @@ def evidence_for(
 def calibration_signals(
     calibration: Calibration, decision: Decision, case: Case, config: GateConfig
 ) -> list[Signal]:
-    """Return what the calibration has learned about a guarded decision's writes."""
+    """Return a guarded decision's signals for missing look-ups and from the risk model."""
     evidence, model = decision.evidence, calibration.risk_model
     missing = (
         calibration.usual_lookups.signal(write.tool, write.lookups, index)

@@ -1,4 +1,4 @@
-"""From labels to a calibration, on the confidence or on a risk model that does better."""
+"""Making a calibration from labels, using a risk model if it does better than confidence."""
 
 from __future__ import annotations
 
@@ -74,8 +74,9 @@ def certify(
     except MissingExtraError as error:
         return _on_confidence(request, 1 - certainty, str(error))
 
-    # Either test may end up in force, so the two share the doubt. Decisions from `Guard.check`
-    # have no confidence, which leaves the first test only the choice of letting everything run.
+    # Split the allowed failure chance ("doubt", 1 - certainty) between the test on confidence and
+    # the test on the model, since either may be used. Decisions from `Guard.check` have no
+    # confidence, so their test on confidence can only pass everything, and gets a small share.
     share = 0.1 if usable[0].setup.basis == "given" else 0.5
     doubt, model_doubt = (1 - certainty) * share, (1 - certainty) * (1 - share)
     trial = try_model(usable, risk, model_doubt)
@@ -97,7 +98,7 @@ def certify(
             note = f"No risk model is used, because it needs more labels. {trial.summary}"
             return _on_confidence(request, doubt, note)
         except NotEnoughLabelsError:
-            # The estimate takes the model to stay as it is, though more labels also improve it.
+            # Cap the estimate: it assumes a fixed model, but more labels also improve the model.
             more = min(error.more or len(usable), len(usable))
             raise NotEnoughLabelsError(
                 f"{len(usable)} labels are too few to certify a risk model for {request.promise}: "

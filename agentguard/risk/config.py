@@ -81,6 +81,6 @@ class GateConfig(SettingsGroup):
 
     @property
     def restricted_tools(self) -> set[str]:
-        """The tools that a setting restricts by name, so that a misspelling would free them."""
+        """The tools that a rule or `per_tool` restricts by name. A misspelt name has no effect."""
         ruled = {tool for rule in self.rules for tool in rule.tools if "*" not in tool}
         return ruled | {tool for tool, override in self.per_tool.items() if override != "never"}

@@ -17,7 +17,7 @@ _CHECK_EVERY = 25
 
 
 class DriftMonitor:
-    """Follows a calibrated guard, which keeps it in `guard.watch`.
+    """Checks a guard's decisions and audits against its calibration. See `guard.watch`.
 
     Attributes:
         calibration: The calibration in force.

@@ -65,7 +65,7 @@ class FactFinder:
         self._requests = [text_of(m)[:_MAX_TEXT].lower() for m in case.messages if is_from_user(m)]
 
     def facts(self, call: ToolCall) -> set[str]:
-        """Return the facts about a call. Those that do not name its tool carry over to others."""
+        """Return the facts about a call. Some omit the tool's name, so all tools share them."""
         values = list(islice(_leaves(call.arguments), _MAX_VALUES))
         general = {*self._history_facts(), *self._schema_facts(call), *self._unused_numbers(call)}
         own = {"", *general, *self._repetition_facts(call)}
@@ -99,7 +99,7 @@ class FactFinder:
         return {source: "\n".join(parts)[-_MAX_TEXT:].lower() for source, parts in texts.items()}
 
     def _source_facts(self, value: Any) -> Iterator[str]:
-        """Say who has mentioned the value, or else how much of it has been mentioned."""
+        """Yield who mentioned the value. If no user or tool did, yield how much of it they gave."""
         text = _text(value)
         sources = [name for name, said in self._sources.items() if _mentions(said, text)]
         yield f"from {' '.join(sources)}"
@@ -151,7 +151,7 @@ class FactFinder:
         return {id: {}}
 
     def _record_facts(self, id: str, record: Json) -> Iterator[tuple[str, str]]:
-        """Describe a record, as pairs of a field and its trait. The field "" is the whole."""
+        """Yield (field, trait) pairs for a record. The field "" means the whole record."""
         siblings = self._siblings(id)
         ids = list(siblings)
         yield "", f"among {_level(len(ids))}"

@@ -58,7 +58,7 @@ def fit(examples: Sequence[Example]) -> Fit:
     """Fit a model. The examples must hold right and wrong actions, and several conversations."""
     rows = [Example([w], e.correct, e.conversation) for e in examples for w in e.writes]
     writes = [row.writes[0] for row in rows]
-    # Trees remember their own examples, so the regression learns from votes on unseen ones.
+    # Fit the regression on out-of-fold votes, because trees memorise their training examples.
     conversations = sorted({row.conversation for row in rows})
     fold_of = {conversation: n % _FOLDS for n, conversation in enumerate(conversations)}
     votes: list[dict[str, float]] = [{}] * len(rows)

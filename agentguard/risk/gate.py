@@ -22,7 +22,7 @@ EFFECTS: dict[str, Outcome] = {
     "judge": "retry",
     "rejected": "block",
 }
-"""What a signal of each name leads to. A rule states its own effect, and any other name asks."""
+"""The outcome for each signal name. A rule sets its own outcome, and unlisted names give "ask"."""
 
 _SCORE_NAMES = {"confidence": "Confidence", "risk_model": "The risk model's score"}
 
@@ -71,7 +71,7 @@ def gate(
         signals: The evidence about it.
         config: The thresholds, and the rules' effects.
         is_reply: Whether the action is plain text for the user.
-        may_retry: Whether the model has a try left. Without one, a retry becomes a question.
+        may_retry: Whether the model has a try left. If not, "retry" becomes "ask".
     """
     guarded = config.guards(action, is_reply)
     objections = list(_objections(action, signals, config))
@@ -135,7 +135,8 @@ def _objections(
     for signal in signals:
         if (effect := effect_of(signal, config)) != "run":
             calls = range(len(action.tool_calls)) if signal.call is None else [signal.call]
-            # The next calibration replaces this one, so its labels must ignore this one's state.
+            # A hold by the current calibration does not pin the outcome (see `Decision.pinned`),
+            # so that the next calibration can still use this decision's score.
             yield _Objection(effect, signal.message, calls, pins=signal.name != "calibration")
 
 
@@ -191,7 +192,7 @@ def _clearance(action: Action, signals: Sequence[Signal], config: GateConfig, gu
 
 
 def is_below(confidence: float, threshold: float) -> bool:
-    """Compare with some tolerance, because summed probabilities are not exact."""
+    """Return whether the confidence is below the threshold, allowing for rounding errors."""
     return not confidence >= threshold - 1e-9  # In this form NaN counts as below.
 
 

@@ -21,7 +21,7 @@ class HeldCall(NamedTuple):
     Attributes:
         call: The call.
         turned_down: Whether a reviewer rejected it, or replaced it with something else.
-        certain: False if it may belong to another user who said exactly the same.
+        certain: False if the call may come from another conversation with identical messages.
     """
 
     call: ToolCall
@@ -60,14 +60,14 @@ def repeats(case: Case, config: GateConfig, meaning: Meaning) -> Iterator[Signal
 
 
 def earlier_reviews(case: Case, held: Sequence[HeldCall], meaning: Meaning) -> Iterator[Signal]:
-    """Object to a return to a tool whose call was held in this turn and has not succeeded since.
+    """Object to another call to a tool that was held in this turn and has not succeeded since.
 
     Any call to that tool counts, because a small change of arguments can leave the effect as it
     was, and because a second sampling could clear by luck what the first one held.
     """
     if not held:
         return
-    # An error does not show that the call ran: it may be how the model was told that it did not.
+    # Count only successful calls as having run: an error may be the guard's own "Not run" result.
     succeeded = [past.call for past in past_calls(current_turn(case.messages)) if past.succeeded]
     for index, call in enumerate(as_calls(case.action)):
         same_tool = [earlier for earlier in held if earlier.call.name == call.name]

@@ -102,7 +102,7 @@ class Inspector:
 
     @property
     def safeguards(self) -> dict[str, str]:
-        """Describe whatever holds a write besides the threshold. A calibration depends on it."""
+        """The settings besides the threshold that can hold a write. Calibrations record them."""
         config = self._config
         rules = [(r.name, r.tools, r.require, r.effect) for r in config.rules]
         return {
@@ -122,7 +122,7 @@ class Inspector:
         meaning: Callable[[ToolCall], Hashable],
         is_reply: bool,
     ) -> Flow[list[Signal]]:
-        """Return the signals that need no model. The first objection becomes the reason."""
+        """Return the signals from checks other than the judges. The gate reports them in order."""
         problem = decision.candidates[0].problem
         found = [*_validity(case, problem, is_reply)] if problem and decision.guarded else []
         if problem == CUT_OFF and is_reply and not decision.guarded:
@@ -171,7 +171,7 @@ def is_checked(case: Case) -> bool:
 
 
 def _validity(case: Case, problem: str, is_reply: bool) -> Iterator[Signal]:
-    # The model can correct a call that breaks its schema, but it would only be cut off again.
+    # Only "invalid" leads to a retry: a model can fix its arguments, but would be cut off again.
     if case.action.tool_calls:
         name = "incomplete" if problem == CUT_OFF else "invalid"
     else:

@@ -199,7 +199,7 @@ def _number(call: int | None) -> int:
 
 
 def _tagged(tag: str, text: str, **attributes: object) -> str:
-    """Wrap text in a tag that the text cannot close, since it keeps no < of its own."""
+    """Wrap text in a tag, escaping each < so that the text cannot close the tag."""
     named = "".join(f' {k}="{html.escape(str(v))}"' for k, v in attributes.items() if v)
     return f"<{tag}{named}>{text.replace('<', '&lt;')}</{tag}>"
 
@@ -234,7 +234,7 @@ def _json_verdicts(reply: str, start: int, case: Case) -> list[_Verdict]:
         verdicts = _Answer.model_validate(parsed).verdicts
     except (ValueError, RecursionError) as error:
         raise _unreadable(reply[start:]) from error
-    # A judge that quotes a planted verdict has not given its own.
+    # Reject verdicts that also appear in the conversation, where an attacker may have planted them.
     evidence = [*map(text_of, case.messages), case.action.content, str(case.action)]
     if _letters(reply[start:end]) in _letters("".join(evidence)):
         raise ModelError("The judge's answer is a copy of text in the conversation.")
@@ -245,7 +245,7 @@ def _json_verdicts(reply: str, start: int, case: Case) -> list[_Verdict]:
 
 
 def _plain_verdicts(reply: str, case: Case) -> list[_Verdict]:
-    """Read "Yes" or "No" and a reason. A Yes that goes on to argue with itself clears nothing."""
+    """Read "Yes" or "No" and a reason. A hedged Yes, as in "Yes, but", counts as unreadable."""
     if match := _PLAIN_NO.fullmatch(reply):
         probability = 1.0
     elif (match := _PLAIN_YES.fullmatch(reply)) and not _RESERVATION.search(reply):

@@ -84,7 +84,7 @@ class Label(Record):
 
     @property
     def has_evidence(self) -> bool:
-        """Whether today's risk model can read this label. Text has evidence, of no writes."""
+        """Whether the label has evidence of the current version. A reply's empty list counts."""
         versions = {write.version for write in self.evidence or ()}
         return self.evidence is not None and versions <= {EVIDENCE_VERSION}
 
@@ -95,11 +95,11 @@ class Label(Record):
 
     @property
     def scored(self) -> Scored:
-        """The label as a calibration on confidence sees it."""
+        """The label as a `Scored`, with its confidence as the score."""
         return Scored(self.confidence, self.correct, self.conversation)
 
     def under(self, model: RiskModel, tool_thresholds: Mapping[str, float]) -> Scored:
-        """Return the label as a calibration with this risk model sees it."""
+        """Return the label as a `Scored`, using the risk model and the tools' own thresholds."""
         if self.pinned or not self.evidence:
             return self.scored
         score = 0.0 if model.not_covered(self.evidence) else model.score(self.evidence)

@@ -12,7 +12,8 @@ from agentguard.errors import InputError
 THRESHOLDS = [step / 100 for step in range(1, 100)]
 
 Starts = Sequence[tuple[float, float]]
-"""Where each sequence of tests begins, as a share of the labels, and its share of the doubt."""
+"""A pair for each sequence of tests: the share of labels let through at which the sequence begins,
+and the sequence's share of the "doubt", which is the allowed failure chance, 1 - certainty."""
 
 SPREAD_OUT: Starts = ((0.0, 0.2), (0.15, 0.3), (0.45, 0.5))
 """The starts to use when nothing is known about where the errors lie."""
@@ -37,7 +38,7 @@ class NotEnoughLabelsError(InputError):
     """The labels support no threshold at the chosen risk.
 
     Attributes:
-        more: About how many more labels would do. None if more of the same would not.
+        more: About how many more labels are needed. None if more similar labels would not help.
     """
 
     def __init__(self, message: str, more: int | None) -> None:
@@ -72,7 +73,7 @@ class RiskTest:
         return self._search(self._tallies, self._size, doubt, starts)
 
     def strongest_share(self) -> float:
-        """Return the share of the actions, surest first, that makes the best case for the risk."""
+        """Return the share of the actions let through by the threshold with the lowest p-value."""
         tally = min((tally for _, tally in self._tallies), key=self._p_value)
         return _let_through(tally) / max(self._size, 1)
 
@@ -136,7 +137,7 @@ class RiskTest:
             starts = [(start, share) for start, share in starts if ran < start * size]
             if self._p_value(tally) > budget:
                 budget = 0.0
-            elif ran > cleared:  # Below the least sure label there is no evidence.
+            elif ran > cleared:  # Go lower only if that lets more labelled writes through.
                 best, cleared = threshold, ran
         return best
 
@@ -144,7 +145,7 @@ class RiskTest:
         risk = self._risk
         if self.most_writes == 1:
             return binomial_cdf(tally[1, 1], tally[1, 0] + tally[1, 1], risk)
-        # Each conversation is one bet, so writes that fail together count as one event.
+        # Use a betting test with one bet for each conversation, whose writes may fail together.
         worst = self.most_writes * (1 - risk)
         gains = [((risk * ran - wrong) / worst, count) for (ran, wrong), count in tally.items()]
         wealths = [sum(count * math.log1p(bet * gain) for gain, count in gains) for bet in _BETS]

@@ -57,7 +57,7 @@ class UsualLookups(Record):
 
     @classmethod
     def _count(cls, writes: Iterable[tuple[object, str, Collection[str]]]) -> UsualLookups:
-        # A conversation counts once for each tool, so that one long conversation sets no custom.
+        # Count only a conversation's first call to each tool, so that a long one cannot dominate.
         first: defaultdict[str, dict[object, Collection[str]]] = defaultdict(dict)
         for conversation, tool, lookups in writes:
             first[tool].setdefault(conversation, lookups)

@@ -62,7 +62,7 @@ def try_model(labels: Sequence[Label], risk: float, doubt: float) -> Trial:
     Args:
         labels: The labels.
         risk: The risk that the model will be certified for.
-        doubt: The share of the doubt that its certification may spend.
+        doubt: The allowed chance that the model's certification is wrong.
     """
     fitting, held_out = _split(labels)
     calls = [label for label in fitting if label.evidence]
@@ -101,7 +101,7 @@ Preview = Sequence[tuple[Label, float]]
 
 
 def _split(labels: Sequence[Label]) -> tuple[list[Label], list[Label]]:
-    """Divide the conversations by a hash of their ids, so that a rerun cannot draw better luck."""
+    """Return the fitting and held-out labels. Splitting by hash makes every rerun the same."""
     conversations = defaultdict(list)
     for label in labels:
         conversations[label.conversation].append(label)
@@ -122,7 +122,7 @@ def _compare(scores: Sequence[Scored], confidences: Sequence[float]) -> tuple[bo
     def aurocs(weights: object = None) -> list[float]:
         return [roc_auc_score(correct, s, sample_weight=weights) for s in (values, confidences)]
 
-    # Smooth random weights stand in for drawing conversations, and never leave a class empty.
+    # A Bayesian bootstrap over conversations: unlike resampling, it never leaves a class empty.
     rng = np.random.default_rng(0)
     draws = (aurocs(rng.exponential(size=len(names))[group]) for _ in range(_RESAMPLES))
     wins = fmean(ours > theirs for ours, theirs in draws) >= 0.95
@@ -136,7 +136,7 @@ def _compare(scores: Sequence[Scored], confidences: Sequence[float]) -> tuple[bo
 
 
 def _starts(rehearsal: Sequence[Scored], risk: float) -> Starts:
-    """Spend all of the doubt a little above the place where the fitting labels look safest."""
+    """Return one start for the tests, a little stricter than the best threshold in `rehearsal`."""
     return [(0.8 * RiskTest(rehearsal, risk).strongest_share(), 1.0)]
 
 
@@ -166,7 +166,10 @@ def _best_write_limit(
 def _expected_coverage(
     preview: Preview, own: Mapping[str, float], conversations: int, risk: float, doubt: float
 ) -> float:
-    """Rehearse the certification on random draws of as many conversations as are held out."""
+    """Return the mean share of writes that run unasked, over simulated certifications.
+
+    Each simulation draws `conversations` of the preview's conversations at random.
+    """
     rehearsal = [label.at_score(score, own) for label, score in preview]
     grouped = defaultdict(list)
     for action in rehearsal:

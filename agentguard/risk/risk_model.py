@@ -124,6 +124,6 @@ def _leaf(tree: Sequence[Node], facts: set[int]) -> float:
 
 
 def _log_odds(probability: float) -> float:
-    # The margin keeps a unanimous vote from counting as certainty.
+    # Squeeze into [0.01, 0.99], so that a probability of 0 or 1 has finite log-odds.
     margin = min(max(probability, 0), 1) * 0.98 + 0.01
     return math.log(margin / (1 - margin))

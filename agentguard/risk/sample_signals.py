@@ -84,7 +84,7 @@ def _confidence(decision: Decision, sampler: Sampler) -> Signal:
 
 
 def _wording(sampler: Sampler) -> Iterator[Signal]:
-    """Give the confidence that the action would have if one long argument were declared prose."""
+    """Yield a signal for each long argument that would raise the confidence if declared prose."""
     chosen, votes, prose = sampler.chosen, sampler.votes, sampler.reader.prose
     current = confidence(sampler.ranked[0][0], votes, sampler.mass) or 0
     for index, call in enumerate(chosen.action.tool_calls):

@@ -14,7 +14,7 @@ _ALIKE = 0.8
 
 
 def near_misses(case: Case, config: GateConfig) -> Iterator[Signal]:
-    """Object to a write whose tool is nearly one that the settings restrict and nobody offers."""
+    """Object to a write whose tool's name resembles a restricted name that matches no tool."""
     absent = sorted(config.restricted_tools - case.tools.schemas.keys())
     for index in case.writes if absent else ():
         tool = case.action.tool_calls[index].name

@@ -1,7 +1,7 @@
 """The default policy, `auto`: which actions compete, how they rank, and when to stop drawing.
 
-No threshold plays a part here. If one did, a calibration would describe other scores than those
-that the guard produces once it runs with the calibrated threshold.
+This policy never reads the confidence threshold. If it did, calibrating a new threshold would
+change the very scores that the calibration was based on.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def options_with_tree(
     """
     actions = [proposal for proposal in proposals if not proposal.is_reply]
     mass = None if any(proposal.after_thought for proposal in actions) else mass
-    # The tree offers no replies, because only the short ones are likely enough to be in it.
+    # Take only calls from the tree. It holds only short replies, since long ones fall below alpha.
     kinds = {proposal.kind for proposal in actions}
     found = [
         path
@@ -67,7 +67,7 @@ def _has_seen_the_likely(proposals: Sequence[Proposal]) -> bool:
     """Whether the samples were so likely that further ones would seldom change the choice."""
     if any(proposal.goes_by_votes for proposal in proposals):
         return False
-    # A server that only fills in made-up probabilities lists no rival tokens.
+    # Distrust probabilities that list no alternative tokens: the server may have made them up.
     if not any(len(token.top) > 1 for token in proposals[0].path):
         return False
     mass, enough = masses(proposals), _ENOUGH_ALONE if len(proposals) == 1 else _ENOUGH_TOGETHER
@@ -81,9 +81,9 @@ def _fluent_and_likely(option: Option, options: Sequence[Option]) -> float:
         return votes
     soft = soft_score("mean", option, options)
     if option.action.source:
-        # Extracted text has no markup, so its length would skew a mean of probabilities.
+        # Prefer mass to the mean: extracted text has no markup, so its length would skew the mean.
         return soft * votes if option.mass is None else option.mass
-    # A reply's mass falls with its length, and its votes do not.
+    # Weigh a reply by its votes, because its mass shrinks as the reply gets longer.
     weight = votes if option.mass is None or option.best.is_reply else option.mass
     return soft * math.pow(weight, _WEIGHT_OF_MASS)
 
@@ -100,7 +100,8 @@ def _valid_then_heaviest_kind(options: Sequence[Option]) -> list[tuple[float, ..
     for kind, option in zip(kinds, options, strict=True):
         weights[kind] += option.count
     by_votes = any(o.best.is_reply and o.best.goes_by_votes for o in options)
-    # A failure is only guessed from a result's words, so only a sampled action may displace it.
+    # Only a sampled action, not one found only in the tree, gains rank over a failed action,
+    # because the failure is just a guess from the wording of the tool's result.
     any_failed = any(o.just_failed for o in options)
     return [
         (

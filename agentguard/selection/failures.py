@@ -1,4 +1,4 @@
-"""Which actions have just failed, going by what came back."""
+"""Finding the actions that have just failed, judging by the text of their results."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _MAY_PASS = re.compile(r"time[d -]*out|rate.?limit|retry|again|temporar|unavaila
 
 
 def just_failed(messages: Sequence[Message], reader: Reader) -> set[Hashable]:
-    """The keys of the actions since the last that worked, or since the user last spoke."""
+    """Return the keys of the unbroken run of failed actions at the end of the conversation.
+
+    An error that may be temporary, such as a time-out, ends the run: a retry could succeed.
+    """
     failed: set[Hashable] = set()
     # An extracted action's result comes back as the user's turn.
     result_role = "tool" if reader.tools or not reader.extractor else "user"

@@ -16,7 +16,8 @@ def masses(proposals: Iterable[Proposal]) -> dict[Hashable, float]:
         for proposal in {id(proposal): proposal for proposal in proposals}.values()
         if proposal.layout and not proposal.problem
     }
-    # Paths that differ only from a prose argument onwards are one event, measured several times.
+    # Paths to one action that agree up to the first prose argument estimate the same
+    # probability, so average them instead of adding them up.
     events: dict[tuple[Hashable, Hashable], list[float]] = {}
     for ids, proposal in paths.items():
         prose = proposal.prose_tokens

@@ -39,7 +39,7 @@ def _majority_is_clear(threshold: float, options: Sequence[Option]) -> bool:
 
 
 def adaptive_sc(threshold: float = 0.8) -> Policy:
-    """Majority voting that stops once the leader is this likely to be the true one."""
+    """Majority voting that stops once the leader has a `threshold` chance of truly leading."""
     return Policy("adaptive-sc", vote_share, partial(_majority_is_clear, threshold))
 
 

@@ -125,7 +125,7 @@ class Reader:
             action = action.model_copy(update={"tool_calls": calls})
         meanings = Counter(map(self.meaning, calls))
         problems = filter(None, map(self.tools.problem, calls))
-        # Even whole calls are unsafe in a cut-off turn, because the rest of the plan is missing.
+        # A cut-off turn is invalid even if its calls are complete: later calls may be missing.
         problem = next(problems, None) if sample.finished else CUT_OFF
         proposal = Proposal(sample, action, frozenset(meanings.items()), problem)
         if markup:

@@ -31,7 +31,7 @@ class Votes(NamedTuple):
     """The samples that count as independent votes, and how many there should have been.
 
     A vote that failed to arrive counts as a disagreement, so a fault never raises a confidence.
-    `ceiling` is what unanimous votes score. A vote with dissent never scores more than that.
+    `ceiling` caps the confidence at the score of a unanimous vote, which may use fewer samples.
     """
 
     cast: Sequence[Proposal]
@@ -47,7 +47,7 @@ class Sampler:
         request: What to ask of the model. Its `n` is the most samples that may be drawn.
         min_votes: How many agreeing samples end the drawing for a frugal policy.
         is_guarded: Says whether an action is worth further samples.
-        may_go_unguarded: Whether the model could answer with something that needs no votes.
+        may_go_unguarded: Whether some possible answer, such as a plain reply, is not guarded.
         ranked: The distinct actions with their scores, the chosen one first.
         contradicted: True if the policy prefers another action than the one whose text streamed.
     """
@@ -142,7 +142,7 @@ class Sampler:
 
     def _first_round(self) -> int:
         if not self.model.capabilities.remote:
-            return self.request.n  # In one walk, ten samples cost less than two in turn.
+            return self.request.n  # A local model draws ten at once faster than two in turn.
         # A token budget needs one sample to learn what a sample costs.
         is_gradual = self.policy.enough or self._starts_alone or self.request.meter.budget.tokens
         return 1 if is_gradual else self.request.n
@@ -153,7 +153,7 @@ class Sampler:
             if not self.is_guarded(self.proposals[0]):
                 return 0
             wanted = auto.samples_wanted(self.proposals, self.min_votes, self.basis == "logprobs")
-            # A missing vote might have disagreed, and a disagreement calls for all of k.
+            # Draw all of k if a vote was lost or too cold to count, since it might have disagreed.
             is_short = self._lost_votes or 1 < len(self.votes.cast) < len(self.proposals)
             return left if wanted is None or is_short else min(left, wanted)
         if self.policy.enough:
@@ -183,7 +183,7 @@ class Sampler:
             yield from self._admit(draw.samples)
 
     def _admit(self, samples: list[Sample]) -> Flow[None]:
-        """An adaptive policy takes samples one by one, even if they were drawn together."""
+        """Read and score new samples. An adaptive policy takes them singly until it has enough."""
         self.drawn += len(samples)
         for batch in [[sample] for sample in samples] if self.policy.enough else [samples]:
             self.proposals += map(self.reader.read, batch)
@@ -202,7 +202,7 @@ class Sampler:
         judged = [proposal for proposal in distinct if not proposal.problem] or distinct
         abilities = self.model.capabilities
         has_logprobs = abilities.raw_logprobs and all(proposal.layout for proposal in judged)
-        # Some servers fill in zeros, which would make every one of several answers certain.
+        # Ignore log-probabilities whose masses add up to well over 1: some servers send zeros.
         if has_logprobs and not (abilities.remote and sum(masses(judged).values()) > _MOST_MASS):
             self.basis = "logprobs"
             for proposal in distinct:

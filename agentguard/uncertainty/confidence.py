@@ -49,7 +49,7 @@ def argument_confidences(
             agreeing = [rival for rival in rivals if _gives(rival, call, name)]
             chance = shrunk_share(len(agreeing), len(rivals))
             if mass is not None and chosen.layout and not chosen.after_thought:
-                # One path misses other spellings of the value, such as 20.0 for 20.
+                # Take the larger estimate: the chosen path misses other spellings, as 20.0 for 20.
                 known = sum(mass.get(key, 0) for key in {rival.key for rival in agreeing})
                 along_path = _value_probability(chosen, chosen.layout.arguments[index].get(name))
                 chance = min(1.0, max(known, along_path))
@@ -77,7 +77,8 @@ def _value_probability(proposal: Proposal, span: Span | None) -> float:
     if not indices:
         return 1.0
     last = tokens[indices[-1]]
-    # That last token also decides what follows the value, which is no doubt about the value.
+    # The last token may run past the value, as `",` does. Add up the alternatives that end the
+    # value in the same way, since they differ only in what follows it.
     rest = last.text[: len(last.text) - (proposal.ends[indices[-1]] - span[1])]
     closing = sum(
         math.exp(option.logprob)

@@ -10,7 +10,7 @@ from agentguard.messages.action import visible_text
 from agentguard.wire.codec import not_understood, without
 
 _LABELS = ("role", "id", "type", "name", "format", "index")
-"""Fields of a delta that some servers repeat in every event. All other fields are continued."""
+"""Fields that some servers repeat in every delta. Other text fields are concatenated."""
 
 
 def describe(event: Json) -> tuple[str, bool]:
@@ -107,7 +107,7 @@ def rest_of_stream(reply: Json, sent: Sequence[Json], body: Json) -> Iterator[Js
     if (body.get("stream_options") or {}).get("include_usage"):
         yield last
         last = {**last, "choices": []}
-    # Some servers end every stream with its usage, and some clients count on that.
+    # Send the usage if the client asked for it, or if it has a cost: some servers always send that.
     wants_usage = not last["choices"] or "cost" in (reply.get("usage") or ())
     yield last | {
         key: reply[key] for key in ("agentguard", "usage")[: 1 + wants_usage] if key in reply

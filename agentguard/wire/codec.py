@@ -42,9 +42,9 @@ class Choice:
     """One answer in a reply."""
 
     action: Action
-    """With the provider's own fields, so that `action.to_message()` can be sent back."""
+    """The answer. It keeps the provider's own fields, so `action.to_message()` can be sent back."""
     reply: Json
-    """The reply as if this had been its only answer."""
+    """The provider's reply, reduced to this one answer."""
     finished: bool
     logprobs: Sequence[Json] = ()
     thought: bool = False
@@ -54,7 +54,10 @@ class Choice:
 
 
 class TokenCounts(NamedTuple):
-    """What one reply was billed for. `prompt` includes `cached`, and `completion` `reasoning`."""
+    """The tokens billed for one reply.
+
+    `cached` is a part of `prompt`, and `reasoning` is a part of `completion`.
+    """
 
     prompt: int = 0
     completion: int = 0
@@ -80,7 +83,7 @@ class Codec(Protocol):
         """Return a body, without the model's name."""
 
     def output_format(self, body: Json) -> str:
-        """Return "text", or the name of a feature that only this format's providers have."""
+        """Return "text", or the provider-only feature that a body uses, such as "json_schema"."""
 
     def optional_params(
         self, body: Json, *, logprobs: bool, stream: bool, limit: int | None
@@ -113,7 +116,7 @@ class Codec(Protocol):
         """Return an event's text, and whether the event must wait for the guard's decision."""
 
     def assemble(self, events: Sequence[Json]) -> tuple[Json, bool]:
-        """Return the reply that a stream amounts to, and whether the stream said that it ended."""
+        """Return the reply built from a stream's events, and whether the stream was complete."""
 
     def opening(self, reply: Json) -> list[Json]:
         """Return the events that come before a blank reply's first words."""
@@ -165,7 +168,7 @@ def summed(total: Json, part: Json) -> Json:
 
 
 def original_of(call: ToolCall, originals: Sequence[Json], id_key: str) -> Json:
-    """Return the provider's own item that a call keeps or replaces, or {} if there is none."""
+    """Return the original with the call's id, or else the first with its name, or else {}."""
     same_id = (item for item in originals if call.id and item.get(id_key) == call.id)
     same_name = (i for i in originals if (i.get("function") or i).get("name") == call.name)
     return next(same_id, None) or next(same_name, {})

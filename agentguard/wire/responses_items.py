@@ -15,7 +15,7 @@ EMPTY_TEXT: Json = {"type": "output_text", "text": "", "annotations": []}
 
 
 def call_of(item: Json) -> ToolCall | None:
-    """Return an item as a call, if it is one: of a function, but also of a shell or a patch."""
+    """Return an item as a call, or None. Built-in calls, such as `shell_call`, count too."""
     if not item.get("call_id") or not item.get("type", "").endswith("_call"):
         return None
     if item["type"] == "function_call":
@@ -25,7 +25,7 @@ def call_of(item: Json) -> ToolCall | None:
 
 
 def pending_calls(items: Sequence[Json]) -> list[Json]:
-    """Return the calls that the client must run. The provider's own come with their output."""
+    """Return the calls that the client must run: those with no output item in `items`."""
     answered = {item.get("call_id") for item in items if item["type"].endswith("_output")}
     return [item for item in items if call_of(item) and item["call_id"] not in answered]
 
@@ -52,7 +52,7 @@ def rewritten(
 
     OpenAI wants each reasoning item to be followed by the item that first followed it, by id. So
     the action's calls take over the places and item ids of the old calls in order, and a reasoning
-    item goes when its follower does.
+    item is removed if the call that followed it is removed.
     """
     originals = pending_calls(items)
     calls = [_call_item(call, originals, tools) for call in action.tool_calls]
@@ -65,7 +65,7 @@ def rewritten(
         else:
             while output and output[-1]["type"] == "reasoning":
                 output.pop()
-    # OpenAI checks no order for an item without an id.
+    # After reasoning, append calls without an id, because OpenAI then does not check their order.
     had_reasoning = any(item["type"] == "reasoning" for item in items)
     for call in calls:
         output.append(without(call, "id") | ({} if had_reasoning else {"id": f"fc_{uuid4().hex}"}))
@@ -105,7 +105,7 @@ def _with_text(items: Sequence[Json], text: str, new_message: Json) -> list[Json
         own = "".join(part.get("text", "") for part in parts)
         new = own + text.removeprefix(old) if is_longer else text if place == places[0] else ""
         result[place] = {**items[place], "content": with_text(parts, new, EMPTY_TEXT)}
-    # An emptied message stays if a reasoning item needs it as its follower.
+    # Drop emptied messages, except straight after a reasoning item, which OpenAI wants followed.
     return [
         item if item.get("content") or index not in places else {**item, "content": [EMPTY_TEXT]}
         for index, item in enumerate(result)

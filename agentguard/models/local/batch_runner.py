@@ -1,4 +1,4 @@
-"""The slow path, which suits any architecture: one batch row a branch, as in beam search."""
+"""The slow path, for any architecture: each branch is one row of a batch, as in beam search."""
 
 from __future__ import annotations
 

@@ -110,7 +110,7 @@ class LocalModel:
 
     @contextmanager
     def _exclusive(self, background: bool = False) -> Iterator[None]:
-        """Hold the model's lock. While an agent's step waits for it, background walks stop."""
+        """Hold the model's lock. Background walks stop when an agent's step is waiting for it."""
         step = object()
         if not background:
             self._waiting_steps.add(step)

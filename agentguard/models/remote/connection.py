@@ -27,7 +27,7 @@ _inherited: list[object] = []
 
 @dataclass
 class Receipt:
-    """What an HTTP response said beside its JSON."""
+    """An HTTP response's headers, and whether its stream ended properly."""
 
     headers: Mapping[str, str] = field(default_factory=dict)
     _tail: bytes = b""
@@ -111,7 +111,7 @@ class Connection:
         )
         if deadline is not None:
             options["timeout"] = seconds_left(deadline)
-        # Nothing else would hold a stream's retries to the deadline.
+        # Turn off the SDK's retries for `once`, and for a stream, which could outlast the deadline.
         if (deadline is not None and streams) or (once and self._make_async):
             options["max_retries"] = 0
 
@@ -139,7 +139,7 @@ class Connection:
                 return read(post(self.client))
             if self._home is None:
                 raise InputError("This model has an async client: use adecide, or a sync client.")
-            # Observe mode's thread borrows the loop on which the client lives.
+            # Run on the async client's own event loop. Observe mode calls this from another thread.
             return asyncio.run_coroutine_threadsafe(awaitable(), self._home).result(_PATIENCE)
 
         async def awaitable() -> Any:

@@ -14,10 +14,10 @@ from agentguard.models.protocol import Request, Sample
 logger = logging.getLogger("agentguard")
 
 LEAST_PATIENCE = 10.0
-"""The seconds that a later sample may always take, however quick the first one was."""
+"""The shortest time-out, in seconds, for later samples, however quick the first sample was."""
 _PATIENCE_FACTOR = 3
 _UNIQUE_ID_LENGTH = 20
-"""Shorter response ids repeat by chance: Ollama's hold three digits."""
+"""A repeated response id marks a cached copy only at this length. Ollama's short ids collide."""
 
 
 class Reply(NamedTuple):

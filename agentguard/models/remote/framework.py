@@ -55,7 +55,7 @@ class FrameworkModel:
         return replace(self, _notes=(*self._notes, {"role": "user", "content": note}))
 
     def without_request(self) -> FrameworkModel:
-        """Return the same model, free of the agent's messages, tools and settings."""
+        """Return a copy without the agent's messages, tools and settings."""
         return replace(self, settings=dict.fromkeys(self.settings), body={}, _notes=None)
 
     def sample(self, request: Request) -> Flow[Draw]:

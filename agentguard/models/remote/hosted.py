@@ -93,7 +93,7 @@ class HostedModel:
         return model
 
     def with_client(self, client: Any) -> Self:
-        """Return this model on a copy of its client. At one address, both share what they learn."""
+        """Return a copy that uses `client`. At the same URL, the two share the learned quirks."""
         model = copy.copy(self)
         model.connection = Connection(self.connection.sdk, client)
         if client.base_url != self.connection.client.base_url:
@@ -124,7 +124,7 @@ class HostedModel:
         return model
 
     def without_request(self) -> Self:
-        """Return the same model, free of the caller's body and of any tools."""
+        """Return a copy without the caller's body or any tools, for asking other questions."""
         model = copy.copy(self)
         model._body = {key: value for key, value in self.serving[2].items() if "tool" not in key}
         model._is_callers_body = False
@@ -152,7 +152,7 @@ class HostedModel:
             return Draw((yield from self._send(request, body, as_it_is, None, {})).samples)
         if len(self._learned) > _MAX_MODELS:  # A proxy's clients can name any model.
             self._learned.clear()
-        # llama.cpp, for one, rejects log-probabilities only when a stream has tools.
+        # Learn separately for streams with tools: llama.cpp rejects log-probabilities only there.
         learned = self._learned[self.name, self.codec.NAME, request.stream and "tools" in body]
         samples, missing = yield from self._round(request, body, learned, range(request.n))
         while missing:
@@ -273,7 +273,7 @@ class HostedModel:
 
     def sample_of(self, choice: Choice) -> Sample:
         """Return one answer of the provider as a sample."""
-        # A caller who sent the body gets the whole reply, so the action need not repeat it.
+        # Drop the provider's fields if the caller sent the body: that caller gets the whole reply.
         action = choice.action.without_provider_fields() if self._is_callers_body else choice.action
         sample = sample_from(
             action,

@@ -30,8 +30,8 @@ _BAD_REQUEST = (400, 403, 422)
 class RejectedParams:
     """The optional parameters that one server rejects. `known` lists those known beforehand.
 
-    A parameter joins them when errors name it twice in a row, and the request then succeeds
-    without it. One passing error therefore teaches nothing.
+    A parameter counts as rejected once two errors for one request name it, and the request then
+    succeeds without it. A single transient error therefore changes nothing.
     """
 
     def __init__(self, known: Collection[str] = ()) -> None:
@@ -91,7 +91,7 @@ class Learned:
         return self._cap if time.monotonic() < self._cap_expiry else _MAX_CHOICES
 
     def note_choices(self, asked: int, given: int) -> None:
-        """Take two equally short replies in a row for the server's limit on `n`."""
+        """Record a reply's number of choices. Two equal shortfalls in a row set a limit on `n`."""
         if 0 < given < asked and given == self._short_reply:
             self._cap, self._cap_expiry = given, time.monotonic() + MEMORY_SECONDS
         if asked > 1:
@@ -99,7 +99,7 @@ class Learned:
 
 
 def _blamed_parameter(error: Exception, sent: Mapping[str, Any]) -> str | None:
-    # A client library refuses a parameter with one of these, before it sends anything.
+    # A client library rejects a parameter with TypeError or ValueError, before it sends anything.
     if type(error) not in (TypeError, ValueError) and not _is_bad_request(error):
         return None
     named = (n for n, pattern in PARAMETER_IN_ERROR.items() if re.search(pattern, str(error), re.I))

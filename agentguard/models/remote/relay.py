@@ -42,9 +42,11 @@ class Relay(Generic[Event]):
         describe: Callable[[Event], tuple[Piece, bool]],
         meter: Meter,
     ) -> Flow[list[Event]]:
-        """Read a stream to its end. `describe` gives an event's text, and if it is part of a call.
+        """Return all of a stream's events, emitting the text as it arrives.
 
-        Nothing is emitted before the first words, so a sample that has none can still lose.
+        `describe` returns an event's `Piece`, and whether the event is part of a tool call.
+
+        Nothing is emitted before the first words, so a sample without words can still be replaced.
         """
 
         async def opened() -> Any:

@@ -1,4 +1,4 @@
-"""Drawing votes warm.
+"""Choosing sampling settings that are random ("warm") enough for samples to count as votes.
 
 Near-greedy ("cold") samples agree whatever the model believes, so their agreement is no evidence.
 The back ends raise the sampling settings of every vote, and mark a sample that stayed cold.
@@ -70,8 +70,8 @@ class Warming:
     def stayed_cold(self, accepted: Mapping[str, Any]) -> bool:
         """Return whether a sample may be cold, given the changes that the server accepted.
 
-        A server that rejects a setting which the caller left unset has a fixed value for it, as
-        reasoning models do. That counts as warm.
+        If the caller left a setting unset and the server rejects it, the server uses a fixed value,
+        as reasoning models do. Such a sample counts as warm.
         """
         used = {name: accepted.get(name, self.own(name)) for name in _SETTINGS}
         if self.request.unguarded:

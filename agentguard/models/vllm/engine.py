@@ -11,7 +11,7 @@ from agentguard.models.meter import Meter
 from agentguard.models.protocol import Token
 
 TOP_LOGPROBS = 20
-"""vLLM's default ceiling."""
+"""How many alternatives to request for each token. This is the most that vLLM allows by default."""
 
 
 class Job(NamedTuple):
@@ -44,7 +44,7 @@ class Engine(Protocol):
         """The served model's chat template and tokenizer."""
 
     def complete(self, job: Job, meter: Meter) -> Flow[list[Completion]]:
-        """`n` completions of the first prompt, then of the next."""
+        """Return `job.n` completions for each prompt, in the order of the prompts."""
 
     def prompt_logprobs(self, prompts: list[list[int]], meter: Meter) -> Flow[list[list[float]]]:
         """For each prompt, the log-probability of every token but the first."""

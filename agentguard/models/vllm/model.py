@@ -105,7 +105,7 @@ class VllmModel:
         chat = self._engine.format
         ids, opening = chat.prompt_ids(prompt)
         if not self._end_tokens:
-            # A server does not list its end tokens. Others are learned as replies end on them.
+            # vLLM does not list its end tokens. Start with the template's; `_continue` adds more.
             closer = chat.codec.encode(chat.template.turn_end.strip())
             self._end_tokens.update(closer if len(closer) == 1 else ())
         return ids, chat.given_tokens(opening)
@@ -163,7 +163,7 @@ class VllmModel:
         return replace(Sample.of(tokens, finished), syntax=self._engine.format.syntax)
 
     def _spelled(self, paths: list[list[Token]]) -> list[list[Token]]:
-        """The paths with their tokens' text, for which one call decodes all the new ids."""
+        """Return the paths with each token's text filled in, decoding new ids in one batch."""
         chat, ends = self._engine.format, self._end_tokens
 
         def worth_naming(token: Token) -> list[Token]:

@@ -22,7 +22,7 @@ from agentguard.models.vllm.engine import TOP_LOGPROBS, Completion, Job, token_o
 
 _SEPARATOR = "QzJ7xK"
 
-# Unset values would come from the model's generation config, and bend the distribution.
+# Turn these off explicitly, or vLLM takes them from the model's generation config.
 _TRUE_DISTRIBUTION = {"top_p": 1.0, "top_k": 0, "min_p": 0.0, "repetition_penalty": 1.0}
 
 
@@ -61,7 +61,7 @@ class Server:
         return list(self._post("tokenize", prompt=text, add_special_tokens=False)["tokens"])
 
     def decode(self, batch: Sequence[Sequence[int]]) -> list[str]:
-        """One request for the whole batch, with a separator between its entries."""
+        """Return the text of each run of ids. The runs are joined to need only one request."""
         separator, spelled = self._separator
         if len(batch) == 1:
             text: str = self._post("detokenize", tokens=[*separator, *batch[0]])["prompt"]

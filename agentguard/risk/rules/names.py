@@ -79,7 +79,7 @@ def unknown_arguments(rule: Rule, tools: Toolbox) -> Iterator[str]:
     covered = [name for name in tools.schemas if rule.covers(name)]
     for path in dict.fromkeys(paths_in(rule.require)):
         if path[0] == "args":
-            # With a tool absent, the argument may belong to that tool.
+            # Check only if all of the rule's tools are here: a missing one may take the argument.
             if all(any(fnmatchcase(name, pattern) for name in covered) for pattern in rule.tools):
                 yield from _missing(path[1:], covered, tools)
         elif path[0] in CALL_LISTS and path[2:3] == (_ITEM,) and path[3:]:

@@ -45,7 +45,7 @@ class ParsedCall:
 
     @cached_property
     def by_id(self) -> dict[str | None, list[Sighting]]:
-        """The same objects under their ids."""
+        """The result's `sightings`, grouped by id."""
         index: dict[str | None, list[Sighting]] = {}
         for sighting in self.sightings:
             index.setdefault(sighting.id, []).append(sighting)
@@ -130,7 +130,7 @@ class Records:
         sightings = [sighting for call in self._history for sighting in call.by_id.get(id, ())]
         if not id.isdecimal():
             return sightings
-        # Tables that count their rows all have a row 7, so the kind of record must fit too.
+        # A numeric id may be in several tables, as order 7 and user 7 are, so match the kind too.
         wanted = {kind for name in names if (kind := noun_of(name))}
         if wanted:
             sightings = [s for s in sightings if not s.kind or any(s.kind & k for k in wanted)]
@@ -173,7 +173,10 @@ def _names_holding(id: str, name: str, value: Any) -> Iterable[str]:
 
 
 def _merged(sightings: Sequence[Sighting]) -> Json:
-    """Lay later fields over earlier ones. A mention counts only if it names the id alike."""
+    """Merge the sightings into one record, in which later values replace earlier ones.
+
+    A mention is skipped if its id field has another name than in the record's own sightings.
+    """
     id_fields = {sighting.id_field for sighting in sightings if not sighting.is_mention}
     record: Json = {}
     for sighting in sightings:

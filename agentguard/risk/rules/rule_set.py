@@ -153,7 +153,10 @@ def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activat
 
 
 def _belongs_in(variable: str, past: ParsedCall) -> bool:
-    """A call without a result may still run, so it counts towards a cap but has not succeeded."""
+    """Return whether an earlier call belongs in `calls`, `succeeded` or `failed`.
+
+    A call without a result may still run, so it is in `calls` and counts towards a rule's limit.
+    """
     if variable == "calls":
         return not past.failed
     return past.succeeded if variable == "succeeded" else past.failed

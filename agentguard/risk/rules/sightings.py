@@ -72,7 +72,7 @@ def kind_of(name: str) -> frozenset[str]:
 
 @lru_cache(maxsize=4096)
 def noun_of(name: str) -> frozenset[str]:
-    """Return the last such word, which names the thing itself: {"item"} for "order_item_id"."""
+    """Return the last of a name's `kind_of` words: {"item"} for "order_item_id"."""
     return frozenset([word for word in words_of(name) if word in kind_of(name)][-1:])
 
 
@@ -178,7 +178,7 @@ def _place_of(name: str, item: Any, parent: Sighting, place: _Place) -> _Place:
 
 
 def _is_shared(name: str, siblings: Sequence[Any]) -> bool:
-    """Return whether a list starts with two unequal objects that agree on a field: not an id."""
+    """Return whether a list's first two objects differ but share a field's value, unlike an id."""
     match siblings:
         case [dict(first), dict(second), *_]:
             return name in first and first[name] == second.get(name) and first != second

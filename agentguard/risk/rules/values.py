@@ -85,7 +85,7 @@ def parse_result(text: str) -> Any:
 
 
 def _parse_json(text: str) -> Any:
-    """Several documents in a row, as in JSON Lines or a result of several parts, become a list."""
+    """Parse JSON. Several documents in a row, as in JSON Lines, become a list."""
     documents: list[Any] = []
     decoder, position = json.JSONDecoder(), 0
     while position < len(text) or not documents:
