@@ -15,6 +15,8 @@ _PLACES = (
     ("metadata",),  # langchain-mcp-adapters
     ("metadata", "annotations"),  # Pydantic AI
 )
+_MAPPINGS = (dict, Mapping)  # Naming dict first avoids the slow check of an abstract class.
+_PLAIN = {"type", "function"}
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,15 @@ def description_of(tool: Any) -> str:
 
 
 def _says(tool: Any, *spellings: str) -> bool:
+    if type(tool) is dict and tool.keys() <= _PLAIN and not _at(tool, "function", "annotations"):
+        return False  # Every step asks this about every tool, and most have no place for a hint.
     found = (annotations for place in _PLACES if (annotations := _at(tool, *place)))
     return any(_at(annotations, hint) is True for annotations in found for hint in spellings)
 
 
 def _at(value: Any, *path: str) -> Any:
     for key in path:
-        value = value.get(key) if isinstance(value, Mapping) else getattr(value, key, None)
+        value = value.get(key) if isinstance(value, _MAPPINGS) else getattr(value, key, None)
         if value is None:
             break
     return value

@@ -54,7 +54,8 @@ def gather_evidence(
     # A model can put any text in place of a tool's name, so only offered names are kept.
     succeeded = {past.call.name for past in case.history if past.succeeded} & offered.keys()
     lookups = sorted(name for name in succeeded if not is_write(name))
-    earlier_writes = sum(any(map(is_write, _tools_called(message))) for message in case.messages)
+    actions = (message for message in case.messages if message.get("tool_calls"))
+    earlier_writes = sum(any(map(is_write, _tools_called(message))) for message in actions)
     found = []
     for index in case.writes:
         call = case.action.tool_calls[index]
@@ -85,5 +86,5 @@ def fact_id(fact: str) -> int:
 
 def _tools_called(message: Message) -> list[str]:
     """Return only the names, which is much quicker than parsing the calls."""
-    calls = (call.get("custom") or call.get("function") for call in message.get("tool_calls") or ())
+    calls = (call.get("custom") or call.get("function") for call in message["tool_calls"])
     return [(call or {}).get("name", "") for call in calls]

@@ -42,6 +42,14 @@ _COUNTS = (1, 2, 3, 4, 5, 6, 10, 20)
 _MAGNITUDES = (1, 10, 30, 100, 300, 1000, 10_000)
 _DAYS_AHEAD = (-30, -7, -1, 0, 1, 2, 8)
 
+_SOURCE_OF_ROLE = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+
 _TOKEN = re.compile(r"[^\W_]+")
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]+(?=[,.?!]?(?!\S))")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d+)?")
@@ -91,9 +99,8 @@ class FactFinder:
         """The text of each place that a value can come from, in lower case."""
         texts: dict[str, list[str]] = {"system": [], "assistant": [], "tool": []}
         for message in self._case.messages:
-            role = {"developer": "system", "function": "tool"}.get(message["role"], message["role"])
-            if role in texts:
-                texts[role].append(text_of(message))
+            if source := _SOURCE_OF_ROLE.get(message["role"]):
+                texts[source].append(text_of(message))
         texts["call"] = [past.call.arguments_json for past in self._case.history[-_MAX_CALLS:]]
         texts["user"] = self._requests
         return {source: "\n".join(parts)[-_MAX_TEXT:].lower() for source, parts in texts.items()}
