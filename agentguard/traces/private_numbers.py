@@ -47,7 +47,7 @@ _KINDS = [
     _kind("[card]", "(?:credit |debit )?card|cc|pan", r"\d(?:[ -]?\d){12,18}"),
     _kind(
         "[security code]",
-        "cv[vcn]2?|ccv|csc|security code|card (?:verification (?:value|code)|code)",
+        "cv[vcn]2?|ccv|csc(?![0-9])|security code|card (?:verification (?:value|code)|code)",
         r"\d{3,4}",
     ),
     _kind("[pin]", "pin(?![_-]?id)", r"\d{4,8}"),

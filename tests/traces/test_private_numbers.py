@@ -49,7 +49,7 @@ def test_private_numbers_are_masked_by_default(text, masked):
         f'{{"orderId": "{VISA}"}}',
         "Use 4111111111111112",
         "112-1234567-1234567 and #W2378156, paid by credit_card_9513926",
-        "part 123-45-6789",
+        "part 123-45-6789, speakers CSC654",
         "at 1700000000000004 or 0.4111111111111111",
         "shipping 12345, spin 1000, GPIO pin 13, the card ending in 4242",
         "call 555-010-1234 on 2026-01-02",
