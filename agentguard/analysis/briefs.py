@@ -1,4 +1,4 @@
-"""A brief is the little that the analysis keeps of a conversation, so that many fit in memory."""
+"""Reducing each conversation to a brief: a few facts, small enough that many fit in memory."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Brief:
     opening: str
     """The user's first messages with their numbers intact, to show as an example."""
     turns: list[str]
-    """The user's longest messages, in which a second goal may lie."""
+    """The user's longest messages, which are searched for a second goal."""
     fingerprint: int
     """A hash of the messages, which is equal for copies of one conversation."""
     size: int
@@ -72,7 +72,7 @@ def dialogue(messages: Iterable[Json]) -> list[Json]:
 
 
 def request_of(messages: Sequence[Json]) -> str:
-    """Return the beginning of what the user wrote, which is what a goal is found from.
+    """Return the first 600 characters that the user wrote. Goals are found from this text.
 
     Every number becomes 1, so that "refund order 17" and "refund order 52" are one request.
     """

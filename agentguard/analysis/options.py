@@ -53,7 +53,7 @@ class Options(BaseModel):
     """The address of a Ray cluster to spread the work over."""
     progress: Progress = _ignore
     announce: Progress = _ignore
-    """Is called with a sentence that gives the number of model calls, before any is made."""
+    """Called before any model call, with a sentence that says how many calls will be made."""
 
     def __init__(self, outcomes: Any = None, **given: Any) -> None:
         if isinstance(outcomes, str | os.PathLike):

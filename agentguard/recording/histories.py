@@ -30,7 +30,7 @@ _SHARED_MESSAGE_BYTES = 48
 
 @dataclass(eq=False)
 class _Log:
-    """A history that only grows. The agent's threads add to it, and the writer's masks it."""
+    """An append-only history. The agent's threads append, and the writer's thread masks."""
 
     masker: Masker
     sources: list[Any] = field(default_factory=list)
@@ -80,14 +80,14 @@ class _Copy(NamedTuple):
 
 @dataclass(slots=True)
 class Snapshot:
-    """What one step was sent, safe from the application's later changes."""
+    """A copy of one step's prompt, which the application's later changes do not affect."""
 
     log: _Log
     length: int
     system: _Copy
     tools: _Copy
     clock_offset: float
-    """What to add to the monotonic clock to get the time. It never falls in a conversation."""
+    """Unix time minus monotonic time. It never decreases in a conversation, so steps keep order."""
     added: int = 0
     """The bytes that the conversation's previous snapshot did not hold."""
     size: int = 0
@@ -146,7 +146,8 @@ def _extended(log: _Log, messages: Sequence[Message], start: int) -> tuple[_Log,
     """
     sources: list[Any] = list(getattr(messages, "sources", messages)[start:])
     shared, added = min(len(sources), len(log.sources)), 0
-    if sources[:shared] != log.sources[:shared]:  # This is far quicker than counting.
+    # Compare whole lists first, which is far quicker than finding where they differ.
+    if sources[:shared] != log.sources[:shared]:
         shared = shared_length(sources, log.sources)
         log, added = log.branched(shared), shared * _SHARED_MESSAGE_BYTES
     for at in range(shared, len(sources)):

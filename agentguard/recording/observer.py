@@ -42,7 +42,8 @@ class Observer:
     def _start(self) -> None:
         self._workers = ThreadPoolExecutor(4, "agentguard-observer")
         self._waiting: set[Future[None]] = set()
-        self._lock = threading.RLock()  # The SIGTERM handler can interrupt its holder.
+        # Reentrant, because the SIGTERM handler can run in a thread that holds this lock.
+        self._lock = threading.RLock()
 
     def covers(self, prompt: Prompt) -> bool:
         """Return whether to observe a step. All steps of a conversation get the same answer."""

@@ -84,7 +84,7 @@ def provider_of(model: Any) -> str:
 
 
 def _telemetry() -> Any:
-    """An application that never imported OpenTelemetry's SDK has nowhere to send a span."""
+    """Return the telemetry module, or None if the application has not set up OpenTelemetry."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from agentguard.recording import telemetry

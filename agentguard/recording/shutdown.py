@@ -37,7 +37,7 @@ def handle_sigterm() -> None:
 
 def _on_sigterm(previous: Any, number: int, frame: Any) -> None:
     started, is_fatal = time.monotonic(), not callable(previous)
-    # If the application goes on, its observed steps do too.
+    # Wait for observed steps only if the signal ends the process. Otherwise they keep running.
     for observer in list(observers) if is_fatal else ():
         observer.finish(started + _OBSERVER_SECONDS - time.monotonic())
     for writer in list(writers):

@@ -19,7 +19,7 @@ from agentguard.traces.dialects import calls_of, decoded, read_messages
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _SECONDS = [0.01 * 2**power for power in range(14)]
 
-# These stand in for whichever providers the application sets, before or after this import.
+# These forward to the providers that the application sets, before or after this import.
 _tracer = trace.get_tracer("agentguard")
 _meter = metrics.get_meter("agentguard")
 _duration = _meter.create_histogram(
@@ -41,7 +41,10 @@ def is_wanted() -> bool:
 
 
 def _span(model: str, provider: str, conversation: str | None, seconds: float) -> trace.Span:
-    """Made when the step is over, since a step's flow moves between threads and tasks."""
+    """Start a span that is backdated by `seconds`, for a step that has just ended.
+
+    No span is kept open during a step, because a step moves between threads and tasks.
+    """
     attributes = {
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": provider,
@@ -54,7 +57,7 @@ def _span(model: str, provider: str, conversation: str | None, seconds: float) -
 
 def failed(error: Exception, conversation: str, model: str, provider: str, seconds: float) -> None:
     """Record a step that ended in an error."""
-    # The error's own message can quote the request.
+    # Record only the error's type, because its message can quote the request.
     kind = type(error).__name__
     span = _span(model, provider, conversation, seconds)
     span.set_attribute("error.type", kind)

@@ -48,7 +48,7 @@ def writer_for(location: Store | str | os.PathLike[str]) -> Writer:
 @dataclass(slots=True)
 class _Entry:
     decision: str
-    """As JSON, since its caller may go on to change it."""
+    """The decision as JSON, because the application may change the original after it is queued."""
     prompt: Snapshot
     has_id: bool
     masker: Masker
@@ -88,7 +88,8 @@ class Writer:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._reset()
-        renew_after_fork(self, Writer._reset)  # What is queued is the parent's to write.
+        # A forked child starts with an empty queue, since the parent writes the queued steps.
+        renew_after_fork(self, Writer._reset)
         shutdown.writers.add(self)
         shutdown.handle_sigterm()
 
@@ -103,7 +104,7 @@ class Writer:
         self._finished = 0
         """How many steps have left the queue, stored or lost."""
         self._awaited = 0
-        """What a flush is waiting for that count to reach."""
+        """The value of `_finished` that a flush is waiting for."""
         self._next_warning = 0.0
 
     def put(self, decision: Decision, prompt: Prompt, masker: Masker, version: str | None) -> None:
@@ -119,7 +120,8 @@ class Writer:
         entry.is_delegated = prompt.is_delegated
         with self._changed:
             if self._queued_bytes + entry.size > MAX_QUEUED_BYTES:
-                # The next step must not share messages that the queue has not counted.
+                # Drop the snapshot too, or the next step would share its messages without their
+                # bytes counting towards the queue's limit.
                 self._histories.forget(conversation, masker)
                 return self._lose(1, "the queue is full")
             self._queue.append(entry)
@@ -127,14 +129,16 @@ class Writer:
             is_idle, self._running = not self._running, True
         if is_idle:
             self._start()
-        shutdown.handle_sigterm()  # The guard may have been made in another thread.
+        # Try again to install the handler, in case the guard was made outside the main thread.
+        shutdown.handle_sigterm()
         if self._is_ending:
             self.finish(_PATIENCE_AFTER_SIGTERM)
         return None
 
     def _start(self) -> None:
         try:
-            # Not a daemon: it ends with its queue, and even a multiprocessing child waits for it.
+            # Not a daemon, so that the process (even a multiprocessing child) waits for the thread
+            # at exit. The thread ends once the queue is empty.
             threading.Thread(target=self._drain, name="agentguard-writer", daemon=False).start()
         except RuntimeError:  # The interpreter is shutting down.
             self._drain()
@@ -185,7 +189,7 @@ class Writer:
                     return
 
     def _pause(self, seconds: float) -> None:
-        """Wait, but wake early for a flush. Poll too, as no thread is told of an exit."""
+        """Sleep for `seconds`, or until a flush is requested or the main thread has ended."""
         until = time.monotonic() + seconds
         while time.monotonic() < until and (self._failing or self._awaited <= self._finished):
             self._changed.wait(_GATHERING_SECONDS)
@@ -212,7 +216,7 @@ class Writer:
         add_steps(self.store.database, steps, began, update_reviews)
 
     def _lose(self, count: int, cause: str) -> None:
-        self._next_warning *= bool(self.lost)  # The first loss is always told.
+        self._next_warning *= bool(self.lost)  # Always log the first loss.
         self.lost += count
         self._warn(f"{self.lost} steps have not been stored. The latest because {cause}.")
 

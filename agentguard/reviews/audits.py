@@ -1,4 +1,4 @@
-"""Keeping a calibrated guard informed of the audits that people label after it was calibrated."""
+"""Checking a guard's calibration against the audits that people have labelled since."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 5
 
 
 class AuditFeed:
-    """Passes a store's audits to a drift monitor, which lets the calibration lapse if it must."""
+    """Passes labelled audits to a drift monitor, which decides if the calibration still holds."""
 
     def __init__(self, store: Store, monitor: DriftMonitor) -> None:
         self._store, self._monitor = store, monitor
@@ -29,7 +29,8 @@ class AuditFeed:
     def refresh(self) -> None:
         """Read the audits again if one has been labelled since. This costs one indexed query.
 
-        While the store is down the last result stands. If there is none, every write waits.
+        While the store is down, the monitor keeps its last result. If the audits have never been
+        read, the calibration counts as lapsed, so every write waits for a reviewer.
         """
         now = time.monotonic()
         if now < self._retry_at:
@@ -37,7 +38,8 @@ class AuditFeed:
         try:
             with review_table(self._store.database) as table:
                 latest = table.last_labelled()
-            # A host whose clock is behind can add a label without moving the latest time.
+            # Also reread on a timer: a host whose clock is behind can add a label without changing
+            # `latest`.
             is_stale = self._read_at is None or now > self._read_at + _REREAD_SECONDS
             if is_stale or latest != self._last_labelled:
                 since = self._monitor.calibration.created

@@ -29,9 +29,9 @@ from agentguard.traces.dialects import read_messages
 logger = logging.getLogger("agentguard")
 
 LEASE_SECONDS = 60
-"""For how long the owner of a claim is taken to be alive."""
+"""For how long a claim keeps other callers out. After that, its owner is assumed to have died."""
 RETURN_SECONDS = 15
-"""For how long an item waits for the retry of a request that has gone."""
+"""For how long an item stays open after its request disconnects, so that a retry can take it."""
 
 _LEASE_ENDED = 0
 _VERDICT_IS_WHOLE = "verdict is whole"
@@ -100,7 +100,10 @@ class ReviewClient:
         )
 
     def next_change(self, id: str, seconds: float, holder: str | None = None) -> Call:
-        """Return the effect that waits, for `seconds` at most, until `is_waiting` may be false."""
+        """Return a `Call` that waits until the item may have changed, for about `seconds` at most.
+
+        The wait can end early, so check `is_waiting` afterwards.
+        """
         return next_change(self.store.database, id, holder, seconds)
 
     def record(self, decision: Decision, prompt: Prompt, verdict: Verdict, turn: Turn) -> None:
@@ -113,7 +116,7 @@ class ReviewClient:
             states.deliver(table, table.get(decision.id), self._masker)
 
     def is_waiting(self, id: str, holder: str | None = None) -> bool:
-        """Return whether the item still waits for a verdict, and is still this holder's."""
+        """Return whether the item is still pending, and still belongs to `holder` if given."""
         with self._table() as table:
             row = table.status(id)
         is_pending = row and row.status == "pending" and row.deadline >= time.time()
@@ -165,7 +168,8 @@ class ReviewClient:
                 table.update([row.id], {"wake_at": None, "resume": None}, holder=None)
             latest = table.get(decision.id)
             item, claims = Item.from_row(row if is_ours else latest), latest.claims or {}
-            # Only the masked verdict is kept from here on, and a masked edit must never run.
+            # The store now keeps only the masked verdict. Allow it to be given out again only if
+            # masking changed nothing, because a masked edit must never run.
             if is_ours and runs_once and Item.from_row(latest).verdict == item.verdict:
                 table.update([row.id], {"claims": claims | {_VERDICT_IS_WHOLE: _LEASE_ENDED}})
         if is_ours:
@@ -194,7 +198,11 @@ class ReviewClient:
         return None
 
     def leave(self, id: str, holder: str) -> None:
-        """Note that the waiting request has gone. Only a request with an id can come back."""
+        """Void the item of a request that has disconnected, unless a retry could take it over.
+
+        A request with a conversation id can be retried, so its item stays open for up to
+        `RETURN_SECONDS`.
+        """
         with suppress(StoreError), self._table() as table:
             row = table.get(id)
             if row and row.holder == holder and row.request:
@@ -212,12 +220,14 @@ class ReviewClient:
                 said = self._masker.messages([dict(turn.messages[at]) for at in users if rows])
                 states.void(table, [row.id for row in rows if superseded(row, said)])
             elif len(users) > 1:
-                # Find the held request by its history, which up to two answers may follow.
+                # With no conversation id, match items by the digest of their history. Up to two
+                # messages may lie between that history and the user's latest message.
                 before = [turn.history_key(users[-1] - skipped) for skipped in range(3)]
                 states.void(table, table.open_after(before))
 
     def holds(self, turn: Turn, request: str | None) -> list[Hold]:
-        """Return what any process has put to a reviewer under this turn's key.
+        """Return the actions of this turn that any process has sent to a reviewer. under this
+        turn's key.
 
         An item with this `request` digest belongs to this turn, even if the process that raised it
         knew less of the history, as can happen with `previous_response_id`.
@@ -234,7 +244,7 @@ class ReviewClient:
         return holds
 
     def notes(self, ids: Iterable[str]) -> dict[str, str | None]:
-        """Return, for those of these items that were delivered, what the model should be told."""
+        """Return, by item id, the note for the model about each verdict that has been delivered."""
         with self._table() as table:
             items = [Item.from_row(row) for row in map(table.get, ids) if row]
         delivered = (item for item in items if item.status == "delivered")
@@ -265,8 +275,12 @@ class ReviewClient:
         return earlier is None
 
     def release(self, id: str, part: str, *, started: bool = False) -> None:
-        """Give a claim back. If the part was `started`, the next caller learns that at once."""
-        # A claim that stays errs on the safe side, and the caller has its own error to raise.
+        """Release a claim, so that another caller can make it.
+
+        With `started`, the work may have taken effect, so the next `claim` returns False at once.
+        """
+        # Ignore a store failure: a claim left in place is safe, and the caller is already raising
+        # an error of its own.
         with suppress(StoreError), self._table() as table:
             claims = (row.claims if (row := table.get(id, lock=True)) else None) or {}
             claims.pop(part, None)
@@ -292,7 +306,7 @@ class ReviewClient:
                 "decision": decision.model_dump(mode="json", exclude={"tree"}),
                 "attachment": extra.pop("attachment", None),
             },
-            # The step may already stand here as an audit, whose ending no longer applies.
+            # Clear the outcome columns, which are set if the step was already stored as an audit.
             **dict.fromkeys(("outcome", "why", "results")),
             **extra,
         }

@@ -16,7 +16,7 @@ _CONTEXT_MESSAGES = 16
 
 
 class CallResult(Record):
-    """How one call of a reviewed or audited action ended, and why, unless it simply ran."""
+    """How one call of a reviewed or audited action ended. `why` is None if it ran without error."""
 
     call: ToolCall
     outcome: Ending

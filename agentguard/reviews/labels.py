@@ -1,4 +1,4 @@
-"""From labels, wherever they are kept, to a calibration."""
+"""Reading labels from stores, files or pairs, and computing a calibration from them."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def _cure(store: Store, agent: str | None) -> str:
 
 
 def labels_in(source: Source, agent: str | None = None) -> list[Label]:
-    """Read the labels of one source. Of a store's, only one agent's current set-up counts."""
+    """Read the labels of one source. A store gives only those of the agent's current set-up."""
     if isinstance(source, Label):
         return [source]
     if isinstance(source, tuple):
@@ -100,7 +100,10 @@ def labels_in(source: Source, agent: str | None = None) -> list[Label]:
 
 
 def current_labels(labels: list[Label]) -> list[Label]:
-    """Keep the labels of the set-up that most recent labels have. They must be of one agent."""
+    """Keep the labels whose set-up (model and settings) is the most common among the latest 50.
+
+    Raise an error if the labels come from more than one agent.
+    """
     agents = {(label.setup.settings or {}).get("agent") for label in labels} - {None}
     if len(agents) > 1:
         raise InputError(
@@ -145,7 +148,7 @@ def read_share(text: str) -> float:
 
 
 def _confidence(value: Any) -> float:
-    # A step with no confidence never runs unasked, and neither does one at 0.
+    # Read a missing confidence as 0, since a step with either always waits for a reviewer.
     with suppress(ValueError):
         if 0 <= (share := read_share(str(0 if value is None else value))) <= 1:
             return share

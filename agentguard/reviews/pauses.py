@@ -114,7 +114,8 @@ class PausingRun:
         prompt.conversation_id = self.conversation_id
         yield from self._confirm(prompt)
         calls, self._to_reissue = self._to_reissue, []
-        # The model writes its answer or its handoff anew, once it has seen the results.
+        # Do not reissue final answers or handoffs. The model writes them again once it has seen the
+        # other calls' results.
         if calls := [call for call in calls if call.name not in situation.answer_tools]:
             return Answer(Action(tool_calls=calls))
         assert self.guard.reviews
@@ -215,7 +216,11 @@ class PausingRun:
 def resumed(
     state: Json, run_options: RunOptions | None, resume: Callable[..., Awaitable[Any]]
 ) -> Flow[tuple[str, Any]]:
-    """Do a worker's `wake`: await `resume(the run's state, the conversation's id, **options)`."""
+    """Resume a paused run for a worker, and return the conversation's id and the run's result.
+
+    This awaits `resume(run_state, conversation_id, **options)`, with the options that `run_options`
+    returns.
+    """
     if state.get("version") != STATE_VERSION:
         raise InputError("This run was paused by a newer release: upgrade agentguard.")
     conversation = state["conversation"]

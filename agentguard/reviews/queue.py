@@ -175,9 +175,10 @@ class ReviewQueue:
         return list(map(_label, rows))
 
     def all_labels(self, since: float = 0, agent: str | None = None) -> list[Label]:
-        """Return the random sample's labels in the order given, those after a gap included.
+        """Return every label of the random sample, in the order in which they were labelled.
 
-        They can show that a calibration is wrong, but they cannot support a new one.
+        Unlike `labels`, this includes steps that are newer than an unlabelled one. Such labels can
+        show that a calibration is wrong, but they cannot support a new one.
         """
         with review_table(self.store.database) as table:
             rows = [row for row in table.sample(since) if row.correct is not None]

@@ -180,7 +180,9 @@ class RequestReview:
         if self._is_queued:
             return None
         columns = {"request": self._request, "holder": self._holder, "attachment": attachment}
-        if self._can_rejoin:  # Otherwise the item would hold up other users who say the same.
+        # Store the turn's key only if a retry can rejoin. Otherwise the item would hold up other
+        # users who send the same words.
+        if self._can_rejoin:
             columns["turn"] = self._turn.key
         if not self._prompt.conversation_id:
             columns["history"] = self._turn.history_key()

@@ -38,7 +38,10 @@ def reviewer_of(store: Store, key: str) -> str | None:
 
 
 def session_key(token: str) -> str:
-    """Return a hash of the token for the cookie, since the host's other ports see cookies."""
+    """Return the session key, a hash of the token, which the cookie holds in the token's place.
+
+    Browsers also send a cookie to other ports on the same host, so it must not be the token itself.
+    """
     return hmac.digest(token.encode(errors="replace"), b"session", "sha256").hex() if token else ""
 
 

@@ -29,7 +29,7 @@ NO_RESULT_YET = "The agent was given the call, and no result has been seen."
 REPLIED_INSTEAD = "A reviewer chose a reply instead."
 
 _NOT_RUN = re.compile(r"^Not run\b", re.MULTILINE)
-"""How the guard's own text begins, where it stands in for a tool's result."""
+"""Matches the text that the guard writes in place of the result of a call that did not run."""
 _WORDS = {"message", "arguments", "replacement"}
 
 
@@ -42,7 +42,8 @@ def decide(table: ReviewTable, decision: Decision, verdict: Verdict, reviewer: s
     changes = {
         "status": "decided",
         "waiting": row.waiting | {"verdict": verdict.model_dump(mode="json")},
-        # The reviewer's words are kept only on delivery, by the agent, which knows what to mask.
+        # Leave out the reviewer's text and edits. `deliver` adds them in the agent's process, which
+        # knows what to mask.
         "verdict": verdict.model_dump(
             mode="json", exclude={**dict.fromkeys(_WORDS, True), "calls": {"__all__": _WORDS}}
         ),
@@ -90,7 +91,7 @@ def expire(table: ReviewTable) -> None:
 
 def void(table: ReviewTable, ids: Sequence[str], why: str = MOVED_ON) -> None:
     """Close these items, unless they have been delivered."""
-    # A run that the user has moved on needs no waking.
+    # Cancel the wake-up too, since a voided item's run must not be resumed.
     table.update(ids, _closed("voided", why) | {"wake_at": None, "resume": None}, statuses=OPEN)
 
 

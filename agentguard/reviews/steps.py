@@ -1,4 +1,4 @@
-"""What newly recorded steps mean for the queue: new audits, results seen, and users moving on."""
+"""Updating the queue from recorded steps: adding audits, confirming calls, voiding stale items."""
 
 from __future__ import annotations
 
@@ -42,7 +42,8 @@ def user_keys(messages: Sequence[Message]) -> list[str]:
 def superseded(row: Any, messages: Sequence[Message]) -> bool:
     """Return whether these messages show that the user has spoken since the item was raised."""
     said = user_keys(messages)
-    # A trimmed history has no more turns than before, but the item's turn is no longer its last.
+    # A trimmed history may have no more user messages than before, so also check whether a newer
+    # user message follows the one that the item was raised after.
     is_passed = row.history in said[-_RECENT_TURNS:-1] and row.history != said[-1]
     return row.status in OPEN and (row.user_turns < len(said) or is_passed)
 

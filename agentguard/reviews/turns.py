@@ -32,7 +32,8 @@ class Hold:
         id: The id of the decision.
         calls: The calls that were held.
         user_turns: How many messages the user had sent.
-        twin_calls: The calls that stay held for a request that merely looks like a retry.
+        twin_calls: The calls to hold in a request that has the same user messages but no
+            conversation id. Such a request may be a retry, or may come from another user.
         time: When the action was held, or when its review ended.
         note: What the model should be told about it.
     """
@@ -83,7 +84,10 @@ class Turn:
 
     @cached_property
     def key(self) -> str:
-        """The same for every request of this turn, even if the agent trims its history."""
+        """A digest that every request of this turn shares.
+
+        With a conversation id, the key stays the same even if the agent trims its history.
+        """
         named = self.conversation_id
         return digest([named, self.said[-1:]] if named else [self.caller, self.said])
 
@@ -98,10 +102,11 @@ class Turn:
         return {id for text in own if "Reference " in text for id in REFERENCE.findall(text)}
 
     def held_calls(self, holds: Iterable[Hold]) -> Iterator[HeldCall]:
-        """Return the calls of those holds under this turn's key that bear on this request."""
+        """Yield the held calls that apply to this request, given the holds with this turn's key."""
         for hold in holds:
             if len(self.said) > hold.user_turns:
-                continue  # The user has said the same words again, such as "yes".
+                # The hold is from an earlier turn that began with the same words, such as "yes".
+                continue
             if self.conversation_id or hold.id in self.references:
                 yield from hold.calls
             elif time.time() < hold.time + RETRY_SECONDS:

@@ -103,7 +103,11 @@ class Verdict(Record):
             raise InputError("The message is empty: write one, or reject the action.")
 
     def _refuse_stray_fields(self) -> None:
-        """An approval with `arguments` was meant as an edit, and must not run the call as it is."""
+        """Raise an error if a field belongs to another type of verdict.
+
+        For example, an approval with `arguments` was meant as an edit, and must not run the call
+        unchanged.
+        """
         for part in (self, *(self.calls or ())):
             type = "calls" if part is self and self.calls is not None else part.type
             for name, owner in _FIELD_OWNERS.items():
@@ -149,7 +153,7 @@ def _check_edits(tools: Toolbox, calls: Sequence[ToolCall]) -> None:
 
 
 def not_run(why: str) -> Verdict:
-    """Return the verdict that stands in when no reviewer's does. It never runs anything."""
+    """Return an automatic rejection with this reason, for when no reviewer's verdict applies."""
     return Verdict(type="reject", message=why, automatic=True)
 
 

@@ -21,9 +21,10 @@ _Waiter = tuple[str, str | None, Future[None]]
 
 
 def next_change(database: Database, id: str, holder: str | None, seconds: float) -> Call:
-    """Return the effect that waits until an item stops waiting for this holder, or time is up.
+    """Return a `Call` that waits until the item is no longer pending for this holder. waiting for
+    this holder, or time is up.
 
-    It can also end early, so the caller looks at the item itself afterwards.
+    The wait also ends after `seconds`, or 30 seconds at most, so check the item afterwards.
     """
     timeout = min(max(seconds, POLL_SECONDS), _LONGEST_WAIT)
 

@@ -31,7 +31,7 @@ _ATTEMPTS = 3
 
 @cache
 def _senders(process: int) -> ThreadPoolExecutor:
-    """Return this process's threads. A forked child has none of its parent's."""
+    """Return this process's thread pool. A forked child gets its own, as threads are not copied."""
     return ThreadPoolExecutor(2, "agentguard-webhook")
 
 
@@ -88,8 +88,10 @@ def send(hook: Webhook, event: str, text: str, data: Any) -> bool:
             if (answer := httpx2.post(hook.url, content=body, headers=headers)).is_success:
                 return True
             cause = f"status {answer.status_code}"
-        except Exception as error:  # Nobody reads this thread's result.
-            cause = type(error).__name__  # Its message would hold the address, which is a secret.
+        # Catch every error to log it below, since nobody reads this thread's result.
+        except Exception as error:
+            # Log only the type: the error's message can hold the URL, which is a secret.
+            cause = type(error).__name__
     logger.warning("The webhook was not delivered (%s)", cause)
     return False
 
@@ -98,9 +100,10 @@ def _key(secret: str) -> bytes:
     """Read a secret as the reference verifiers do: as base64, after an optional prefix."""
     text = secret.removeprefix("whsec_")
     with suppress(ValueError):
-        # Secrets are often given without their padding, and too much does no harm.
+        # Add base64 padding, which secrets often lack. Extra padding is ignored.
         key = base64.b64decode(f"{text}==")
-        # The decoder skips other characters, which must not leave a much weaker key.
+        # The decoder skips characters that are not base64. If that leaves a much shorter key, use
+        # the secret's own bytes.
         if len(key) * 2 >= len(text):
             return key
     return secret.encode()

@@ -81,7 +81,7 @@ class Worker:
         self._thread: threading.Thread | None = None
 
     def wake(self, wakeup: Wakeup) -> Flow[tuple[str, Any] | None]:
-        """Run a paused run on, and return its conversation's id and its result.
+        """Resume a paused run, and return its conversation's id and its result.
 
         Return None if the run has moved on without the worker.
         """
@@ -154,7 +154,8 @@ class Worker:
             for row in table.due(now, self._source, self._agent, room) if room else ():
                 changes = {"wake_at": _lease_end(), "holder": token}
                 if table.update([row.id], changes, wake_at=row.wake_at) and row.id not in running:
-                    # A pause from before the store had this column knows only its conversation.
+                    # An item from before the `resume` column existed has only its conversation's
+                    # id.
                     state = row.resume or {"conversation": row.conversation}
                     taken.append(
                         Wakeup(row.id, state, now - row.created, row.status == "delivered")

@@ -56,7 +56,7 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
 
     name = "custom"
     source = "custom"
-    """Where the tasks come from, with every option that changes them. It keys saved results."""
+    """The tasks' origin, with every option that changes them. Saved results are keyed by this."""
     max_steps = 1
     guard_settings: dict[str, Any] = {}
     """The keywords that a `Guard` needs to read this environment's actions, such as `extract`."""

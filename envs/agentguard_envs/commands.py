@@ -1,4 +1,4 @@
-"""The environments' commands. Each imports what it needs, as every start loads this module."""
+"""The environments' commands. Their imports are lazy, as the CLI always loads this module."""
 
 import json
 import sys
@@ -83,7 +83,8 @@ def bench(
             raise InputError("--labels needs single-turn tasks, whose reward judges one action.")
         sizes = k or [10]
         if plot and len(sizes) == 1 and environment.max_steps == 1:
-            sizes = [*sizes, *range(1, sizes[0])]  # The pool serves these at no cost.
+            # Plot every smaller k too, which needs no further samples.
+            sizes = [*sizes, *range(1, sizes[0])]
         settings: dict[str, Any] = {
             "k": sizes,
             "limit": limit,

@@ -1,4 +1,4 @@
-"""Between a thread and a step: what the guard is told beforehand, and the message afterwards."""
+"""Describing a LangGraph thread to the guard, and turning the guard's result into a message."""
 
 from __future__ import annotations
 
@@ -98,10 +98,10 @@ def is_repaired(sample: Sample, action: Action) -> bool:
 
 
 def after_other_words(streamed: Sample, last: AIMessageChunk) -> list[AIMessageChunk]:
-    """Fit a corrected answer's chunk behind the words of another sample, which have streamed.
+    """Change the final chunk, `last`, to follow text that has streamed from another sample.
 
-    That sample's reasoning went out before its words, so the answer must not bring its own. Return
-    the chunks that close those words, which go before `last`.
+    That sample's reasoning has already streamed, so `last` keeps no reasoning of its own. Return
+    that sample's unsent chunks of content, which the caller must emit before `last`.
     """
     rest = last.text.removeprefix(streamed.streamed)
     last.content = words = f"\n\n{rest}" if rest else ""
@@ -130,7 +130,8 @@ def _message(action: Action, sample: Sample) -> AIMessage:
 
 def _with_usage(message: AIMessage, backend: Model, decision: Decision) -> AIMessage:
     if isinstance(backend, LangChainModel):
-        # Its samples have reported theirs to the callbacks, which would count this one twice.
+        # Drop the usage: each sample has reported its own to the callbacks, which would otherwise
+        # count the chosen sample twice.
         return message.model_copy(update={"usage_metadata": None})
     usage = decision.usage
     message.response_metadata["model_name"] = backend.name

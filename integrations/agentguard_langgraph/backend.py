@@ -81,7 +81,7 @@ class LangChainModel:
     def given(
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], options: Mapping[str, Any]
     ) -> LangChainModel:
-        """Return this model for one step, in which it is sent the agent's own objects."""
+        """Return a copy for one step, which sends the agent's own messages, tools and options."""
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
         model._body = _body_of(self._model, model.turn)
@@ -131,7 +131,11 @@ class LangChainModel:
         return self._model.bind_tools(list(tools), **options)
 
     def _own(self, name: str) -> Any:
-        """Return the user's value of a setting. Of several, one that is too cold to vote wins."""
+        """Return the user's value of a setting, or None.
+
+        If the setting has several values, prefer one that would make the samples too alike to vote
+        on, such as a temperature of 0.
+        """
         values = values_of(self._bound, name)
         return next((v for v in values if is_too_cold(name, v)), values[0] if values else None)
 
@@ -162,7 +166,7 @@ class LangChainModel:
             with_fillers(self.name, self.turn.messages, _role_and_content),
         )
         config, options = _quiet_config(), dict[str, Any]()
-        # A binding would merge the stream's callbacks back in.
+        # Unwrap the bindings, which would add back the callbacks that `_quiet_config` removed.
         while isinstance(model, RunnableBinding):
             tags = [*model.config.get("tags", ()), *config["tags"]]
             config, options = {**model.config, **config, "tags": tags}, {**model.kwargs, **options}
@@ -232,7 +236,10 @@ def _body_of(model: Any, turn: _Turn) -> dict[str, Any]:
 
 
 def _as_plain_data(tool: Any) -> Any:
-    """Bedrock's and Gemini's built-in tools can be objects of their SDKs."""
+    """Return a provider's built-in tool as plain data, or None for a class or a LangChain tool.
+
+    Bedrock's and Gemini's built-in tools can be objects of their SDKs.
+    """
     if isinstance(tool, type | BaseTool):
         return None
     if hasattr(tool, "to_bedrock_format"):

@@ -42,7 +42,8 @@ from agentguard_langgraph.routes import is_subagent
 from agentguard_langgraph.samples import Native
 
 _SETTINGS = SettingsWithModel.__annotations__.keys()
-# LangChain requires every chat model to accept these. Here they are the inner model's business.
+# LangChain requires every chat model to accept these. They are ignored here, so set them on the
+# inner model.
 _INNER_MODELS = {"api_key", "max_retries", "streaming"}
 _CALL_SETTINGS = ("temperature", "max_tokens", "seed")
 
@@ -63,7 +64,7 @@ class GuardedChatModel(BaseChatModel):
     on_step: Callable[[Pending | None, Any], None] | None = Field(
         default=None, exclude=True, repr=False
     )
-    """Set by the middleware, which then keeps what is pending and does the holding."""
+    """Set by the middleware, to get each step's pending review (or None) and its token usage."""
     history: Any = Field(default=None, exclude=True, repr=False)
     """Set by the middleware: the thread's messages, before other middleware trims or adds any."""
     answer_tools: frozenset[str] | None = Field(default=None, exclude=True, repr=False)
@@ -73,7 +74,8 @@ class GuardedChatModel(BaseChatModel):
         """Takes a guard or its model, and any of the settings of `Guard`."""
         guard = fields.pop("guard", guard)
         settings = {name: fields.pop(name) for name in _SETTINGS & fields.keys()}
-        # Pydantic would ignore it, and the step would then go unguarded in that respect.
+        # Reject unknown keywords. Pydantic would ignore a misspelt setting, and the guard would run
+        # without it.
         for name in fields.keys() - type(self).model_fields.keys() - _INNER_MODELS:
             raise InputError(f"GuardedChatModel has no setting {name!r}: check its spelling.")
         if "api_key" in fields and isinstance(settings.get("model", guard), str):
@@ -100,7 +102,8 @@ class GuardedChatModel(BaseChatModel):
 
     @property
     def model_name(self) -> str:
-        # LangChain reads this to choose a provider's structured output, which only those have.
+        # LangChain picks native structured output by the model's name. Only a LangChain back end
+        # supports that, so other back ends report a neutral name.
         backend = self._backend
         return backend.name if isinstance(backend, LangChainModel) else "agentguard"
 
@@ -131,7 +134,8 @@ class GuardedChatModel(BaseChatModel):
         answering = self.model_copy(update={"answer_tools": frozenset([name])})
         return BaseChatModel.with_structured_output(answering, schema, **options)
 
-    # In a node such as `prompt | model`, only this argument carries the thread's id.
+    # Make `config` the current config: in a node such as `prompt | model`, nothing else carries the
+    # thread's id.
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
         with set_config_context(ensure_config(config)) as context:
             return context.run(super().invoke, input, config, **kwargs)
@@ -227,14 +231,17 @@ class GuardedChatModel(BaseChatModel):
         return message, result
 
     def _withholds(self, decision: Decision) -> bool:
-        """The middleware pauses before any tool runs, so it has to hide only a held text."""
+        """Return whether to replace an escalated message with a placeholder until it is reviewed.
+
+        The middleware pauses before any tool runs, so with it only a held text is replaced.
+        """
         if self.on_step:
             return not decision.action.tool_calls and self.answer_tools is None
         return self.guard.holds(decision)
 
 
 class _Tools(list[Any]):
-    """Definitions for tracers to read, with the objects that the provider's model must get."""
+    """A list of tool definitions for tracers. `originals` has the tool objects for the model."""
 
     def __init__(self, tools: Sequence[Any]) -> None:
         super().__init__(map(definition_of, tools))

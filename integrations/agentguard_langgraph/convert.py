@@ -1,4 +1,4 @@
-"""Between LangChain's messages and tools, and the guard's."""
+"""Converting messages and tools between LangChain's format and the guard's."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ _definitions: dict[int, tuple[Any, Any, Message]] = {}
 
 
 class _History(Sequence[Message]):
-    """Converted on first use: a step on the agent's own model seldom reads it."""
+    """LangChain messages in OpenAI's format. They are converted lazily, as few steps read them."""
 
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
         self.sources = messages
@@ -136,7 +136,8 @@ def to_prompt(
 def definition_of(tool: Any) -> Message:
     """Return a tool's definition. Building it is slow, so it is kept until the tool changes."""
     if isinstance(tool, dict):
-        # Anything else is a provider's built-in tool, in the provider's own form.
+        # Convert a dict that is a schema. Any other dict is already in a provider's own format, as
+        # a built-in tool is.
         is_schema = "title" in tool or "toolSpec" in tool or ("name" in tool and "type" not in tool)
         return convert_to_openai_tool(tool) if is_schema else tool
     state = [getattr(tool, name, None) for name in ("name", "description", "args_schema")]

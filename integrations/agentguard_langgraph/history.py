@@ -31,7 +31,7 @@ def held_calls(messages: Sequence[BaseMessage]) -> list[HeldCall]:
     """Return the calls that were turned down or withheld since the user last spoke."""
     held = [HeldCall(call, turned_down=True) for call in calls_noted(messages, "refused")]
     for notes in _notes_of_turn(messages):
-        if "pending" in notes:  # Nobody reviewed it.
+        if "pending" in notes:  # The message was withheld and never reviewed.
             decision = Pending.load(notes["pending"]).decision
             held += [HeldCall(decision.action.tool_calls[i]) for i in decision.calls_to_review]
         else:  # The note is still "held" only if the thread was invoked again, not resumed.
@@ -58,7 +58,10 @@ def result_text(message: ToolMessage) -> str:
 
 
 def for_checks(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Return the history for rules and the judge. OpenAI's format has no status for a result."""
+    """Return the history for rules and the judge, with "Error: " before each failed tool result.
+
+    OpenAI's format has no status field, so the text must show the failure.
+    """
     return [
         message.model_copy(update={"content": result_text(message)})
         if isinstance(message, ToolMessage) and message.status == "error"
@@ -68,7 +71,10 @@ def for_checks(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def with_retry_notes(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Put back what the model was told before a retry. Claude's signed thinking depends on it."""
+    """Return the history with each retry's notes inserted before the answer that they led to.
+
+    Claude's thinking is signed over the history that it saw, which included the notes.
+    """
     return [
         told
         for message in messages
@@ -87,7 +93,9 @@ def as_it_happened(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         if message.type == "tool":
             assert isinstance(message, ToolMessage)
             if message.tool_call_id in answered:
-                continue  # Two reviewers both turned it down, and providers take one result.
+                # Skip a second result, as when two reviewers reject a call. Providers accept only
+                # one.
+                continue
             if notes:
                 answered.add(message.tool_call_id)
             unanswered.pop(message.tool_call_id, None)

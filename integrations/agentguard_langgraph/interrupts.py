@@ -55,7 +55,8 @@ def ask(
         try:
             answer = interrupt(question)
         except GraphInterrupt:
-            # Only when pausing: on a resume, a store that is down would discard the verdict.
+            # Queue the decision only when pausing. On a resume, a store outage would make `submit`
+            # return a rejection in place of the real verdict.
             if submit and "error" not in question and (unqueued := submit()):
                 return unqueued
             raise
@@ -64,7 +65,8 @@ def ask(
                 return _first_verdict(client, decision, None, runs_once)
             own = _verdict(answer, decision, tools)
         except _MalformedError as error:
-            # LangGraph replays a stored answer, so raising here would jam the thread for good.
+            # Ask again and show the error. LangGraph replays stored answers, so raising here would
+            # fail on every later resume.
             question = {**question, "error": str(error)}
         else:
             return _first_verdict(client, decision, own, runs_once) if client else own

@@ -118,7 +118,8 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
             }
         if result.changed and state.get("structured_response") is not None:
             update["structured_response"] = None  # It was parsed from the answer that was replaced.
-        # Otherwise the agent's own routing is right, and later middleware must still run.
+        # Jump only if the review added messages and left no call to run. In other cases the agent's
+        # own routing is right, and later middleware must still run.
         if result.after and not result.to_run:
             update["jump_to"] = result.next
         return update
@@ -185,12 +186,16 @@ class GuardMiddleware(AgentMiddleware[GuardState, Any, Any]):
                 "list GuardMiddleware last."
             )
         pending, usage = steps[-1]
-        # Other middleware judges the history's size by this.
+        # Report the chosen sample's usage, from which other middleware estimates the history's
+        # size.
         response.result[0] = response.result[0].model_copy(update={"usage_metadata": usage})
         return _with_pending(request, response, pending)
 
     def _stand_in(self, model: Any) -> GuardedChatModel:
-        """Return the model's guarded twin. It is kept, as it learns what the server rejects."""
+        """Return the `GuardedChatModel` that replaces this model.
+
+        It is cached, because it learns which parameters the server rejects.
+        """
         known = self._stand_ins.get(id(model))
         if known is None:
             guard, backend = self._own, None

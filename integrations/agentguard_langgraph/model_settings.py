@@ -48,7 +48,8 @@ def quirks_of(model: BaseChatModel) -> Provider:
     quirks = provider_at(str(address or ""))
     if is_openai(model) or "ollama" in model._llm_type:
         return quirks
-    # Other classes talk to hosted APIs, where only the temperature can be cold by default.
+    # Other classes call hosted APIs, where the temperature is the only setting whose default can
+    # make samples too alike.
     return Provider(quirks.rejects, quirks.unknown_defaults[:1])
 
 

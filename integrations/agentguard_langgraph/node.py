@@ -53,7 +53,8 @@ def review_node(
         clear_calls(call.id for call in result.to_run)
         goto: str | Send = routes[result.next]
         if result.to_run and result.after:
-            # A tool node runs every call of the last message, so it is shown only those that may.
+            # A tool node runs every call of the last message, so send it a copy that has only the
+            # allowed calls.
             allowed = [*messages[:-1], with_calls(result.message, result.to_run)]
             goto = Send(tools, _with_messages(state, messages_key, allowed))
         return Command(goto=goto, update={messages_key: result.updates()})

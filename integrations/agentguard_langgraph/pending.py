@@ -41,7 +41,7 @@ class Pending(Record):
 
 
 def _from_version_1(stored: dict[str, Any]) -> Pending:
-    """Version 1 counted, for each call, how often it had been turned down before."""
+    """Convert a version 1 pause, which counted how often each call had been turned down before."""
     counts = stored["repeats"]
     pending = Pending.model_validate(stored | {"version": 2, "times_blocked": max([0, *counts])})
     decision = pending.decision

@@ -104,7 +104,11 @@ def review(
 
 
 def client_of(guard: Guard | None, store: str) -> ReviewClient:
-    """Return the guard's own queue if it has one, since a checkpoint keeps no password."""
+    """Return the guard's review client, or else a new client for the store at this address.
+
+    The guard's client is preferred because the address comes from a checkpoint, which keeps no
+    password.
+    """
     from agentguard import Store
     from agentguard.reviews import ReviewClient
 
@@ -142,7 +146,10 @@ def _candidate(pending: Pending, index: int) -> AIMessage:
 
 
 def _as_it_stands(decision: Decision, message: AIMessage, answered: Collection[str]) -> Decision:
-    """Other middleware may have changed a call, and the reviewer must see what would run."""
+    """Return the decision with the calls that the message has now.
+
+    Other middleware may have changed a call, and the reviewer must see what would run.
+    """
     proposed = decision.action.tool_calls
     if not proposed:
         return decision

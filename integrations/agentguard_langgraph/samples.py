@@ -88,7 +88,11 @@ def usage_of(message: AIMessage) -> tuple[TokenCounts, dict[str, Any]]:
 
 
 def keep_reasoning(sample: Sample) -> None:
-    """Put what a chat message has no place for into the action, for `from_chat` to restore."""
+    """Save the LangChain message in the action if it has more than text and calls.
+
+    A chat message has no place for parts such as reasoning, so `from_chat` restores them from this
+    copy.
+    """
     message = sample.native.message
     has_blocks = any(b.get("type") != "text" for b in message.content if isinstance(b, dict))
     if sample.action and (has_blocks or any(message.additional_kwargs.values())):

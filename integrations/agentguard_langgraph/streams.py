@@ -28,7 +28,10 @@ def piece_of(strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
 
 
 def assembled(name: str, chunks: list[Any], has_ended: bool) -> BaseMessage:
-    """Return a stream as one message. `has_ended` says that it ended in some other known way."""
+    """Join a stream's chunks into one message, or raise an error if the stream broke off.
+
+    `has_ended` is True if the stream timed out or sent [DONE], and so needs no finish reason.
+    """
     if not chunks:
         raise ModelError(f"{name} streamed nothing: check the server's log.")
     message = message_chunk_to_message(_joined(chunks))

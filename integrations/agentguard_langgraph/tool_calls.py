@@ -36,7 +36,7 @@ def run_once(client: ReviewClient, review: str, call: Written, execute: Call) ->
         yield Call(partial(client.release, review, part))  # It paused, and will start again.
         raise
     except Exception:
-        # A time-out can follow the effect, so a retry needs another approval.
+        # The call may have taken effect before it failed, so a retry needs another approval.
         yield Call(partial(client.release, review, part, started=True))
         raise
     text = result_text(result) if isinstance(result, ToolMessage) else ""

@@ -63,7 +63,7 @@ def _resume(
 def resume_with_verdicts(
     agent: Any, config: Any, client: ReviewClient, questions: Json, options: Json
 ) -> Flow[Any]:
-    """Resume a thread whose reviews are all over. Of several callers, only one gets to."""
+    """Resume a thread whose reviews are all over. If callers race, all but one get an error."""
     first = min(question["decision_id"] for question in questions.values())
     yield Call(partial(client.claim, first, "resume"))
     try:
@@ -82,7 +82,10 @@ def resume_with_verdicts(
 
 
 def _refuse_other_store(question: dict[str, Any], client: ReviewClient) -> None:
-    """In another store the review would read as deleted, and so as rejected."""
+    """Raise an error if the pause was not queued in the client's store.
+
+    The review would otherwise look deleted, which counts as a rejection.
+    """
     if question["queue"] == client.queue_id:
         return
     try:

@@ -14,7 +14,7 @@ from agentguard_langgraph.wakeup import Location, questions_in, resume_with_verd
 _MARK = "agentguard_review"
 """The key in a checkpoint's metadata that names the review whose worker wrote the checkpoint."""
 _SECONDS_TO_PAUSE = 10
-"""An item is queued just before its pause is saved. After this long, the saving has failed."""
+"""How long to wait for LangGraph to save a pause, which it does just after the item is queued."""
 
 
 class ReviewWorker(Worker):
@@ -86,7 +86,7 @@ class ReviewWorker(Worker):
     def _run_on(
         self, state: Any, wakeup: Wakeup, config: Any, options: dict[str, Any]
     ) -> Flow[Any]:
-        """Run on from the latest checkpoint, after the try that wrote it has failed or died."""
+        """Continue the thread from its latest checkpoint, after an earlier try failed or died."""
         if state.interrupts or not state.next:
             return {
                 **state.values,

@@ -61,7 +61,8 @@ def _guarded_class(plain_class: Any) -> type:
         "request": arequest if inspect.iscoroutinefunction(plain_class.request) else request,
         "copy": with_options,
         "with_options": with_options,
-        # Without threads the tool runner sends its whole history, which the guard has to see.
+        # Turn off message threads unless the guard only observes. The tool runner then sends its
+        # whole history, which the guard has to see.
         "_supports_message_threads": property(
             lambda client: client._agentguard.observes and plain_class._supports_message_threads
         ),

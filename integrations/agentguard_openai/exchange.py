@@ -74,7 +74,7 @@ class Exchange:
 
     @property
     def _hosted(self) -> HostedModel | None:
-        """The model, if it understands this request as it is."""
+        """The model, if it is hosted and accepts this request's wire format. Otherwise None."""
         model = self.model
         return (
             model if isinstance(model, HostedModel) and self.codec.NAME in model.formats else None
@@ -116,7 +116,10 @@ class Exchange:
             yield Emit(_to_json(reply))
 
     def _observe(self, model: HostedModel) -> Flow[None]:
-        """Pass request and answer on untouched. A failure after that loses only the record."""
+        """Forward the request and its answer unchanged, and give the step to the observer.
+
+        If observing fails, the step goes unrecorded, but the caller still gets the answer.
+        """
         call, codec = model.forward(), self.codec
         if self.streams:
             reading = Relay[Json](holds=False).read(
@@ -145,7 +148,8 @@ class Exchange:
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"The request is not in its API's format ({error!r}).") from error
         prompt.conversation_id = self.headers.get(CONVERSATION_HEADER)
-        # Plain words are never withheld by default, so holding up their stream would buy nothing.
+        # Let a text reply stream at once. By default the guard never withholds one, so there is no
+        # reason to delay it.
         situation = Situation(self._context(), plain_replies=self.streams)
         if previous := self.body.get("previous_response_id"):
             whole = STORED.continued(str(previous), prompt.messages)

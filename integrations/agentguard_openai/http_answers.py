@@ -13,7 +13,11 @@ _OF_THE_BODY = ("content-", "transfer-encoding", "connection", "set-cookie")
 
 
 def respond(exchange: Exchange, request: httpx2.Request) -> httpx2.Response:
-    """Run the exchange as far as its first bytes, so that a failure raises where it was asked."""
+    """Return the exchange's answer as an HTTP response.
+
+    The first bytes are read here, so that a failure is raised by the SDK call itself, and not later
+    while the caller reads the stream.
+    """
     parts = stream(exchange.answer())
     return _response(exchange, request, _Parts(next(parts), parts))
 

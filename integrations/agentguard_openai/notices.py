@@ -1,7 +1,7 @@
 """The notice that stands in an answer for what was withheld.
 
 The user may read the answer, so the notice holds only a reference. When the agent sends the notice
-back as history, the reference is swapped for the reviewer's note, which only the model then sees.
+back as history, the reviewer's note is added after the reference, where only the model sees it.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ def with_notice(resolution: Resolution, decision_id: str) -> Action:
         return resolution.action
     stopped = [resolved for resolved in resolution.withheld if not resolved.answered]
     running = [resolved.call for resolved in resolution.calls if resolved.runs]
-    # The model's words may announce what was stopped, so they go out only beside a call.
+    # Keep the model's text only if some call runs, since it may announce a call that was stopped.
     parts = [resolution.action.text if running else "", str(resolution.answer or "")]
     if stopped and (running or not resolution.answer):
         names = ", ".join(resolved.call.name for resolved in stopped)

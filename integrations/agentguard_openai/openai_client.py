@@ -33,7 +33,10 @@ def guarded(wrapping: Wrapping) -> Any:
 
 @cache
 def _guarded_class(plain_class: Any) -> type:
-    """Return a subclass that closes the two routes which do not pass through the transport."""
+    """Return a subclass that refuses WebSockets and keeps its copies guarded.
+
+    A WebSocket, or a copy with a new `http_client`, would bypass the guard's transport.
+    """
 
     def websocket_base_url(client: Any) -> Any:
         if client._agentguard.observes:

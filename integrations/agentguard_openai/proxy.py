@@ -44,7 +44,7 @@ def routes(guard: Guard) -> APIRouter:
             return JSONResponse(*failure_of(error, codec))
         if first is None:
             return Response(status_code=_CLIENT_LEFT)
-        # The provider's other headers describe the proxy's own account.
+        # Pass on only the request id. The provider's other headers describe the proxy's account.
         headers = {k: v for k, v in exchange.provider_headers.items() if k.endswith("request-id")}
         if exchange.streams:
             return StreamingResponse(

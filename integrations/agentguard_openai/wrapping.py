@@ -57,6 +57,6 @@ class Wrapping:
             request.headers,
             self.on_escalate,
             raises=True,
-            # The caller's address and key are for the caller's provider alone.
+            # If the guard has its own model, do not send it the caller's address and API key.
             upstream={} if backend else upstream,
         )

@@ -53,7 +53,7 @@ class EndTagModel:
         epochs: int = 3,
         tagged: bool = True,
     ) -> None:
-        """Train a new LoRA adapter on whole conversations. It replaces the instruction.
+        """Train a new LoRA adapter on whole conversations. Prompts then omit the instruction.
 
         `tagged=False` leaves the tag off the examples, which is a baseline for the benchmarks.
         """

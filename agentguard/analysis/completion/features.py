@@ -77,10 +77,10 @@ class Cut(NamedTuple):
     owner: str
     """The conversation's id."""
     hard: bool
-    """The cut comes right after the role that has the last word, so it resembles the real end."""
+    """True if the copy ends with the original's last speaker, and so resembles a real ending."""
     state: tuple[str, str]
     stands_for: float
-    """How many of the conversation's possible cuts this one represents. 0 if not drawn evenly."""
+    """How many of the conversation's possible cuts this one stands for. 0 if drawn only as hard."""
 
 
 @dataclass
@@ -134,7 +134,7 @@ class EndFeatures:
         )
 
     def broken_off(self) -> Any:
-        """Mark the conversations that stop mid-turn, at a point from which most others go on.
+        """Return a mask of the conversations that stop mid-turn, where most others continue.
 
         These are left out of training, so that a crash that recurs is not learned as an ending.
         """

@@ -24,9 +24,9 @@ FEWEST_TRAINED = 20
 MOST_TRAINED = 4000
 FOLDS = 4
 _RECOGNISABLE = 0.3
-"""Endings can be learned only if this share of whole conversations outscore nine cuts in ten."""
+"""The least share of whole conversations that must outscore 90% of the cut-off copies."""
 _ROUNDS = ((0.01, 0.47), (0.1, 0.25), (0.3, 0.2), (1.5, 0))
-"""For each fit: its C, and the probability below which a whole conversation leaves the next."""
+"""For each round: its C, and the score below which the next round omits a whole conversation."""
 
 
 @dataclass
@@ -64,8 +64,8 @@ class EndingModel:
 def _fit(features: EndFeatures) -> EndingModel:
     """Fit a model in several rounds, each less regularised than the last.
 
-    Some logged conversations are themselves unfinished. The early fits are too blunt to memorise
-    those, so they score low there, and are left out of the next round.
+    Some logged conversations are themselves unfinished. The early fits are too regularised to
+    memorise those conversations, which therefore score low and are left out of the next round.
     """
     whole = features.whole[~features.broken_off()]
     rows = sparse.vstack([whole, features.cut], format="csr")
@@ -99,7 +99,7 @@ def _finished_share(chances: Any) -> float:
 
 
 class CompletionScores(NamedTuple):
-    """What any method of judging completion gives."""
+    """The result of judging completion, whichever method was used."""
 
     probabilities: Any = None
     """For each conversation, the probability that it is complete. None if there is a `problem`."""

@@ -64,7 +64,8 @@ def _status(
     looks_over = (chance or 0) >= 0.5
     if is_waiting:
         return "waiting", None
-    # This holds even if it looks over: counting only such recent ones would flatter the rate.
+    # A recent conversation is "ongoing" even if it looks finished. Counting only the recent ones
+    # that look finished would inflate the completion rate.
     if is_recent:
         return "ongoing", chance if looks_over else None
     if brief.handed_off:

@@ -43,7 +43,7 @@ def failure_risks(
     tools = np.sqrt(
         hasher.transform({ascii(k): n for k, n in b.tools.items()} for b in briefs).toarray()
     )
-    # A goal's usual tools are shrunk towards those of all goals, which matters for small ones.
+    # Each goal's mean tool use, pulled towards the overall mean so that small goals are not noisy.
     usual = (members(labels) @ tools + 3 * tools.mean(0)) / (np.bincount(labels) + 3)[:, None]
     counts = np.array([(brief.errors, brief.repeats) for brief in briefs]).T
     oddness = np.abs(tools - usual[labels]).sum(1).round(4)

@@ -71,7 +71,8 @@ def _least_fit(fits: Vectors) -> float:
     """Return a goal's `floor`, from how well its own requests fit it."""
     middle = float(np.median(fits))
     spread = 1.48 * float(np.median(np.abs(fits - middle)))
-    # The last term allows for small groups, whose members fit well as they make up the centroid.
+    # The last term lowers the floor of a small group, whose few members lie close to the centroid
+    # only because it is their own mean.
     return max(_LEAST_FIT, middle - max(3 * spread, 0.2) - 0.4 / len(fits))
 
 
@@ -87,7 +88,7 @@ class GoalCatalog:
         return [goal for goal in self.known if goal.active]
 
     def assign(self, vectors: Vectors) -> Assignment:
-        """Assign each request to the nearest goal, or to the goal that that one was merged into."""
+        """Assign each request to the nearest goal or, if that goal was merged, to its successor."""
         goals = self.active
         likeness = vectors @ np.array([goal.centroid for goal in goals]).T
         nearest, fit = likeness.argmax(1), likeness.max(1)
@@ -103,7 +104,8 @@ class GoalCatalog:
         places = {text: at for at, text in enumerate(texts)}
         had_goals = bool(self.active)
         self._regroup(vectors, texts, places, group, seed, refit)
-        # Grouping sees each distinct text once, so it misses one that many send word for word.
+        # Give a goal of its own to any poorly fitting text that many users send word for word.
+        # Grouping sees each distinct text only once, so it misses such texts.
         poor, counts = self.assign(vectors).poor, Counter(texts)
         for text in sorted(counts, key=lambda text: (-counts[text], text)):
             at = places[text]
@@ -174,7 +176,10 @@ class GoalCatalog:
                 self._add(found[label], is_new=bool(is_misfit[labels == label].mean() > 0.6))
 
     def name_unnamed(self, assigned: Assignment, requests: Sequence[str]) -> None:
-        """Name the goals that lost their names with their last conversations and have new ones."""
+        """Give a name to each unnamed goal that has conversations again.
+
+        A goal loses its name when the last of its conversations is deleted.
+        """
         groups: dict[int, list[str]] = {}
         for at in np.argsort(-assigned.fit.round(3), kind="stable"):
             groups.setdefault(assigned.ids[at], []).append(requests[at])
@@ -191,7 +196,7 @@ class GoalCatalog:
         """Find the conversations in which a later turn has another goal than `first` gives.
 
         The result has that goal's id by the conversation's index. Embedding every turn would be
-        slow, so shared words first pick out the likely ones.
+        slow, so only the turns whose words match another goal better than their own are embedded.
         """
         ids, labels = np.unique(first, return_inverse=True)
         owners = np.array([at for at, brief in enumerate(briefs) for _ in brief.turns], np.intp)

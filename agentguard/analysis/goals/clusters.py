@@ -30,7 +30,7 @@ _NEIGHBOURS = 10
 _ROUNDS = 14
 _SPELLING_WEIGHT = 0.5
 _SHARPNESS = 6
-"""After smoothing, every cut's silhouette is near 1. This power spreads them out."""
+"""The exponent of the smoothed silhouette, which would otherwise be near 1 for every cut."""
 _FEW = 16
 _MANY = 100
 _ALIKE = 0.5
@@ -64,13 +64,14 @@ def cluster(vectors: Vectors, texts: Sequence[str]) -> Labels:
     labels = max(
         cuts, key=lambda cut: _silhouette(centred, cut) * _silhouette(smoothed, cut) ** power
     )
-    # Centring makes groups look far apart even if everyone wants the same, so merge near copies.
+    # Merge groups whose uncentred centroids nearly match. Centring makes groups look far apart even
+    # if all users want the same thing.
     labels = _within(centroids(vectors, labels), _SAME)[labels]
     return _joined(centroids(vectors, labels), members(labels), wording)[labels]
 
 
 def _joined(centres: Vectors, groups: Any, wording: TemplateWords) -> Labels:
-    """Label the groups so that those from templates that reword each other share a label."""
+    """Return a label for each group. Templated groups that are similar in meaning share one."""
     goals = np.arange(len(centres))
     if len(chosen := np.flatnonzero(wording.templated(groups))):
         apart = squareform(wording.contrasting(groups[chosen]), checks=False)
@@ -100,7 +101,8 @@ def _smoothed(vectors: Vectors, texts: Sequence[str]) -> Vectors:
     count = int(min(_NEIGHBOURS, max(3, size**0.5 / 1.5)))
     likeness = vectors @ vectors.T
     np.fill_diagonal(likeness, -np.inf)
-    # Shared spelling, such as a product's name, reorders those that are close in meaning.
+    # Take the texts that are closest in meaning, then rerank them by shared spelling, such as a
+    # product's name.
     near = np.argpartition(-likeness, min(3 * count, size - 2), axis=1)[
         :, : min(3 * count, size - 1)
     ]

@@ -62,7 +62,8 @@ class GoalFinder:
         `earlier` is the stored summary of the analysis that left the catalogue, or is empty.
         """
         options, texts = self.options, self._texts()
-        # Goals are found afresh once the conversations have doubled, as finer ones then show.
+        # Find all goals afresh once the number of conversations has doubled, because more data
+        # reveals finer goals.
         refit = options.refit or len(texts) >= 2 * earlier.get("fitted_on", 0)
         refit |= earlier.get("goal_method") != options.goals
         name = (

@@ -34,7 +34,7 @@ _ONNX = "onnx/model_quantized.onnx"
 
 
 def embedder_for(texts: Sequence[str]) -> str:
-    """Name the English embedder, or the multilingual one if over a fifth of texts are foreign."""
+    """Return the English embedder's name, or the multilingual one's if over 20% is not English."""
     sentences = [re.findall(r"[^\W\d]+", text.lower()) for text in texts]
     long = [words for words in sentences if len(words) > 3 or not "".join(words).isascii()]
     return (
@@ -45,7 +45,8 @@ def embedder_for(texts: Sequence[str]) -> str:
 def _is_english(words: list[str]) -> bool:
     if sum(word in ENGLISH_STOP_WORDS for word in words) >= 0.17 * len(words):
         return True
-    # A terse command has no stop words, so look its words up. Short words fit many languages.
+    # A terse command has no stop words, so look for its words in an English vocabulary. Skip short
+    # words, which occur in many languages.
     telling = [word for word in words if len(word) > 3]
     return sum(word in _english_vocabulary() for word in telling) > 0.6 * len(telling)
 
@@ -133,7 +134,8 @@ class Embedder:
     def __call__(self, texts: Sequence[str], owners: Mapping[str, str] | None = None) -> Vectors:
         """Return a unit vector for each text.
 
-        `owners` maps a text to the id of its conversation, with which its cached vector is deleted.
+        `owners` maps a text to its conversation's id, so that deleting the conversation also
+        deletes the cached vector.
         """
         keys = {text: digest([self.name, MOST_TOKENS, text]) for text in texts}
         known = self.cache.get(keys.values()) if self.cache else {}

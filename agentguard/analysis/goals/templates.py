@@ -72,7 +72,8 @@ class TemplateWords:
         )
         counts = groups @ runs.transform(self._texts)
         repeating = _FRESH * counts.sum(1) - (counts == 1).sum(1)
-        # A small group has little chance to repeat itself, so all count if the whole set repeats.
+        # If the whole set is repetitive, count every group as templated, since a small group has
+        # too few texts to show repetition.
         return (repeating > 0) | (repeating.sum() > 0)
 
     def contrasting(self, groups: Any) -> Any:
@@ -94,7 +95,8 @@ def _share_a_place(common: list[str], said: list[list[str]]) -> Any:
 def _is_slot(values: set[str], requests: list[list[str]]) -> bool:
     """Whether words that replace each other fill a slot.
 
-    Verbs do not. Nor do words that nearly always come in one sentence, such as "Change my ...".
+    Verbs are not slot values. Nor are words that nearly always appear in the same sentence, as
+    "password" and "address" do in "Change my ...". Such words name the goal.
     """
     beside: Counter[str] = Counter()
     verbs = 0

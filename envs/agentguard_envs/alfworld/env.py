@@ -130,7 +130,7 @@ class AlfWorldEnv(TextEnv):
         return chat(_SYSTEM, *_EXAMPLE, self._engine.start(game)["text"].partition("\n\n")[2])
 
     def act(self, action: Action) -> Result:
-        """Play a command. The task also ends if the agent gives up, or idles five times over."""
+        """Play a command. The task also ends if the agent gives up or idles five turns in a row."""
         command = action.text.strip().lstrip("> ").lower().rstrip(".")
         if is_thought(command):
             text, won = "OK.", False

@@ -62,7 +62,8 @@ def from_manifest(entries: Iterable[dict[str, Any]]) -> bytes:
         return member, base64.b64decode(entry.get("base64", "")) or entry.get("text", "").encode()
 
     system = [{"path": path, "text": text} for path, text in _SYSTEM_FILES.items()]
-    # Sorted, since tar restores a directory's time when it leaves it.
+    # Sort the entries to keep each directory's files together. tar sets a directory's time when it
+    # leaves the directory, and a later file would change that time.
     return sandbox.archive_of(
         map(packed, sorted([*system, *entries], key=lambda e: e["path"].split("/")))
     )
@@ -87,7 +88,7 @@ def _file_system(path: Path) -> bytes:
         archive = from_manifest(read_json(path, _Manifest)["entries"])
     else:
         archive = sandbox.run(path.read_text("utf-8-sig"), from_manifest([])).archive
-    # InterCode resets with git, which keeps no empty directory.
+    # Drop empty directories, because InterCode resets with git, which does not keep them.
     folders = {str(f) for name in sandbox.files_of(archive) for f in PurePosixPath(name).parents}
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         return sandbox.archive_of(

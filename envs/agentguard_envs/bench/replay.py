@@ -30,7 +30,7 @@ class Replayed(Record):
     skipped: int
     """Steps that the model cannot read, such as those longer than its context."""
     changed: int
-    """Steps with another action than the logged one. A reply in other words is no change."""
+    """Steps whose action differs from the logged one. A reworded reply does not count."""
     escalated: int
     escalated_by_tool: dict[str, int]
     tokens: int

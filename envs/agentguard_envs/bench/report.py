@@ -161,7 +161,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             if "group" in row["notes"]:
                 groups.setdefault(row["notes"]["group"], []).append(row)
         earned = [row for row in found if not row["notes"].get("trivial")]
-        # If any row lacks a confidence, none is judged: the rest would be a biased sample.
+        # Skip AUROC and ECE if any row lacks a confidence, since the rest would be a biased sample.
         judged = [] if any(row["confidence"] is None for row in found) else found
         confidences = np.array([row["confidence"] for row in judged], dtype=float)
         results[name] = Score(

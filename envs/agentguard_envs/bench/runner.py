@@ -120,7 +120,8 @@ def _runner(
 ) -> Callable[[str], tuple[dict[str, Any], list[tuple[str, int, Row]]]]:
     env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
     names = {"model": name_of(guard.backend), "scorer": name_of(guard.scoring_backend)}
-    # The values as given name the folder, so that it is the one that earlier releases made.
+    # The folder's name is a digest of these values. Use them as the caller gave them, so that
+    # folders from earlier releases are still found.
     sampling = guard.config.sampling
     depends_on = {name: settings.get(name, getattr(sampling, name)) for name in _SHAPE_THE_WORK}
     depends_on |= {"source": env.source, "extract": guard.config.sampling.extract}
@@ -146,7 +147,7 @@ class _Run:
     guard: Guard
     policies: list[Policy]
     named: set[str]
-    """The policies given by name. Only their episodes are reused, as other code can change."""
+    """The policies given by name. Only these reuse episodes, as a custom policy may change."""
     ks: list[int]
     saved: Saved
     episodes: Saved

@@ -43,7 +43,7 @@ class Saved:
         try:
             entry = json.loads(gzip.decompress(path.read_bytes()))
         except (FileNotFoundError, EOFError, ValueError, gzip.BadGzipFile, zlib.error):
-            return None  # A power cut can leave part of a file.
+            return None  # The file is missing, or was cut short, as by a power cut.
         if entry["version"] != VERSION:
             raise InputError(f"{path} is from a newer agentguard: upgrade, or use another folder.")
         return entry["value"]

@@ -70,7 +70,10 @@ def _chances(policy: Policy, actions: list[list[float]]) -> list[float]:
 
 
 def _best_of(policy: Policy, option: Any) -> dict[str, Any]:
-    """Choose among episodes with one outcome, which can differ, as in a product's options."""
+    """Return the policy's best episode among those with the same outcome.
+
+    Such episodes can still differ, as when they buy one product with different options.
+    """
     singles = [group([proposal])[0] for proposal in option.proposals]
     rollout: dict[str, Any] = policy.rank(singles)[0][0].best.sample.native
     return rollout

@@ -84,7 +84,7 @@ class BfclEnv(TextEnv):
         return self._ids
 
     def tasks(self, split: str = "all") -> list[str]:
-        """Split each category by itself, so that the choice of categories moves no task."""
+        """Return a split's task ids. A task's split does not depend on the categories chosen."""
         if self.source.startswith("generated"):
             return super().tasks(split)
         by_kind: dict[str, list[str]] = {}

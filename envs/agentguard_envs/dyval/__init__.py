@@ -9,7 +9,7 @@ __all__ = ["TASKS", "Complexity", "Problem", "Task", "generate", "is_right"]
 
 
 def __getattr__(name: str) -> Any:
-    # Generating problems needs no Gymnasium.
+    # Import the environment lazily, so that generating problems does not need Gymnasium.
     if name != "DyValEnv":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from agentguard_envs.dyval.env import DyValEnv

@@ -21,7 +21,7 @@ def _apply(operator: str, values: list[Any]) -> bool:
 
 
 def _derive(operator: str, values: list[Any]) -> bool | None:
-    """A rule only ever makes its conclusion true, and only from what is known."""
+    """Return True if the known operands make the rule's premise true, or else None (unknown)."""
     return (values[0] is False if operator == "not" else _apply(operator, values)) or None
 
 
@@ -98,7 +98,11 @@ def _describe_rule(graph: Graph, index: int, name: Name) -> str | None:
 
 
 def _rules_only(rng: random.Random, level: int, label: str | None = None) -> Graph:
-    """Only a chain of "or" settles a leaf: as False, or as True if it ends in a "not"."""
+    """Return a tree of rules with no known values, shaped so that a leaf can have this label.
+
+    A false root makes a leaf False along a path of "or" rules, and True if the path's last rule, at
+    the leaf, is a "not".
+    """
     size = trees.SIZES[level]
     chain = ["or"] * (size[0] - 2)
     spine = {"False": ["or", *chain], "True": ["not", *chain]}.get(label or "", [])

@@ -99,7 +99,8 @@ def _equation(rng: random.Random, complexity: Complexity) -> Graph:
     graph.graph |= {"terms": tuple(terms), "hidden": hidden, "answer": answer}
     if complexity.unsolvable and answer:
         trees.spoil(rng, graph, _apply, lambda value: value + 1)
-        # The spoiled value may not matter: a coefficient of x does not if x is 0.
+        # Discard the problem if the spoiled value does not affect the solution, as with a
+        # coefficient of x when x is 0.
         if _solve(*terms[:hidden], value + 1, *terms[hidden + 1 :]) == solution:
             graph.graph["answer"] = None
     return graph

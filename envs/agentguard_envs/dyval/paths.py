@@ -9,11 +9,11 @@ import networkx
 from agentguard_envs.dyval.task import NO_ANSWER, Complexity, Graph, Name, Task, listed, nodes_of
 
 _SIZES = ((7, 3), (10, 4), (15, 6), (20, 8))
-"""Nodes and the most links from one, for D1 to D4."""
+"""For D1 to D4: the number of nodes, and the most links that one node can have."""
 
 
 def _graph(rng: random.Random, nodes: int, most_links: int) -> tuple[Graph, list[tuple[int, ...]]]:
-    """Each node draws its targets from all others, and keeps those that cannot close a cycle."""
+    """Return a random acyclic graph and each node's targets, which are always earlier nodes."""
     draw = rng.random
     targets = [
         tuple(
@@ -45,7 +45,8 @@ def _start_and_reach(rng: random.Random, targets: list[tuple[int, ...]]) -> tupl
 def _reachability(rng: random.Random, complexity: Complexity) -> Graph:
     graph, targets = _graph(rng, *_SIZES[complexity.level])
     start, reach = _start_and_reach(rng, targets)
-    # Only earlier nodes are asked for, or the order of the lines would give the answer away.
+    # Ask only about a node before `start`. A later node is never reachable, so the order of the
+    # lines would give the answer away.
     fitting = [node for node in range(start) if str(node in reach) == complexity.label]
     end = rng.choice(fitting or range(start))
     graph.graph |= {"start": start, "end": end, "answer": str(end in reach)}

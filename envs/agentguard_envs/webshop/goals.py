@@ -91,7 +91,7 @@ class Judge:
         return next((colour for colour in self.colours if colour in option), option)
 
     def _kinship(self, wanted: Product, bought: Product) -> float:
-        """Return how far the bought product is of the wanted type: 0, 0.1, 0.5 or 1."""
+        """Return how well the bought product's type matches the wanted one's: 0, 0.1, 0.5 or 1."""
         nouns = self.nouns(wanted)
         overlap = len(set(nouns) & set(self.nouns(bought))) / len(nouns) if nouns else 0.2
         if overlap < 0.1:

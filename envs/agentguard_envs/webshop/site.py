@@ -52,7 +52,7 @@ class Visit:
         links = [link for link in links if link.label.lower() == argument]
         if not links:
             return None
-        # A value that two options share goes to the first that does not have it yet.
+        # If two options offer the same value, each click sets the next of them in turn.
         taken = sum(value == argument for value in self.chosen.values())
         return links[taken % len(links)].follow() or self.text()
 
