@@ -68,7 +68,9 @@ def build_app(
     for plugin in entry_points(group="agentguard.routes") if guard.backend else ():
         app.include_router(plugin.load()(guard), dependencies=[Depends(access.agent)])
     if store:
-        in_use = guard.watch.calibration if guard.watch else None
+        # A live calibration can change at any time, so only the Settings page shows that one.
+        watch = None if guard.config.recording.live_settings else guard.watch
+        in_use = watch.calibration if watch else None
         app.add_api_route("/login", access.sign_in, methods=["GET", "POST"])
         app.add_api_route("/logout", access.sign_out, methods=["POST"])
         app.include_router(

@@ -14,6 +14,7 @@ from pydantic_ai.capabilities import HandleDeferredToolCalls
 from agentguard import InputError, ReviewQueue, StoreError
 from agentguard.store.conversations import read_with_places
 from testkit.frameworks import FRAMEWORKS, OpenAIAgents, PydanticAI, client_at
+from testkit.live import publish
 from testkit.provider import Provider, Say, served
 
 DONE = Say("Done.")
@@ -344,3 +345,12 @@ async def test_a_subagents_steps_are_recorded_under_its_parent(shop):
     conversation, places = read_with_places(shop.store.database, "c1")
     assert [m["content"] for m in conversation.messages if m["role"] == "user"] == ["Refund me."]
     assert sorted(places.values()) == [2, 2, 2, 4]
+
+
+@both
+async def test_a_running_agent_goes_from_observing_to_enforcing(shop, kind):
+    app = shop.open(kind, [says(("refund", 5))], {"mode": "observe", "live_settings": True})
+    await app.run("Refund me.", conversation_id="c0")
+    publish(shop.store, {"mode": "enforce", "per_tool.refund": "always"})
+    await shop.pause()
+    assert (shop.ran, shop.item.decision.settings_version) == ([("refund", 5)], 1)
