@@ -9,7 +9,8 @@ from typing import Any
 
 from agentguard._internal.flow import Flow, perform
 from agentguard.errors import GuardError, InputError
-from agentguard.messages import Action, Message, text_of
+from agentguard.messages import Action, Message, past_calls, text_of
+from agentguard.messages.history import GUARD_NOTE
 from agentguard.risk.signals import Case, Signal
 
 logger = logging.getLogger("agentguard")
@@ -26,11 +27,16 @@ def unknown_identifiers(messages: Sequence[Message], action: Action) -> str | No
     wanted = [pair for call in action.tool_calls for pair in _identifiers("", call.arguments)]
     if not wanted:
         return None
-    given = "\n".join(text_of(m) for m in messages if m["role"] != "assistant").lower()
+    given = [text_of(m) for m in messages if m["role"] != "assistant"]
+    given = [text for text in given if not text.startswith(GUARD_NOTE)]
+    failed = [past for past in past_calls(messages) if not past.succeeded]
     for name, value in wanted:
         # People type an order number with other spaces, dashes or capitals than the system does.
         pattern = r"[\W_]?".join(re.findall(r"[^\W_]", value.lower()))
-        if not re.search(rf"(?<!\d){pattern}(?!\d)", given):
+        mentions = re.compile(rf"(?<!\d){pattern}(?!\d)").search
+        # An error such as "No such order A71" only repeats what the model made up.
+        echoes = {past.result for past in failed if mentions(past.call.arguments_json.lower())}
+        if not mentions("\n".join(text for text in given if text not in echoes).lower()):
             return f"The {name} {value!r} appears nowhere in the conversation."
     return None
 
