@@ -19,7 +19,15 @@ from agentguard._internal.flow import (
 from agentguard._internal.terminal import printable
 from agentguard.config import Settings, SettingsWithModel
 from agentguard.messages.history import GUARD_NOTE
-from agentguard.reviews.pauses import Answer, PausingRun, RunOptions, check_can_pause, resumed
+from agentguard.reviews.pauses import (
+    Answer,
+    PausingRun,
+    RunOptions,
+    check_can_pause,
+    first_id,
+    folded_result,
+    resumed,
+)
 from agentguard.reviews.requests import Handler, RequestReview
 from agentguard.reviews.turns import REFERENCE
 from agentguard.reviews.verdicts import (
@@ -61,6 +69,8 @@ __all__ = [
     "astream",
     "awaited",
     "check_can_pause",
+    "first_id",
+    "folded_result",
     "not_run",
     "printable",
     "relabelled",

@@ -3,7 +3,8 @@
 Such a framework can only approve or deny each call. So a call runs in place only if a reviewer
 approved it as it stands. Otherwise the paused calls are denied, and whatever may run (an edit, a
 pick, or a call that needed no reviewer) is *reissued*: it becomes the model's next answer, and
-nothing is sampled for that answer.
+nothing is sampled for that answer. Providers reject an answer that lacks the model's own reasoning,
+so in later requests an integration folds the reissued calls back into the answer that paused.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ STATE_VERSION = 1
 RunOptions = Callable[[str], Mapping[str, Any]]
 """Gets a conversation's id, and returns keywords for the framework's `run`."""
 
-_REISSUED_ID = "-r"
-_REISSUED = "Not run in this form. The calls that were allowed follow in your next message."
+_REISSUED_ID = "-again"
+_REISSUED = "Not run in this form."
 
 
 @dataclass
@@ -193,7 +194,9 @@ class PausingRun:
             approved = {call.id for call in running}
             return {id: None if id in approved else notes.get(id, _REISSUED) for id in paused}
         self._to_reissue = [c.model_copy(update={"id": f"{c.id}{_REISSUED_ID}"}) for c in running]
-        return {id: notes.get(id, _REISSUED) for id in paused}
+        kept = {resolved.call.id for resolved in resolution.calls}
+        dropped = "Not run: a reviewer chose other calls instead. Do not retry it."
+        return {id: notes.get(id, _REISSUED if id in kept else dropped) for id in paused}
 
     def _turn(self, prompt: Prompt) -> Turn:
         return Turn(prompt.messages, self.conversation_id)
@@ -230,13 +233,20 @@ def resumed(
     return conversation, (yield awaited(partial(resume, state["run"], conversation, **options)))
 
 
+def first_id(call_id: str) -> str | None:
+    """Return the id that a reissued call had before. For any other call, return None."""
+    return call_id.removesuffix(_REISSUED_ID) if call_id.endswith(_REISSUED_ID) else None
+
+
+def folded_result(denial: Any, result: Any) -> Any:
+    """Return a reissued call's result, after what the denial of its first form said of an edit."""
+    note = str(denial).removeprefix(_REISSUED).strip()
+    return f"{note}\n\n{result}" if note and isinstance(result, str) else result
+
+
 def _notes(resolution: Resolution) -> dict[str, str]:
     """Return, by call id, the results of the calls that do not run as they were proposed."""
-    notes = {
-        str(r.call.id): f"{_REISSUED} A reviewer changed this call. Do not retry its first form."
-        for r in resolution.calls
-        if r.note
-    }
+    notes = {str(r.call.id): f"{_REISSUED} {r.note}" for r in resolution.calls if r.note}
     for resolved in resolution.withheld:
         opening = "Not run. A reviewer answered in its place: " if resolved.answered else ""
         notes[str(resolved.call.id)] = f"{opening}{resolved.note}"

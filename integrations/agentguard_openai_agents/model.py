@@ -6,7 +6,7 @@ import copy
 from collections.abc import AsyncIterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import agents
 from agents import FunctionTool, ModelResponse, ModelSettings, ToolGuardrailFunctionOutput
@@ -16,7 +16,15 @@ from openai._models import construct_type
 from openai.types import responses as api
 
 from agentguard import InputError
-from agentguard.integration import Answer, PausingRun, Situation, arun, as_context
+from agentguard.integration import (
+    Answer,
+    PausingRun,
+    Situation,
+    arun,
+    as_context,
+    first_id,
+    folded_result,
+)
 from agentguard.messages import Json, Message, Toolbox
 from agentguard.models import Prompt, Sample
 from agentguard.models.remote import FrameworkModel, Reply, sample_from
@@ -228,8 +236,7 @@ class _Request:
 
     async def _send(self, added: Sequence[Message], follows: bool, changes: Json) -> Reply:
         if follows:
-            given = agents.ItemHelpers.input_to_new_input_list(self.input)
-            request = replace(self, input=[*given, *added])
+            request = replace(self, input=[*_folded(self.input), *added])
         else:
             request = _Request(self.model, None, added, ModelSettings(), [], None, [], self.tracing)
         changes = dict(changes)
@@ -242,6 +249,33 @@ class _Request:
         data = (getattr(item, "provider_data", None) or {} for item in response.output)
         id = response.response_id or next((entry.get("response_id") for entry in data), None)
         return Reply(id, [_sample_of(response)])
+
+
+def _folded(given: Any) -> list[Any]:
+    """Return the input with each reissued call and its result moved into the answer that paused."""
+    items: list[Any] = []
+    answer: dict[str, int] = {}  # Where the latest answer's calls stand, by their ids.
+    for item in cast(list[Any], agents.ItemHelpers.input_to_new_input_list(given)):
+        is_call, id = item.get("type") == "function_call", first_id(item.get("call_id") or "")
+        if not (id and answer):
+            if is_call:
+                answer = answer if len(items) - 1 in answer.values() else {}
+                answer[item["call_id"]] = len(items)
+            items.append(item)
+        elif is_call and id in answer:
+            items[answer[id]] = items[answer[id]] | {
+                key: item[key] for key in ("name", "arguments")
+            }
+        elif is_call:
+            answer[id] = max(answer.values()) + 1
+            items.insert(answer[id], item | {"call_id": id})
+        else:
+            results = range(max(answer.values()) + 1, len(items))
+            at = next((at for at in results if items[at].get("call_id") == id), len(items))
+            denial = items[at]["output"] if at < len(items) else ""
+            output = folded_result(denial, item["output"])
+            items[at : at + 1] = [item | {"call_id": id, "output": output}]
+    return items
 
 
 def _counts(usage: Any) -> TokenCounts:

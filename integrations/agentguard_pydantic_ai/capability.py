@@ -102,10 +102,13 @@ class GuardCapability(AbstractCapability[Any]):
         own = {id: _as_verdict(answer) for id, answer in given.to_tool_call_results().items()}
         notes = await arun(self._run.settle(review, paused, own))
         self._allowed = {id for id, note in notes.items() if note is None}
+        # An approved call that raised CallDeferred comes back here with its result.
         approvals: Json = {
-            id: ToolDenied(note) if note else ToolApproved() for id, note in notes.items()
+            id: ToolDenied(note) if note else ToolApproved()
+            for id, note in notes.items()
+            if id not in given.calls
         }
-        return replace(node, deferred_tool_results=replace(given, approvals=approvals, calls={}))
+        return replace(node, deferred_tool_results=replace(given, approvals=approvals))
 
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: Any, tool_def: Any, args: Any, handler: Any

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from pydantic_ai import messages as ai
@@ -10,7 +11,7 @@ from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
 from agentguard import Action, ToolCall
-from agentguard.integration import GUARD_NOTE
+from agentguard.integration import GUARD_NOTE, first_id, folded_result
 from agentguard.messages import Json, Message, Toolbox, text_of
 from agentguard.models import Prompt, Sample
 from agentguard.models.remote import FrameworkModel, Reply, sample_from
@@ -79,6 +80,31 @@ def to_sample(response: ai.ModelResponse) -> Sample:
     return sample
 
 
+def _folded(history: Sequence[Any]) -> list[Any]:
+    """Return the history with reissued calls and their results in the answer that paused."""
+    told: list[Any] = []
+    for message in history:
+        ids = [first_id(getattr(part, "tool_call_id", "")) for part in message.parts]
+        earlier = (at for at in reversed(range(len(told))) if told[at].kind == message.kind)
+        if not any(ids) or (at := next(earlier, None)) is None:
+            told.append(message)
+            continue
+        parts = list(told[at].parts)
+        for id, part in zip(ids, message.parts, strict=True):
+            known = [getattr(other, "tool_call_id", None) for other in parts]
+            if not (id and id in known):
+                parts.append(replace(part, tool_call_id=id) if id else part)
+                continue
+            old = parts[place := known.index(id)]
+            if message.kind == "response":
+                parts[place] = replace(old, tool_name=part.tool_name, args=part.args)
+            else:
+                content = folded_result(old.content, part.content)
+                parts[place] = replace(part, tool_call_id=id, content=content)
+        told[at] = replace(told[at], parts=parts)
+    return told
+
+
 def to_backend(
     rejected: dict[Any, Any],
     model: Model,
@@ -88,14 +114,23 @@ def to_backend(
 ) -> FrameworkModel:
     """Return the back end that sends this request to the agent's model."""
 
+    first: list[ai.ModelResponse] = []
+
     async def send(added: Sequence[Message], follows: bool, changes: Json) -> Reply:
         kinds: dict[str, Any] = {"system": ai.SystemPromptPart}
         parts = [kinds.get(m["role"], ai.UserPromptPart)(text_of(m)) for m in added]
         response = await model.request(
-            [*(history if follows else ()), *([ai.ModelRequest(parts)] if parts else ())],
+            [*(_folded(history) if follows else ()), *([ai.ModelRequest(parts)] if parts else ())],
             cast(ModelSettings, {**((settings or {}) if follows else {}), **changes}),
             parameters if follows else ModelRequestParameters(),
         )
+        if follows and not first:
+            first.append(response)
+        elif follows and added and response.provider_name == "anthropic":
+            # Claude signs a thought with the messages before it, and the history lacks the note.
+            thoughts = [part for part in first[0].parts if isinstance(part, ai.ThinkingPart)]
+            rest = [part for part in response.parts if not isinstance(part, ai.ThinkingPart)]
+            response.parts = [*thoughts, *rest]
         return Reply(response.provider_response_id, [to_sample(response)])
 
     own: Json = {**(model.settings or {}), **(settings or {})}

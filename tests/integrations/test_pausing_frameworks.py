@@ -10,12 +10,15 @@ import pydantic
 import pydantic_ai
 import pytest
 from pydantic_ai.capabilities import HandleDeferredToolCalls
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from agentguard import InputError, ReviewQueue, StoreError
 from agentguard.store.conversations import read_with_places
 from testkit.frameworks import FRAMEWORKS, OpenAIAgents, PydanticAI, client_at
 from testkit.live import publish
 from testkit.provider import Provider, Say, served
+from testkit.strict_providers import Claude, Gateway, OpenAIReasoning
 
 DONE = Say("Done.")
 ASKS = {"per_tool": {"refund": "always"}}
@@ -354,3 +357,73 @@ async def test_a_running_agent_goes_from_observing_to_enforcing(shop, kind):
     publish(shop.store, {"mode": "enforce", "per_tool.refund": "always"})
     await shop.pause()
     assert (shop.ran, shop.item.decision.settings_version) == ([("refund", 5)], 1)
+
+
+def strict_agent(kind, mock, ran, settings):
+    def refund(order: str, amount: int):
+        ran.append((order, amount))
+        return "ok"
+
+    api = "responses" if mock.format == "responses" else "chat"
+    tools = [agents.function_tool(refund) if kind is OpenAIAgents else refund]
+    app = kind(client_at(mock.url), None, {"k": 2, "min_votes": 2, **settings}, api)
+    if kind is OpenAIAgents:
+        app.agent.tools = tools
+        return app
+    model = app.agent.model
+    if mock.format == "anthropic":
+        model = AnthropicModel("m", provider=AnthropicProvider(base_url=mock.url, api_key="key"))
+    outputs = [str, pydantic_ai.DeferredToolRequests]
+    app.agent = pydantic_ai.Agent(
+        model, tools=tools, output_type=outputs, capabilities=[app.capability]
+    )
+    return app
+
+
+EDIT = {"type": "edit", "arguments": {"order": "A", "amount": 99}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "provider_kind"),
+    [
+        (OpenAIAgents, Gateway),
+        (OpenAIAgents, OpenAIReasoning),
+        (PydanticAI, OpenAIReasoning),
+        (PydanticAI, Claude),
+    ],
+)
+@pytest.mark.parametrize(
+    "verdict", [{"calls": [EDIT, {"type": "reject"}]}, {"type": "pick", "index": 1}]
+)
+async def test_a_strict_provider_accepts_the_history_after_a_verdict(
+    strict, lite, kind, provider_kind, verdict
+):
+    ran, reviews = [], ReviewQueue(lite)
+    app = strict_agent(kind, mock := strict(provider_kind), ran, ASKS | {"store": lite})
+    paused = await app.run("Refund me.")
+    reviews.decide(reviews.pending()[0].id, reviewer="r", **verdict)
+    assert "Done." in app.output(await app.resume(paused))
+    assert sorted(ran) == ([("A", 99)] if "calls" in verdict else [("A", 2), ("B", 2)])
+    assert set(ran) <= set(mock.history)
+
+
+async def test_claude_accepts_the_history_after_a_retry(strict, lite):
+    rule = {"name": "least", "tools": "refund", "require": "args.amount > 2", "message": "Too low."}
+    ran, settings = [], {"rules": [rule], "per_tool": {"refund": "never"}, "retries": 2}
+    app = strict_agent(PydanticAI, strict(Claude), ran, settings | {"store": lite})
+    assert "Done." in app.output(await app.run("Refund me."))
+    assert sorted(ran) == [("A", 3), ("B", 3)]
+
+
+async def test_an_approved_call_can_defer_its_result(shop):
+    def transfer(amount: int):
+        raise pydantic_ai.CallDeferred
+
+    settings = {"per_tool": {"transfer": "always"}}
+    app = shop.open(PydanticAI, [says(("transfer", 5))], settings, tools=[transfer])
+    paused = await shop.pause()
+    shop.decide("approve")
+    deferred = await app.resume(paused)
+    results = deferred.output.build_results(calls={app.paused(paused)[0]: "Sent by the bank."})
+    await app.run(None, deferred.all_messages(), deferred_tool_results=results)
+    assert "Sent by the bank." in shop.told
