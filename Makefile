@@ -12,7 +12,7 @@ test: .venv/for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
 
 test-servers: .venv/for-tests
 	$(BIN)/pytest -m servers
