@@ -199,8 +199,15 @@ def _earned_thresholds(
         return earned
     enough = _expected_coverage(preview, earned, conversations, risk, doubt) - _NEGLIGIBLE
     for tool, actions in sorted(by_tool.items()):
-        if threshold := RiskTest(actions, risk).lowest_threshold(doubt / 5):
-            proposed = earned | {tool: threshold}
-            if _expected_coverage(preview, proposed, conversations, risk, doubt) >= enough:
-                earned = proposed
+        lowest = RiskTest(actions, risk).lowest_threshold(doubt / 5)
+        if lowest is None:
+            continue
+        # The scores of a flawless tool crowd near 1, where the final model's could just miss.
+        threshold = min(lowest, round(1 - risk, 2))
+        # The held-out test cannot tighten this threshold, so a near miss would certify nothing.
+        if fmean(not a.correct for a in actions if a.score >= threshold - 1e-9) > risk / 3:
+            continue
+        proposed = earned | {tool: threshold}
+        if _expected_coverage(preview, proposed, conversations, risk, doubt) >= enough:
+            earned = proposed
     return earned

@@ -148,7 +148,7 @@ def test_a_tool_that_is_never_wrong_earns_its_own_threshold():
     both = note._replace(
         action=Action(tool_calls=note.action.tool_calls + cancel.action.tool_calls)
     )
-    assert "add_note has earned its own threshold" in str(calibration)
+    assert calibration.tool_thresholds == {"add_note": 0.9}
     assert [check(strictest, case).escalate for case in (note, both)] == [False, True]
 
 
