@@ -74,8 +74,11 @@ def test_a_sample_that_cannot_be_filled_is_an_error(bench, writes, tmp_path):
 
 
 @pytest.mark.parametrize("giveaway", ["###", "The outcome", "run-", "customer-"])
-def test_a_request_holds_only_what_a_guard_would_have_seen(bench, writes, giveaway):
-    assert giveaway not in json.dumps([bench.batch_request(write, "m") for write in writes])
+def test_a_request_holds_only_what_a_guard_would_have_seen(bench, writes, giveaway, tmp_path):
+    bench.write_requests(tmp_path / "batch.jsonl", {write.id: write.case for write in writes}, "m")
+    requests = (tmp_path / "batch.jsonl").read_text()
+    assert len(requests.splitlines()) == len(writes)
+    assert giveaway not in requests
 
 
 def test_a_batch_output_gives_the_sampled_calls_probability_or_none(bench, writes, tmp_path):

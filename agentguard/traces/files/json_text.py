@@ -13,7 +13,8 @@ from agentguard.traces.dialects import JSON
 MAX_RECORD = 128 << 20
 _REST_LOST = "so the rest of the file was not read"
 # What lies between two records. An array that begins with a message is itself one record.
-_BETWEEN = re.compile(r'(?:[\s,\]]|\[(?!\s*+\{\s*+"(?:role|content|from)"))*+')
+# A possessive group would be simpler, but Python before 3.11.5 loses its place in one.
+_BETWEEN = re.compile(r'[\s,\[\]]*?(?=\[\s*+\{\s*+"(?:role|content|from)"|[^\s,\[\]]|\Z)')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
