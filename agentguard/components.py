@@ -151,6 +151,7 @@ class Components:
             changes["read_only"] = config.read_only | situation.answer_tools
         if self.watch:
             changes["escalate_below"] = self.watch.calibration.threshold
+            changes["retries"] = self._retries()
         return config.model_copy(update=changes)
 
     def unknown_settings(self, decision: Decision) -> list[Signal]:
@@ -181,6 +182,12 @@ class Components:
         if self.watch:
             self.audits = same.audits if same and same.audits else AuditFeed(store, self.watch)
 
+    def _retries(self) -> int:
+        """Return the tries allowed. A calibration covers no more of them than its labels had."""
+        wanted = self.config.gate.retries
+        labelled = self.watch.calibration.setup.settings if self.watch else None
+        return min(wanted, int((labelled or {}).get("retries", wanted)))
+
     def _calibrated_settings(self) -> dict[str, Any]:
         """Return the settings that a calibration depends on, besides the model and the policy."""
         sampling, recording, meaning = (
@@ -201,7 +208,7 @@ class Components:
             "template_options": " ".join(sorted(f"{k}={v}" for k, v in options.items())),
             "scorer": name_of(self.scorer),
             "same_meaning": getattr(meaning, "__name__", meaning and type(meaning).__name__),
-            "retries": self.config.gate.retries,
+            "retries": self._retries(),
             **self.inspector.safeguards,
         }
 

@@ -150,3 +150,13 @@ def test_an_observed_audit_is_about_what_ran_and_does_not_vouch_for_the_guards_c
     assert item.taken == ran[int(item.conversation_id)].action
     labelled = queue.label(item.id, True, reviewer="support", **guard_correct)
     assert (labelled.observed_correct, labelled.correct) == (True, label)
+
+
+def test_a_calibration_from_labels_with_no_retries_loads_and_does_not_retry():
+    tools = [{"name": "refund", "parameters": {"type": "object", "required": ["amount"]}}]
+    valid, broken = ScriptedModel.call("refund", amount=5), ScriptedModel.call("refund")
+    labelling = Guard(ScriptedModel(valid), retries=0)
+    calibration = calibrate([(labelling.decide("Go.", tools), True) for _ in range(60)], risk=0.1)
+    assert Guard(ScriptedModel(broken, valid)).decide("Go.", tools).attempts
+    decision = Guard(ScriptedModel(broken, valid), calibration=calibration).decide("Go.", tools)
+    assert (decision.outcome, decision.attempts) == ("ask", [])
