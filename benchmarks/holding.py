@@ -4,6 +4,7 @@ python benchmarks/holding.py [REQUESTS]
 """
 
 import asyncio
+import logging
 import queue
 import statistics
 import sys
@@ -78,5 +79,6 @@ def main(count=1000):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # A thousand requests at once find the store slow.
     with alone():
         main(*sys.argv[1:])

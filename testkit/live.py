@@ -25,7 +25,8 @@ def publish(store, overrides, agent=None, body=None):
 def observed_refunds(store, agent):
     """Record three refunds by a live guard that observes. Two have a confidence of 0.6."""
     settings = {"mode": "observe", "policy": "greedy", "read_only": ["lookup"], "agent": agent}
-    guard = Guard(store=store, live_settings=True, **settings)
+    # While observing, the action is one plain sample. This seed draws the likelier refund.
+    guard = Guard(store=store, live_settings=True, seed=1, **settings)
     for amount, chance in ((5, 0.6), (20, 0.6), (80, 0.9)):
         model = ScriptedModel({refund(amount): chance, refund(1): 1 - chance})
         guard.replace(model=model).decide(ASK, TOOLS, conversation_id=f"{agent}{amount}")

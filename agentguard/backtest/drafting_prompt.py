@@ -106,9 +106,9 @@ def _samples(conversations: Sequence[Conversation], masker: Masker) -> Iterator[
     while unseen and room > 0:
         best = max(range(len(shown)), key=lambda index: len(shown[index] & unseen))
         unseen -= shown[best]
-        text = "\n".join(_lines(conversations[best], masker))[:room]
+        text = "\n".join(_lines(conversations[best], masker))
+        yield text if len(text) <= room else f"{text[:room]} [cut]"
         room -= len(text)
-        yield text
 
 
 def _lines(conversation: Conversation, masker: Masker) -> Iterator[str]:

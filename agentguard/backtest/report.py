@@ -52,7 +52,11 @@ class Count(Record):
     of: int
 
     def __str__(self) -> str:
-        return f"{self.stopped:,} of {self.of:,} ({self.stopped / self.of:.0%})" if self.of else "-"
+        if not self.of:
+            return "-"
+        share = self.stopped / self.of
+        shown = "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+        return f"{self.stopped:,} of {self.of:,} ({shown})"
 
 
 class Tally(Record):
@@ -100,7 +104,7 @@ class Tally(Record):
     def describe(self) -> list[str]:
         """Return the counts as a sentence, and then two lines for each example."""
         parts = [
-            f"{name} {count}"
+            f"{count} {name}"
             for name, count in (
                 ("calls", self.calls),
                 ("wrong calls", self.wrong),

@@ -41,7 +41,7 @@ def test_the_draft_is_a_configuration_that_loads(steps, tmp_path):
 
 
 def test_each_rule_is_shown_with_its_backtest(steps):
-    assert "# Stops calls 3 of 4 (75%)" in str(draft(steps, answer(GOOD))[0])
+    assert "# Stops 3 of 4 (75%) calls" in str(draft(steps, answer(GOOD))[0])
 
 
 @pytest.mark.parametrize("part", ["Never refund more", '"name": "refund"', '"total": 10'])

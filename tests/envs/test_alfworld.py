@@ -65,10 +65,8 @@ def test_thoughts_are_judged_by_their_actions():
         return {"a": 0.5, "b": 0.5} if "left" in prompt.messages[-2]["content"] else "go right"
 
     guard = Guard(policy="soft-sc", k=20, seed=0)
-    decision, (sample, *_) = run(
-        guard.step(Prompt.checked("?", None), LookAhead(ScriptedModel(step)))
-    )
-    assert (decision.action.text, sample.native) == ("go right", ["think: right"])
+    result = run(guard.step(Prompt.checked("?", None), LookAhead(ScriptedModel(step))))
+    assert (result.decision.action.text, result.samples[0].native) == ("go right", ["think: right"])
 
 
 @needs_engine
