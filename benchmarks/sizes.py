@@ -23,7 +23,7 @@ from traces import command, many, server
 from agentguard import Guard, ReviewQueue, ScriptedModel, Store, calibrate
 from agentguard.analysis import Monitor
 from agentguard.models import Prompt
-from agentguard.reviews import Desk
+from agentguard.reviews import ReviewClient
 from agentguard_envs import benchmark, make
 from agentguard_langgraph import resume
 from agentguard_openai import wrap
@@ -154,9 +154,9 @@ def one_store(folder, count, location):
 
         seconds, decisions = timed(record)
         yield "Python: deciding and storing steps", seconds
-        desk, prompt = Desk(store, guard), Prompt.checked(ASK, TOOLS)
+        client, prompt = ReviewClient(store, guard.config), Prompt.checked(ASK, TOOLS)
         waiting = [decision for decision in decisions if not decision.sampled][: count // 10]
-        submitted = timed(lambda: [desk.submit(d, prompt, "langgraph", 600) for d in waiting])
+        submitted = timed(lambda: [client.submit(d, prompt, "langgraph", 600) for d in waiting])
         yield "Python: queueing a tenth as many reviews", submitted[0]
         for item in queue.audits(count):
             queue.label(item.id, True, reviewer="benchmark")
