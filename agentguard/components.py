@@ -185,8 +185,9 @@ class Components:
     def _retries(self) -> int:
         """Return the tries allowed. A calibration covers no more of them than its labels had."""
         wanted = self.config.gate.retries
-        labelled = self.watch.calibration.setup.settings if self.watch else None
-        return min(wanted, int((labelled or {}).get("retries", wanted)))
+        settings = self.watch.calibration.setup.settings if self.watch else None
+        labelled = (settings or {}).get("retries")
+        return min(wanted, labelled) if isinstance(labelled, int) else wanted
 
     def _calibrated_settings(self) -> dict[str, Any]:
         """Return the settings that a calibration depends on, besides the model and the policy."""
