@@ -1,5 +1,7 @@
 """The tools and conversation that most tests share."""
 
+import re
+
 from agentguard import ScriptedModel
 
 call = ScriptedModel.call
@@ -31,3 +33,8 @@ def ask(client, messages=ASK, **options):
         model="m", messages=messages, tools=TOOLS, **options
     )
     return completion.choices[0].message
+
+
+def mentions(value, amount):
+    """Return whether the amount appears as a number. Ids and timings can hold its digits too."""
+    return bool(re.search(rf"(?<![\w.]){amount}(?!\w)", str(value)))

@@ -14,7 +14,7 @@ from agentguard import BudgetError, Guard, InputError, ModelError, ScriptedModel
 from agentguard_langgraph import GuardedChatModel
 from testkit.agents import CONFIG, Shop
 from testkit.provider import Say, refunds
-from testkit.shop import ASK, TOOLS
+from testkit.shop import ASK, TOOLS, mentions
 
 DONE = Say("All done now.")
 
@@ -57,7 +57,7 @@ def test_text_streams_and_losing_calls_do_not(provider, shop):
     provider.says = [*refunds(77777, 5, 5, 5, 5), DONE]
     agent = shop()
     chunks = [message for message, _ in agent.stream({"messages": ASK}, "messages")]
-    assert "77777" not in str(chunks)
+    assert not mentions(chunks, 77777)
     assert [c.text for c in chunks if c.text and c.type != "tool"] == ["All", " done", " now."]
     assert (agent.ran, agent.messages[-1].text) == ([("A", 5)], DONE.text)
 
@@ -66,7 +66,7 @@ async def test_event_streams_show_no_loser(provider):
     provider.says = [*refunds(77777, 5, 5, 5, 5), DONE]
     agent = Shop(chat_openai(provider), k=5)
     events = [event async for event in agent.graph.astream_events({"messages": ASK}, CONFIG)]
-    assert "77777" not in str(events)
+    assert not mentions(events, 77777)
     streamed = [e["data"]["chunk"].text for e in events if e["event"] == "on_chat_model_stream"]
     assert "".join(streamed) == DONE.text
 

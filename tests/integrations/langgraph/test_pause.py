@@ -13,7 +13,7 @@ from langgraph.types import Command
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware, resume
 from testkit.agents import CONFIG, Shop, decisions
-from testkit.shop import ASK, call, refund
+from testkit.shop import ASK, call, mentions, refund
 
 UNSURE = {refund(5): 0.4, refund(77777): 0.3, refund(88888): 0.3}
 PARALLEL = {call("lookup", order="A") + text + refund(1, "B"): p for text, p in UNSURE.items()}
@@ -52,7 +52,7 @@ def test_a_sure_step_runs_and_leaves_no_trace_of_the_losers(shop):
     agent = shop({refund(5): 0.6, refund(77777): 0.4}, "Done.", k=30)
     seen = agent.stream({"messages": ASK}, ["messages", "updates", "values"])
     assert agent.ran == [("A", 5)]
-    assert "77777" not in str(seen)
+    assert not mentions(seen, 77777)
     assert agent.messages[1].response_metadata["agentguard"]["confidence"] == pytest.approx(0.6)
 
 
@@ -70,7 +70,7 @@ def test_an_unsure_step_pauses_in_langchains_shape_and_runs_what_was_approved(sh
     assert agent.resume(APPROVE) is None
     assert agent.resume(APPROVE) is None
     assert (agent.ran, agent.model.calls) == ([("A", 5)], 2)
-    assert "77777" not in str(agent.state)
+    assert not mentions(agent.state, 77777)
     assert [m.type for m in agent.messages] == ["human", "ai", "tool", "ai"]
 
 
@@ -253,7 +253,7 @@ def test_event_streams_show_no_loser():
     async def events():
         return [event async for event in agent.graph.astream_events({"messages": ASK}, CONFIG)]
 
-    assert "77777" not in str(asyncio.run(events()))
+    assert not mentions(asyncio.run(events()), 77777)
     assert agent.ran == [("A", 5)]
 
 
@@ -294,7 +294,7 @@ def test_a_plain_answer_carries_no_losers_and_is_never_lost():
     model = GuardedChatModel(Guard(ScriptedModel({"one": 0.4, "77777": 0.3, "88888": 0.3}), seed=1))
     message = model.invoke("Pick.")
     assert (message.text, message.response_metadata["agentguard"]["escalate"]) == ("one", True)
-    assert "77777" not in str(message)
+    assert not mentions(message, 77777)
     schema = {"title": "refund", "description": "", "type": "object", "properties": {}}
     structured = GuardedChatModel(Guard(ScriptedModel(UNSURE), seed=1)).with_structured_output(
         schema
