@@ -5,16 +5,19 @@ import importlib
 import json
 import platform
 import random
+import shlex
 import statistics
 import sys
 import time
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 
 import psutil
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
+TABLES = RESULTS / "tables"
 DATA = HERE.parents[1] / "shared" / "data"
 
 sys.path += [str(HERE.parent / "scripts")]
@@ -65,10 +68,24 @@ def median_of(values, unit="", digits=2):
     return f"{middle} ({medians[9]:.{digits}f} to {medians[-10]:.{digits}f})"
 
 
-def table(header, rows):
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(map(str, row)) + " |")
-    print()
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join("| " + " | ".join(map(str, line)) + " |\n" for line in lines)
+
+
+def table(header, rows, name=None):
+    """Print a table. A table with a name is also saved, for `publish.py` to put into the docs."""
+    print(markdown(header, rows))
+    if name:
+        summary = {
+            "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+            "date": date.today().isoformat(),
+            "machine": machine(),
+            "header": list(header),
+            "rows": [list(map(str, row)) for row in rows],
+        }
+        TABLES.mkdir(parents=True, exist_ok=True)
+        (TABLES / f"{name}.json").write_text(json.dumps(summary, ensure_ascii=False) + "\n")
 
 
 def machine():

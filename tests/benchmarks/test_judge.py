@@ -1,8 +1,6 @@
 import gzip
-import importlib
 import json
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
@@ -11,10 +9,8 @@ from agentguard.models.scripted import ScriptedModel
 
 
 @pytest.fixture
-def bench(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    monkeypatch.setattr("harness.RESULTS", tmp_path)
-    return importlib.import_module("judge")
+def bench(script):
+    return script("judge")
 
 
 def recorded_run(number):
