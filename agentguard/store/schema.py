@@ -17,7 +17,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 
 class Document(TypeDecorator[Any]):
@@ -166,6 +166,7 @@ outcomes = Table(
     Column("id", Text, primary_key=True),
     Column("time", Double, nullable=False),
     Column("success", Boolean, nullable=False),
+    Index("outcomes_by_success", "success"),
 )
 
 imported_agents = Table(
