@@ -1,65 +1,14 @@
-"""The default analysis against the public sets' labels, beside BERTopic.
+"""The default analysis against the public sets' labels.
 
-scripts/install_peer.sh bertopic && python benchmarks/analysis.py [quality] [speed]
+python benchmarks/analysis.py
 """
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-
-from harness import HERE, alone, median_of, table, timed
+from harness import table
 from logs import MULTI_TURN, cut_copy, is_test, load, scored, written
-from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from agentguard import Store
 from agentguard.analysis import Monitor, analyze
-
-BERTOPIC = """
-import json, sys
-from bertopic import BERTopic
-logs = [json.loads(line)["messages"] for line in open(sys.argv[1])]
-texts = [" ".join(m["content"] for m in messages if m["role"] == "user") for messages in logs]
-topics, _ = BERTopic(embedding_model="all-MiniLM-L6-v2").fit_transform(texts)
-print(json.dumps(topics))
-"""
-
-
-def ours(path):
-    with tempfile.TemporaryDirectory() as cache:
-        home = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
-        environment = os.environ | {"XDG_CACHE_HOME": cache, "HF_HOME": home}
-        command = [sys.executable, "-m", "agentguard.cli", "analyze", path, "--json"]
-        found = json.loads(subprocess.check_output(command, env=environment))["conversations"]
-    goals = {finding["id"]: finding["goal"] for finding in found}
-    return [goals[json.loads(line)["id"]] for line in path.read_text().splitlines()]
-
-
-def bertopic(path):
-    python = HERE.parent / ".venv-bertopic" / "bin" / "python"
-    return json.loads(
-        subprocess.check_output([python, "-c", BERTOPIC, path], stderr=subprocess.DEVNULL)
-    )
-
-
-def speed():
-    """Whole commands, with nothing cached but the embedder's files. ARI is on the test half."""
-    rows = []
-    for name, repeats in (("star", 2), ("banking77", 1)):
-        conversations = load(name)
-        path, test = (
-            written(conversations),
-            [at for at, c in enumerate(conversations) if is_test(c)],
-        )
-        for contestant in (ours, bertopic):
-            with alone():
-                runs = [timed(contestant, path) for _ in range(repeats)]
-            goals, truth = runs[-1][1], [conversations[at]["labels"]["goal"] for at in test]
-            ari = scored(adjusted_rand_score, truth, [goals[at] for at in test])
-            seconds = median_of((seconds for seconds, _ in runs), digits=0)
-            rows.append([name, contestant.__name__, len(test), len(set(goals)), ari, seconds])
-    table(["set", "", "n", "goals", "ARI", "seconds"], rows)
 
 
 def quality():
@@ -102,5 +51,4 @@ def quality():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["quality", "speed"]:
-        {"quality": quality, "speed": speed}[part]()
+    quality()

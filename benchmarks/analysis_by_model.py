@@ -1,16 +1,13 @@
 """The paper's methods on real models, beside the defaults on the same conversations. It resumes.
 
-python benchmarks/analysis_by_model.py [lora] [guided]
+python benchmarks/analysis_by_model.py
 """
 
-import random
-import sys
 import time
 
-import eight_bit
 from harness import Log, table
 from logs import cut_copy, is_test, load, scored, written
-from sklearn.metrics import adjusted_rand_score, f1_score, roc_auc_score
+from sklearn.metrics import f1_score, roc_auc_score
 
 from agentguard import Store
 from agentguard.analysis import Monitor, analyze
@@ -22,7 +19,6 @@ from agentguard.models.questions import says_yes
 from agentguard.store.cache import Cache
 
 SMALL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
-LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SCORED = 100
 
 
@@ -77,30 +73,5 @@ def lora():
     table(["method", "core-seconds", *header], rows)
 
 
-def guided():
-    """250 requests of ten goals: with all 77 there would be three requests to a goal."""
-    log, rng = Log("guided"), random.Random(0)
-    conversations = load("banking77")
-    goals = rng.sample(sorted({c["labels"]["goal"] for c in conversations}), 10)
-    chosen = rng.sample([c for c in conversations if c["labels"]["goal"] in goals], 250)
-    model, rows = eight_bit.load(LARGE), []
-    for method in ("local", "named", "guided"):
-        if not log.rows(method=method):
-            found = analyze(
-                written(chosen),
-                goals=method,
-                model=None if method == "local" else model,
-                progress=lambda text: print(text, file=sys.stderr),
-            )
-            assigned = {finding.id: finding.goal for finding in found.conversations}
-            names = [goal.name for goal in found.goals]
-            log.add(method=method, goals=[assigned[c["id"]] for c in chosen], names=names)
-        (row,) = log.rows(method=method)
-        ari = scored(adjusted_rand_score, [c["labels"]["goal"] for c in chosen], row["goals"])
-        rows.append([method, len(row["names"]), ari, "; ".join(row["names"][:3])])
-    table(["method", "goals", "ARI", "the largest"], rows)
-
-
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["lora", "guided"]:
-        {"lora": lora, "guided": guided}[part]()
+    lora()

@@ -27,7 +27,7 @@ def save(
     # The summary must hold no user's words, since it stays when a conversation is deleted.
     with_words = dict.fromkeys(("conversations", "alerts", "comparison"), True)
     summary = analysis.model_dump(
-        mode="json", exclude={**with_words, "goals": {"__all__": {"examples", "name"}}}
+        mode="json", exclude={**with_words, "goals": {"__all__": {"examples", "name", "topic"}}}
     )
     documents = {"analysis": summary | {"fitted_on": fitted_on}}
     if endings:

@@ -58,6 +58,8 @@ class GoalSummary(Record):
 
     id: int
     name: str
+    topic: str | None = None
+    """The name of the broad topic that this goal shares with similar goals, such as "Card"."""
     is_new: bool
     conversations: int
     unfinished: int

@@ -16,6 +16,8 @@ from agentguard.store.reviews import OPEN
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.traces.conversation import plain
 
+NO_REQUEST = 0
+"""The id of the goal that holds conversations with no request, such as bare greetings."""
 UNNAMED = "Unnamed"
 """The name of a goal whose conversations have all been deleted."""
 

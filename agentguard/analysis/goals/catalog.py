@@ -43,6 +43,8 @@ class Goal:
     active: bool = True
     """False once a refit no longer finds the goal. Its id and name are kept in case it returns."""
     is_new: bool = False
+    topic: str | None = None
+    """The name of the broad topic that this goal shares with similar goals."""
 
     @classmethod
     def from_row(cls, row: Json) -> Goal:

@@ -81,6 +81,7 @@ def summarise(
             GoalSummary(
                 id=goal.id,
                 name=goal.name,
+                topic=goal.topic,
                 is_new=goal.is_new,
                 conversations=len(own),
                 unfinished=sum(finding.status == "unfinished" for finding in own),
