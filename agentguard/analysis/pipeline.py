@@ -22,6 +22,7 @@ from agentguard.analysis.summary.notes import Note, notes_on
 from agentguard.errors import InputError
 from agentguard.store import Store, agents, temporary_store
 from agentguard.store.cache import Cache
+from agentguard.store.outcomes import known_outcomes
 from agentguard.store.totals import guard_totals
 
 
@@ -69,7 +70,9 @@ def analyze_store(
     trees = measure_trees(store, corpus.ids, found.assigned.ids, options, client)
 
     totals = guard_totals(store.database, options.agent)
-    findings = findings_of(corpus.briefs, found, endings, totals, store.outcomes(), trees)
+    with store.database.transaction() as connection:
+        outcomes = known_outcomes(connection)
+    findings = findings_of(corpus.briefs, found, endings, totals, outcomes, trees)
     summaries = statistics.summarise(catalog.known, findings, corpus.briefs)
     compared = comparison.compare(findings, summaries, *sides) if sides else None
     outcome_ids = dict.fromkeys(options.outcomes) | store.resolve(options.outcomes)

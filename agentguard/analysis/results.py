@@ -66,6 +66,12 @@ class GoalSummary(Record):
     handed_off: int
     poor_fits: int
     likely_failures: int
+    failed: int = 0
+    """How many are known to have failed, by an outcome or by an audit."""
+    went_wrong: int = 0
+    """How many failed, or are unfinished and have no outcome. Goals are ranked by this."""
+    health: float | None = None
+    """The share that went well: by the outcome where it is known, and otherwise by finishing."""
     completion: Rate | None
     """The share that finished, of those that finished, did not finish or were handed off."""
     success: Rate | None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from sqlalchemy import Connection, exists, func, select
@@ -12,12 +12,13 @@ from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.store.agents import in_conversations_of
 from agentguard.store.database import Database, batches, rows_in, upsert
+from agentguard.store.outcomes import FAILED, SUCCEEDED, given_outcomes
 from agentguard.store.reviews import OPEN
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.traces.conversation import plain
+from agentguard.triage.tally import NO_REQUEST as NO_REQUEST
+from agentguard.triage.tally import Tally
 
-NO_REQUEST = 0
-"""The id of the goal that holds conversations with no request, such as bare greetings."""
 UNNAMED = "Unnamed"
 """The name of a goal whose conversations have all been deleted."""
 
@@ -42,18 +43,19 @@ def goal_names(database: Database) -> dict[int, str]:
         return {row.id: row.name for row in connection.execute(query)}
 
 
-def status_counts(
-    database: Database, since: float = 0, agent: str | None = None
-) -> dict[int, Counter[str]]:
-    """For each goal's id, count its conversations from the time `since` on, by status."""
-    groups = findings.c.goal, findings.c.status
-    query = select(*groups, func.count().filter(findings.c.time >= since)).group_by(*groups)
+def tallies(database: Database, since: float = 0, agent: str | None = None) -> dict[int, Tally]:
+    """For each goal's id, count how its conversations from the time `since` on went."""
+    groups, recent = (findings.c.goal, findings.c.status), findings.c.time >= since
+    counts = (func.count().filter(c) for c in (recent, recent & SUCCEEDED, recent & FAILED))
+    query = select(*groups, *counts).group_by(*groups)
     query = query.where(in_conversations_of(findings.c.conversation, agent))
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    found: dict[int, Tally] = defaultdict(Tally)
     with database.transaction() as connection:
-        for goal, status, count in connection.execute(query):
-            counts[goal][status] = count
-    return counts
+        for goal, status, count, succeeded, failed in connection.execute(query):
+            if count:
+                by_outcome = {True: succeeded, False: failed, None: count - succeeded - failed}
+                found[goal].update({(status, known): n for known, n in by_outcome.items()})
+    return dict(found)
 
 
 def finding_of(database: Database, conversation: str) -> Json | None:
@@ -113,19 +115,26 @@ def save_analysis(
         ]
         upsert(connection, goals, rows)
         upsert(connection, documents, [{"name": n, "body": b} for n, b in new_documents.items()])
+        outcomes = given_outcomes(connection)
         for part in batches(new_findings, 5000):
-            _save_findings(connection, {finding.pop("id"): finding for finding in part}, merged)
+            by_id = {finding.pop("id"): finding for finding in part}
+            _save_findings(connection, by_id, merged, outcomes)
         unname_empty_goals(connection)
         drop_deleted_examples(connection)
 
 
-def _save_findings(connection: Connection, by_id: dict[str, Json], merged: dict[int, int]) -> None:
+def _save_findings(
+    connection: Connection,
+    by_id: dict[str, Json],
+    merged: dict[int, int],
+    outcomes: dict[str, bool],
+) -> None:
     rows, query = [], select(conversations.c.id, conversations.c.time)
     for id, moment in rows_in(connection, query, conversations.c.id, by_id):
         body = by_id[id]
         goal, status = body.pop("goal"), body.pop("status")
         row = {"goal": merged.get(goal, goal), "status": status, "body": body}
-        rows.append({"conversation": id, "time": moment, **row})
+        rows.append({"conversation": id, "time": moment, "success": outcomes.get(id), **row})
     upsert(connection, findings, rows)
 
 

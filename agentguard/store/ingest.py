@@ -249,7 +249,8 @@ class IngestBatch:
                 self.homes |= {step.id: id for step in draft.arrived}
         for table in (schema.decisions, schema.reviews):
             self._follow_steps(table)
-        tables = [transcripts, appended, schema.findings, schema.cache, schema.imported_agents]
+        tables = [transcripts, appended, schema.findings, schema.occurrences]
+        tables += [schema.cache, schema.imported_agents]
         for part in batches(self.dissolved):
             delete_rows(self._connection, part, tables)
         changed = [draft for draft in self._drafts.values() if draft.changed]

@@ -156,6 +156,7 @@ reviews = Table(
     Index("reviews_by_agent", "agent", "conversation"),
     Index("reviews_by_status", "status", "created"),
     Index("reviews_by_label_time", "sampled", "decided"),
+    Index("reviews_by_label", "status", "correct", "observed_correct", "outcome", "conversation"),
     Index("reviews_sampled", "sampled", "correct", "created"),
 )
 
@@ -203,9 +204,30 @@ findings = Table(
     Column("goal", Integer, nullable=False),
     Column("status", Text, nullable=False),
     Column("body", Document, nullable=False),
-    Index("findings_by_goal", "goal", "status", "time", "conversation"),
+    Column("success", Boolean),  # A copy of the conversation's outcome: see outcomes.py.
+    Index("findings_by_goal", "goal", "status", "time", "conversation", "success"),
     Index("findings_by_status", "status", "time", "conversation"),
+    Index("findings_by_conversation", "conversation", "goal", "time", "success"),
 )
+
+issues = Table(
+    "issues",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("body", Document, nullable=False),
+)
+"""The recurring problems that the last analysis found."""
+
+occurrences = Table(
+    "occurrences",
+    metadata,
+    Column("conversation", Text, primary_key=True),
+    Column("issue", Text, primary_key=True),
+    Column("message", Integer, nullable=False),  # The index of the message that shows the issue.
+    Column("weight", Double, nullable=False),  # The share of a failure that it accounts for.
+    Index("occurrences_by_issue", "issue", "weight", "conversation"),
+)
+"""Where each issue occurs."""
 
 settings = Table(
     "settings",

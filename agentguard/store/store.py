@@ -22,7 +22,7 @@ from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
 from agentguard.store.importer import Importer, ImportReport
 from agentguard.store.ingest import IngestBatch
-from agentguard.store.links import former_ids
+from agentguard.store.outcomes import given_outcomes, save_outcomes
 from agentguard.store.retention import DAY
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
@@ -164,20 +164,15 @@ class Store:
 
     def set_outcomes(self, outcomes: Mapping[str, bool]) -> None:
         """Record whether conversations really succeeded, from a rating or a reopened ticket."""
-        now, masked = time.time(), {masked_id(id): truth(good) for id, good in outcomes.items()}
-        rows = [{"id": id, "time": now, "success": good} for id, good in masked.items()]
-        with self.database.transaction() as connection:
-            upsert(connection, schema.outcomes, rows)
+        successes = {str(id): truth(good) for id, good in outcomes.items()}
+        if successes:
+            with self.database.exclusive() as connection:
+                save_outcomes(connection, successes)
 
     def outcomes(self) -> dict[str, bool]:
         """Return each conversation's success by its id. Of several outcomes, the latest counts."""
-        table = schema.outcomes
         with self.database.transaction() as connection:
-            rows = connection.execute(select(table).order_by(table.c.time, table.c.id)).all()
-            ids = connection.scalars(select(conversations.c.id)).all() if rows else []
-            names = former_ids(connection, ids) | {id: id for id in ids}
-        homes = {masked_id(name): id for name, id in names.items()}
-        return {homes[row.id]: row.success for row in rows if row.id in homes}
+            return given_outcomes(connection)
 
     def suffixed(self, ids: Iterable[str]) -> list[str]:
         """Return the stored ids of conversations that came with one of `ids` and got a suffix."""

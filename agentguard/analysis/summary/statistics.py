@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
@@ -13,6 +12,7 @@ from sklearn.manifold import TSNE
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.goals.catalog import Goal
 from agentguard.analysis.results import Finding, GoalSummary, Rate
+from agentguard.triage.tally import Tally, worst_first
 
 _EXAMPLES = 3
 _LIKELY_FAILED = 0.85
@@ -72,6 +72,7 @@ def summarise(
     """Summarise each goal that has conversations, those with the most failures first."""
     groups, openings = by_goal(findings), {brief.id: brief.opening for brief in briefs}
     present = [goal for goal in goals if goal.id in groups]
+    tallies = {id: Tally((f.status, f.success) for f in own) for id, own in groups.items()}
     summaries = []
     for goal, (x, y) in zip(present, _map_places(present), strict=True):
         own = groups[goal.id]
@@ -88,6 +89,9 @@ def summarise(
                 handed_off=sum(finding.status == "handed off" for finding in own),
                 poor_fits=sum(finding.poor_fit for finding in own),
                 likely_failures=sum(map(_likely_failed, own)),
+                failed=tallies[goal.id].with_outcome(False),
+                went_wrong=tallies[goal.id].went_wrong,
+                health=tallies[goal.id].health,
                 completion=completion_of(own),
                 success=rate(finding.success for finding in own if finding.success is not None),
                 escalations=sum(finding.escalations for finding in own),
@@ -100,5 +104,5 @@ def summarise(
                 y=round(y, 3),
             )
         )
-    failed = Counter(f.goal for f in findings if f.status == "unfinished" or f.success is False)
-    return sorted(summaries, key=lambda goal: (-failed[goal.id], -goal.conversations, goal.id))
+    by_id = {summary.id: summary for summary in summaries}
+    return [by_id[id] for id in worst_first({id: tallies[id] for id in by_id})]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, StrictInt, StringConstraints
 from agentguard.messages import Json
 from agentguard.store import Store, agents, analyses, conversations
 from agentguard.store.database import Database
+from agentguard.triage.tally import worst_first
 from agentguard.web.analysis_job import AnalysisJob
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import json_body
@@ -50,26 +51,10 @@ def routes(site: Site) -> APIRouter:
 
 
 def goal_rates(database: Database, since: float, agent: str | None) -> list[Json]:
-    """Return each goal's counts and completion from the time `since` on, most unfinished first."""
-    counts, listed = analyses.status_counts(database, since, agent), []
-    for id, name in analyses.goal_names(database).items():
-        if not (count := counts.get(id)) or not count.total():
-            continue
-        # If the analysis could not judge endings, only hand-offs are known, so there is no rate.
-        finished = 0 if count["unknown"] else count["finished"]
-        settled = 0 if count["unknown"] else finished + count["unfinished"] + count["handed off"]
-        goal: Json = {
-            "id": id,
-            "name": name,
-            "conversations": count.total(),
-            "finished": finished,
-            "unfinished": count["unfinished"],
-            "handed_off": count["handed off"],
-            "settled": settled,
-            "completion": finished / settled if settled else None,
-        }
-        listed.append(goal)
-    return sorted(listed, key=lambda goal: (-goal["unfinished"], -goal["conversations"]))
+    """Return each goal's `Tally.figures` from the time `since` on, the worst goal first."""
+    tallies, names = analyses.tallies(database, since, agent), analyses.goal_names(database)
+    ranked = (id for id in worst_first(tallies) if id in names)
+    return [{"id": id, "name": names[id], **tallies[id].figures()} for id in ranked]
 
 
 def _goal_table(store: Store, agent: str | None) -> Json:
