@@ -73,7 +73,7 @@ def bound():
         middle = sorted(coverages)[DRAWS // 2]
         rows.append([size, most_writes, made, share(failures, DRAWS), f"{middle:.0%}", *alarms])
     header = ["conversations", "most writes", "calibrated", "risk exceeded", "median coverage"]
-    table([*header, "warned, no shift", "warned, shifted"], rows)
+    table([*header, "warned, no shift", "warned, shifted"], rows, name="calibration-bound")
 
 
 def model(risk=0.1, draws=60):
@@ -100,7 +100,8 @@ def model(risk=0.1, draws=60):
             coverages.append(len(ran) / len(everyone))
         made, middle = sum(map(bool, coverages)), statistics.median(coverages)
         rows.append([size, made, own, share(failures, draws), f"{middle:.0%}"])
-    table(["labels", "calibrated", "with a tool's own", "risk exceeded", "median coverage"], rows)
+    header = ["labels", "calibrated", "with a tool's own", "risk exceeded", "median coverage"]
+    table(header, rows, name="calibration-model")
 
 
 def identifiers():
@@ -126,7 +127,7 @@ def identifiers():
         rows.append(
             ["succeeded" if success else "failed", share(sum(map(any, flags)), len(runs)), writes]
         )
-    table(["runs that", "with a flagged write", "flagged writes"], rows)
+    table(["runs that", "with a flagged write", "flagged writes"], rows, name="identifier-check")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The risk model on recorded runs of hosted models, through `calibrate` and `Guard.check`.
 
-python benchmarks/risk_model.py [unseen] [recurring] [lookups] [speed] [--dev]
+python benchmarks/risk_model.py [ranking] [unseen] [recurring] [lookups] [speed] [--dev]
 
+ranking    How well a model that is fitted on every label ranks the writes, in both of the settings
+           below. `calibrate` fits on only 60% of the labels, and may certify nothing.
 unseen     The dev half is labelled, and the test half's tasks and customers are all new.
 recurring  The test half is scored a tenth of its runs at a time, and all other runs are labelled.
            On tau-bench the labelled runs then include other runs of the same task. On WorkBench
@@ -94,7 +96,15 @@ class Domain:
     def check(self, guard, write):
         return guard.check(write.messages, write.action, self.tools, now=self.now)
 
-    def enforce(self, is_scored, by="run", risk=None):
+    def ranked(self, is_scored):
+        """Fit a model on all the other writes, and return each scored write with its score."""
+        pairs = list(zip(self.writes, self.decisions, strict=True))
+        model = fit(
+            [Example(d.evidence, w.right, w.run) for w, d in pairs if not is_scored(w)]
+        ).model
+        return [(w, model.score(d.evidence)) for w, d in pairs if is_scored(w)]
+
+    def enforce(self, is_scored, by="run", risk=None, risk_model=True):
         """Calibrate on the other writes, and return what became of each write that is scored."""
         labels = [
             Label.of(decision, write.right, getattr(write, by))
@@ -103,7 +113,7 @@ class Domain:
         ]
         scored = [write for write in self.writes if is_scored(write)]
         try:
-            calibration = calibrate(labels, risk or RISKS[self.name])
+            calibration = calibrate(labels, risk or RISKS[self.name], risk_model=risk_model)
         except InputError as error:
             print(f"{self.name}: {error}", file=sys.stderr)
             return "no calibration", len(labels), [(write, None, False) for write in scored]
@@ -171,15 +181,30 @@ def unseen():
         # At a laxer risk the model is certified on the old customers, and then meets new ones.
         lax = domain(name).enforce(lambda w: w.is_test, risk=RISKS[name] + 0.05)
         rows.append(row(f"{name}, at {RISKS[name] + 0.05:.0%}", [lax]))
-    table(["new tasks or customers", *HEADER], rows)
+    plain = domain("retail").enforce(lambda w: w.is_test, risk=0.15, risk_model=False)
+    rows.append(row("retail, at 15%, with `risk_model=False`", [plain]))
+    table(["new tasks or customers", *HEADER], rows, name="risk-model-unseen")
+
+
+def tenths():
+    """Yield the test that a write belongs to each tenth of the test runs."""
+    for fold in range(FOLDS):
+        yield lambda w, fold=fold: w.is_test and fold_of(w.run) == fold
+
+
+def ranking():
+    rows = []
+    for name in RISKS:
+        new = domain(name).ranked(lambda w: w.is_test)
+        known = [pair for tenth in tenths() for pair in domain(name).ranked(tenth)]
+        rows.append([name, len(new), sum(not w.right for w, _ in new), auroc(known), auroc(new)])
+    header = ["AUROC", "test writes", "wrong", "all other runs labelled", "the dev half labelled"]
+    table(header, rows, name="risk-model-ranking")
 
 
 def recurring():
-    def folds(name):
-        for fold in range(FOLDS):
-            yield domain(name).enforce(lambda w, fold=fold: w.is_test and fold_of(w.run) == fold)
-
-    table(["all other runs labelled", *HEADER], [row(name, list(folds(name))) for name in RISKS])
+    rows = [row(name, list(map(domain(name).enforce, tenths()))) for name in RISKS]
+    table(["all other runs labelled", *HEADER], rows, name="risk-model-recurring")
 
 
 def lookups():
@@ -191,7 +216,11 @@ def lookups():
         flags = [(w, bool(usual(w.messages, w.action))) for w in found.writes if w.is_test]
         parts = ([flag for w, flag in flags if w.right is right] for right in (False, True))
         rows.append([name, *(f"{sum(part)} of {len(part)}" for part in parts)])
-    table(["missing look-up", "wrong writes flagged", "right writes flagged"], rows)
+    table(
+        ["missing look-up", "wrong writes flagged", "right writes flagged"],
+        rows,
+        name="missing-look-up",
+    )
 
 
 def speed():
@@ -213,10 +242,11 @@ def speed():
         sizes = [len(d.evidence[0].model_dump_json()) for d in found.decisions]
         file = len(model.model_dump_json()) // 1000
         rows.append([name, median_of(gathering), median_of(scoring), int(np.median(sizes)), file])
-    table(["median", "evidence, ms", "score, ms", "evidence, bytes", "model, kB"], rows)
+    header = ["median", "evidence, ms", "score, ms", "evidence, bytes", "model, kB"]
+    table(header, rows, name="risk-model-speed")
 
 
 if __name__ == "__main__":
-    for part in (unseen, recurring, lookups, speed):
+    for part in (ranking, unseen, recurring, lookups, speed):
         if part.__name__ in sys.argv or not set(sys.argv[1:]) - {"--dev"}:
             part()

@@ -83,7 +83,7 @@ def catches(split):
             rates = [rate(flags), by_customer(by_rule[label]), rate(by_any[label])]
             rows.append([domain, name, *rates])
     header = ["stopped by a rule", "resampling customers", "with the schema and repeat checks"]
-    table(["domain", "calls", *header], rows)
+    table(["domain", "calls", *header], rows, name=f"rules-{split}")
 
 
 def speed(tool="modify_pending_order_items", count=50):
@@ -112,7 +112,8 @@ def speed(tool="modify_pending_order_items", count=50):
             times[kind].append(1000 * (time.process_time() - started))
             assert not broken
     print(f"{count} rules on 180 to 220 messages. CPU time on {machine()}.\n")
-    table(["step", "n", "median"], [[k, len(ms), median_of(ms, " ms")] for k, ms in times.items()])
+    rows = [[kind, len(ms), median_of(ms, " ms")] for kind, ms in times.items()]
+    table(["step", "n", "median"], rows, name="rules-speed")
 
 
 def main():

@@ -70,7 +70,7 @@ def drafting_messages(steps: Sequence[LoggedStep], tools: Toolbox, masker: Maske
         _tagged("agent_instructions", masker.text(_instructions(steps))),
         _tagged("agent_tools", masker.text("\n".join(definitions))),
         *(_tagged("conversation", text) for text in _samples(conversations, masker)),
-        "Write the rules.",
+        "The conversations leave out the agent's replies to the user. Write the rules.",
     ]
     return [{"role": "system", "content": _TASK}, {"role": "user", "content": "\n\n".join(parts)}]
 

@@ -49,3 +49,9 @@ def draft(
     if out:
         with out.open("x", encoding="utf-8") as file:
             print(drafted, file=file)
+    saved = f"They are saved in {out}." if out else "Use --out FILE to save them."
+    typer.echo(
+        f"Usable rules: {len(drafted.rules)}. Left out: {len(drafted.errors)}. {saved} "
+        "Copy the ones that you adopt into agentguard.toml.",
+        err=True,
+    )

@@ -111,7 +111,8 @@ class Decision(Record):
         action: The chosen action.
         outcome: "run", "ask" (a person must decide) or "block" (it must not run). `Guard.check`
             can also give "retry", which means that the model should see `feedback` and try again.
-        reason: One sentence on why the outcome is what it is.
+        reason: One sentence on why the outcome is what it is. If several things object, it gives
+            the first, and `signals` has them all.
         feedback: What to tell the model about calls that do not run. Never show it to the user.
         signals: Every piece of evidence that the gate saw.
         attempts: The earlier actions of this step, which the model was asked to correct.

@@ -60,6 +60,7 @@ def test_drafted_rules_are_printed_and_saved(folder, provider):
     )
     assert RULE in done.stdout
     assert (folder / "new.toml").read_text() == done.stdout
+    assert "Usable rules: 1. Left out: 0. They are saved in new.toml." in done.stderr
 
 
 def test_drafting_never_overwrites_a_file():
