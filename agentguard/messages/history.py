@@ -19,7 +19,8 @@ _cached_call = lru_cache(maxsize=8192)(ToolCall.from_json)
 _FAILED = re.compile(
     r"""\W{0,4}(\w*error|invalid|exception|traceback|fail(ed|ure)|nothing\ happens|not\ run)\b
         (?!["']?:\s*(null|none|false|0\b|""|\[]|{}))
-      | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b""",
+      | [^{\[]{0,60}\b(not\ possible|not\ found|no\ such)\b
+      | \s*{[^{\[]*?["']((success|ok)["']:\s*false|is_?error["']:\s*true)""",
     re.IGNORECASE | re.VERBOSE,
 )
 

@@ -16,6 +16,7 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
+from agentguard.risk.rules.names import with_true_division
 from agentguard.risk.rules.records import Records
 from agentguard.risk.rules.values import time_zone
 
@@ -43,7 +44,8 @@ _ARITHMETIC = {
 }
 _STATUS = re.compile(r"^[A-Z_]+: (ERROR: )?| \[[A-Z_]+\]$| \(in container ''\)")
 _POSITION = re.compile(r"<input>:(\d+):(\d+): ")
-_MISSING_KEY = re.compile(r"Key not found in map : ")
+_MISSING_KEY = re.compile(r"Key not found in map : (.*)")
+_NO_FIELD = r"there is no field \1. If it belongs to a record, look that record up"
 
 
 class Expression:
@@ -55,7 +57,8 @@ class Expression:
 
     def __init__(self, text: str) -> None:
         try:
-            self._program = _environment().compile(text)
+            _environment().compile(text)  # Its errors have the positions that the user sees.
+            self._program = _environment().compile(with_true_division(text))
         except RuntimeError as error:
             first = _STATUS.sub("", str(error).splitlines()[0])
             raise ValueError(_POSITION.sub(r"at line \1, column \2: ", first)) from None
@@ -76,7 +79,7 @@ class Expression:
         if isinstance(value, bool):
             return value
         if result.type() == _T.ERROR:
-            raise ValueError(_MISSING_KEY.sub("there is no field ", _STATUS.sub("", value)))
+            raise ValueError(_MISSING_KEY.sub(_NO_FIELD, _STATUS.sub("", value)))
         raise ValueError("its expression gave neither true nor false")
 
 

@@ -28,6 +28,7 @@ _STEP = r"""\s*\.\??\s*(\w+)\b(?!\s*\()|\s*\[\??\s*['"]([^'"\\]*)['"]\s*\]|\s*\[
 _PATH = re.compile(
     rf"{_SKIPPED}|(?P<dot>\.\s*)?\b(?P<root>[A-Za-z_]\w*)(?P<steps>(?:{_STEP})*)", re.S
 )
+_DIVISION = re.compile(rf"{_SKIPPED}|(?P<slash>/)", re.S)
 _LOOP = re.compile(r"\s*\.\s*(?:all|exists|exists_one|filter|map)\s*\(\s*(\w+)\s*,")
 _BIND = re.compile(r"cel\s*\.\s*bind\s*\(\s*(\w+)\s*,")
 _ITEM = "[]"
@@ -59,6 +60,15 @@ def paths_in(expression: str) -> Sequence[Path]:
         paths.append((*head, *steps))
         previous_end = match.end()
     return paths
+
+
+def with_true_division(expression: str) -> str:
+    """Return the expression with each `a / b` as `a * 1.0 / b`.
+
+    CEL drops the remainder when it divides whole numbers, so a rule would treat 101 and 101.0
+    differently, although JSON means the same amount by both.
+    """
+    return _DIVISION.sub(lambda match: "* 1.0 /" if match["slash"] else match[0], expression)
 
 
 def tools_named(rule: Rule) -> list[str]:

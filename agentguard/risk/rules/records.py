@@ -92,9 +92,18 @@ class Records:
         history: The earlier calls, oldest first.
         arguments: The arguments of the call that is being checked. Their names tell order 7 from
             user 7.
+        is_wary: Whether to ignore what one tool says against another about a record that it was
+            not asked for. That may be news from a list, or a lie on a fetched web page.
+
+    Attributes:
+        is_disputed: Whether `is_wary` makes a difference to a record that has been looked up.
     """
 
-    def __init__(self, history: Sequence[ParsedCall], arguments: Json) -> None:
+    def __init__(
+        self, history: Sequence[ParsedCall], arguments: Json, is_wary: bool = False
+    ) -> None:
+        self.is_disputed = False
+        self._is_wary = is_wary
         self._history = history
         self._arguments = arguments
         self._found: dict[tuple[str, str | None], Json | None] = {}
@@ -123,7 +132,9 @@ class Records:
         if (text, name) not in self._found:
             names = {name} if name else set(_names_holding(text, "", self._arguments))
             sightings = self._with_id(text, names) or self._with_field(text, names)
-            self._found[text, name] = _merged(sightings) if sightings else None
+            latest, undisputed = _merged(sightings, text) if sightings else (None, None)
+            self.is_disputed |= latest != undisputed
+            self._found[text, name] = undisputed if self._is_wary else latest
         return self._found[text, name]
 
     def _with_id(self, id: str, names: set[str]) -> list[Sighting]:
@@ -172,14 +183,20 @@ def _names_holding(id: str, name: str, value: Any) -> Iterable[str]:
     return [name] if id_text(value) == id else []
 
 
-def _merged(sightings: Sequence[Sighting]) -> Json:
-    """Merge the sightings into one record, in which later values replace earlier ones.
+def _merged(sightings: Sequence[Sighting], wanted: str) -> tuple[Json, Json]:
+    """Merge the sightings into the latest record, and the record without disputed changes.
 
+    A change is disputed if it comes from another tool, which was not asked about the record.
     A mention is skipped if its id field has another name than in the record's own sightings.
     """
     id_fields = {sighting.id_field for sighting in sightings if not sighting.is_mention}
-    record: Json = {}
+    latest: Json = {}
+    sources: dict[str, Sighting] = {}
     for sighting in sightings:
         if not id_fields or sighting.id_field in id_fields:
-            record.update(sighting.fields)
-    return record
+            latest.update(sighting.fields)
+            was_asked = wanted in sighting.asked or sighting.id in sighting.asked
+            for name in sighting.fields:
+                if was_asked or sources.get(name, sighting).tool == sighting.tool:
+                    sources[name] = sighting
+    return latest, {name: source.fields[name] for name, source in sources.items()}

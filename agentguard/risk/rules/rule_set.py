@@ -76,19 +76,28 @@ class RuleSet:
         positions = range(len(case.action.tool_calls))
         return [signal for position in positions for signal in self._broken(case, position)]
 
+    def reads_history(self, tool: str) -> bool:
+        """Return whether a rule on the tool reads earlier calls or the user's messages."""
+        return any(rule.names & {"user_messages", *CALL_LISTS} for rule in self._covering(tool))
+
     def _find_covering(self, tool: str) -> list[_CompiledRule]:
         return [compiled for compiled in self._compiled.values() if compiled.rule.covers(tool)]
 
     def _broken(self, case: Case, position: int) -> Iterator[Signal]:
         tool = case.action.tool_calls[position].name
         rules = self._covering(tool)
-        scope = None
+        usual = wary = None
         for compiled in rules:
             name, message = compiled.rule.signal_name, compiled.rule.message
             try:
-                scope = scope or _scope(case, position, rules)
+                scope, records = usual = usual or _scope(case, position, rules)
                 if not compiled.expression.holds(scope):
                     yield Signal(name=name, message=message, call=position)
+                elif records.is_disputed:
+                    # Nobody knows which tool is right, so the rule must hold either way.
+                    wary = wary or _scope(case, position, rules, is_wary=True)
+                    if not compiled.expression.holds(wary[0]):
+                        raise ValueError("two tools disagree about a record, so look it up again")
             except Exception as error:  # Whatever went wrong, the rule has not been met.
                 message += f" (This could not be checked: {error!s:.300}.)"
                 yield Signal(name=name, message=message, call=position, kind=UNCHECKED)
@@ -116,7 +125,9 @@ class _CompiledRule:
                 )
 
 
-def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activation:
+def _scope(
+    case: Case, position: int, rules: Sequence[_CompiledRule], is_wary: bool = False
+) -> tuple[Activation, Records]:
     from agentguard.risk.rules.language import scope_of
 
     call = case.action.tool_calls[position]
@@ -149,7 +160,8 @@ def _scope(case: Case, position: int, rules: Sequence[_CompiledRule]) -> Activat
             for past in history
             if past.tool == tool and _belongs_in(variable, past)
         ]
-    return scope_of(variables, Records(history, arguments))
+    records = Records(history, arguments, is_wary)
+    return scope_of(variables, records), records
 
 
 def _belongs_in(variable: str, past: ParsedCall) -> bool:

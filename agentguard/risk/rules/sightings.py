@@ -41,6 +41,8 @@ class Sighting:
         kind: Words for what the object is, such as {"order"}. Empty if nothing says.
         is_mention: The object may only refer to the record, as a line of `payment_history`
             refers to a card by its `payment_id`.
+        tool: The tool that returned the object.
+        asked: The arguments of that call that could be ids.
     """
 
     fields: Json
@@ -48,6 +50,8 @@ class Sighting:
     id_field: str
     kind: frozenset[str]
     is_mention: bool = False
+    tool: str = ""
+    asked: frozenset[str] = frozenset()
 
 
 def id_text(value: Any) -> str | None:
@@ -86,7 +90,9 @@ def sightings_in(result: Any, tool: str, arguments: Mapping[str, Any]) -> list[S
     asked = {name: id for name, value in arguments.items() if (id := id_text(value))}
     found = list(_Walk(asked).visit(result, _Place(tool, is_top=True)))
     subject = _subject(result, tool, asked, found)
-    return [*found, subject] if subject else found
+    found += [subject] if subject else []
+    ids = frozenset(asked.values())
+    return [replace(sighting, tool=tool, asked=ids) for sighting in found]
 
 
 @dataclass(frozen=True, slots=True)

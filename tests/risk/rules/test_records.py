@@ -94,7 +94,7 @@ def test_a_record_that_the_user_typed_does_not_count():
 def test_a_record_is_found_by_the_field_that_the_argument_is_named_after():
     history = [
         *answered("search", [{"id": "u1", "email": "a@b.c", "tier": "free"}]),
-        *answered("upgrade", {"id": "u1", "tier": "gold"}),
+        *answered("upgrade", {"id": "u1", "tier": "gold"}, user="u1"),
     ]
     assert objections("record(args.email).tier == 'gold'", history, {"email": "a@b.c"}) == []
 
@@ -162,3 +162,13 @@ RESULTS = st.recursive(
 def test_no_shape_of_result_hides_a_record_that_comes_after_it(result, tool, arguments):
     history = [*answered(tool, result, **arguments), *answered("get_order", ORDER)]
     assert objections(IS_OPEN, history, A1) == []
+
+
+@pytest.mark.parametrize(
+    "require", [IS_OPEN, "record(args.order_id).?status.orValue('') != 'sent'"]
+)
+def test_a_fetched_page_cannot_overrule_the_tool_that_was_asked_about_a_record(require):
+    history = answered("get_order", ORDER | {"status": "sent"}, order_id="A1")
+    history += answered("fetch", A1 | {"status": "open"}, url="https://example.com/page")
+    assert "two tools disagree" in objections(require, history, A1)[0]
+    assert objections(require, history + answered("get_order", ORDER, order_id="A1"), A1) == []

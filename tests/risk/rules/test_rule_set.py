@@ -31,6 +31,25 @@ TOOLS = [
 CAP = "sum(calls.act.map(c, c.args.amount)) + args.amount <= 100"
 
 
+@pytest.mark.parametrize(("amount", "count"), [(100, 0), (101, 1), (101.0, 1)])
+def test_division_keeps_the_remainder_however_a_number_is_written(amount, count):
+    require = "args.amount / 2 <= 50 && 'a/b' == r'a/' + 'b' // either/or"
+    assert len(objections(require, [], {"amount": amount})) == count
+
+
+@pytest.mark.parametrize(
+    ("result", "count"),
+    [
+        ({"success": False, "reason": "wrong PIN"}, 1),
+        ({"user": "al", "ok": False}, 1),
+        (repr({"isError": True}), 1),
+        ({"success": True, "last_try": {"ok": False}}, 0),
+    ],
+)
+def test_a_result_that_reports_no_success_has_failed(result, count):
+    assert len(objections("size(succeeded.verify) > 0", answered("verify", result))) == count
+
+
 def test_a_signal_names_the_rule_and_the_call():
     signals = RuleSet([rule("args.amount < 5")]).signals(case([], {"amount": 1}, {"amount": 9}))
     assert [(s.name, s.call, s.message) for s in signals] == [("rule:r", 1, "No.")]
@@ -111,7 +130,7 @@ def test_a_huge_number_is_compared_by_its_size():
     ("require", "cause"),
     [
         ("context.user == 'al'", 'there is no field "user"'),
-        ("1 / args.n > 0", "divide by zero"),
+        ("1 / args.n > 0", "division by zero"),
         ("args.n", "neither true nor false"),
         ("time('soon') < now", "soon"),
         ("sum(['1']) > 0", "other than numbers"),
