@@ -17,6 +17,7 @@ from pydantic import BaseModel
 from agentguard._internal.flow import Flow
 from agentguard.errors import InputError, StoreError
 from agentguard.messages import Message, ToolCall
+from agentguard.messages.history import is_from_user
 from agentguard.models import Meter, Model, load_model
 from agentguard.models.identity import name_of
 from agentguard.models.protocol import CarriesRequest, stable_hash
@@ -43,7 +44,7 @@ class Situation:
     Attributes:
         context: Facts from the application, which rules read as `context`.
         history: The whole conversation, if the prompt holds only a part of it.
-        history_is_partial: True if nobody can supply the calls since the user last spoke.
+        history_is_partial: True if the conversation's earlier messages are lost to the guard.
         held_calls: A flow that returns the calls that were held earlier in this turn. Its
             argument says whether it may wait for the store.
         answer_tools: Tools that only carry a structured answer, and so are no writes.
@@ -131,9 +132,7 @@ class Inspector:
         found += self._broken_rules(case) if not problem else ()
         found += history_signals.repeats(case, config, meaning)
         found += () if situation.names_are_checked else tool_names.near_misses(case, config)
-        if situation.history_is_partial and case.writes:
-            message = "The calls since the user last spoke are unknown, so this may repeat one."
-            found += case.about_writes("history_missing", message)
+        found += self._missing_history(case) if situation.history_is_partial else ()
         calls = case.action.tool_calls
         is_answer = calls and all(call.name in situation.answer_tools for call in calls)
         is_exempt = is_answer or (is_reply and self._config.guard_replies is False)
@@ -155,6 +154,16 @@ class Inspector:
             except Exception as error:
                 found += failed_check(error, case)
         return found
+
+    def _missing_history(self, case: Case) -> list[Signal]:
+        """Object to the writes that could be checked only against messages that are lost."""
+        if not any(map(is_from_user, case.messages)):
+            message = "The calls since the user last spoke are unknown, so this may repeat one."
+        elif self.checks or any(self.rules.reads_history(c.name) for c in case.action.tool_calls):
+            message = "The start of the conversation is unknown, and a rule or a check needs it."
+        else:
+            return []
+        return case.about_writes("history_missing", message) if case.writes else []
 
     def _broken_rules(self, case: Case) -> list[Signal]:
         if not (self.rules and case.action.tool_calls):

@@ -90,7 +90,7 @@ class Exchange:
         # `previous_response_id` may be all that tells two requests apart, so the whole body counts.
         asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
         review = self.guard.request_review(
-            prompt, asked, self._caller(situation), self.handler, always_queues=not self.raises
+            prompt, asked, self._caller(prompt), self.handler, always_queues=not self.raises
         )
         if waiting := (yield from review.rejoin()):
             decision, blank = waiting
@@ -154,7 +154,7 @@ class Exchange:
         if previous := self.body.get("previous_response_id"):
             whole = STORED.continued(str(previous), prompt.messages)
             prompt.messages = whole or prompt.messages
-            situation.history_is_partial = all(m["role"] != "user" for m in prompt.messages)
+            situation.history_is_partial = not STORED.is_whole(str(previous))
         return prompt, situation
 
     def _context(self) -> Json | None:
@@ -166,10 +166,11 @@ class Exchange:
             raise InputError(f"The header {CONTEXT_HEADER} must hold a JSON object.")
         return context
 
-    def _caller(self, situation: Situation) -> list[Any]:
+    def _caller(self, prompt: Prompt) -> list[Any]:
         """Return whatever tells this request's sender from others who use the same words."""
         keys, users = map(self.headers.get, _KEY_HEADERS), map(self.body.get, _USER_FIELDS)
-        unseen = self.body.get("previous_response_id") if situation.history_is_partial else None
+        lacks_user = all(message["role"] != "user" for message in prompt.messages)
+        unseen = self.body.get("previous_response_id") if lacks_user else None
         return [*keys, *users, unseen]
 
     def _for_this_request(self) -> tuple[Guard, Model]:
@@ -249,12 +250,9 @@ class Exchange:
 
     def _keep(self, prompt: Prompt, reply: Json, action: Action) -> None:
         """Remember the history behind a response that a later request may name by its id."""
-        if (
-            self.codec is CODECS["responses"]
-            and prompt.tools
-            and self.body.get("store") is not False
-        ):
-            STORED.add(str(reply.get("id")), [*prompt.messages, action.to_message()])
+        if self.codec is CODECS["responses"] and self.body.get("store") is not False:
+            history = [*prompt.messages, action.to_message()]
+            STORED.add(str(reply.get("id")), history, self.body.get("previous_response_id"))
 
     def _events(self, piece: Piece, blank: Json) -> list[Json]:
         if self._hosted and isinstance(piece.native, dict):

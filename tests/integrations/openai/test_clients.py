@@ -16,6 +16,7 @@ from starlette.responses import Response as RawResponse
 from agentguard import Action, Budget, Guard, InputError, ModelError, ScriptedModel, ToolCall
 from agentguard.web import build_app, requests
 from agentguard_openai import EscalationError, decision_of, wrap
+from agentguard_openai.stored_responses import STORED
 from testkit.provider import Say, refunds, served
 from testkit.shop import ASK, TOOLS, refund
 
@@ -150,6 +151,24 @@ async def test_an_edited_calls_result_is_not_filed_under_the_original(provider, 
     assert (await go_on_after(True)).amounts == [5]
     with pytest.raises(InputError, match="send the history"):
         await go_on_after(EDITED)
+
+
+async def test_a_cap_holds_a_write_whose_earlier_responses_are_unknown(provider, wrapped):
+    provider.says = refunds(5)
+    cap = {"name": "cap", "tools": "refund", "require": "size(calls.refund) < 3", "message": "No."}
+    client = wrapped(rules=[cap], on_escalate=lambda decision: True)
+    previous = None
+    for _ in range(2):
+        answer = await ask(
+            client, "responses", **{"previous_response_id": previous} if previous else {}
+        )
+        assert "history_missing" not in [signal.name for signal in answer.decision.signals]
+        previous = answer.reply.id
+    STORED._histories.pop(previous)  # As in another process.
+    for _ in range(2):
+        answer = await ask(client, "responses", previous_response_id=previous)
+        assert "history_missing" in [signal.name for signal in answer.decision.signals]
+        previous = answer.reply.id
 
 
 async def test_an_async_handler_and_a_bad_edit(provider):
