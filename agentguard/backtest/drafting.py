@@ -61,10 +61,15 @@ class Draft(Record):
     errors: list[str]
 
     def __str__(self) -> str:
+        return self.as_toml(with_examples=True)
+
+    def as_toml(self, with_examples: bool = False) -> str:
+        """Return the rules as TOML. The examples quote logged calls, so keep them out of files."""
         sections = [_comment(f"Drafted by {self.model}. Read each rule before you adopt it.")]
         for drafted in self.rules:
             warnings = [f"Warning: {drafted.warning}"] if drafted.warning else []
-            notes = _comment(*warnings, *drafted.backtest.describe())
+            counts, *examples = drafted.backtest.describe()
+            notes = _comment(*warnings, counts, *(examples if with_examples else ()))
             sections.append(f"{notes}\n{as_toml(drafted.rule)}")
         sections += [_comment(f"Left out. {error}") for error in self.errors]
         return "\n\n".join(sections)

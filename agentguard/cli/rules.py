@@ -48,7 +48,7 @@ def draft(
     print(drafted.model_dump_json() if as_json else drafted)
     if out:
         with out.open("x", encoding="utf-8") as file:
-            print(drafted, file=file)
+            print(drafted.as_toml(), file=file)
     saved = f"They are saved in {out}." if out else "Use --out FILE to save them."
     typer.echo(
         f"Usable rules: {len(drafted.rules)}. Left out: {len(drafted.errors)}. {saved} "

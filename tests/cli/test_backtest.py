@@ -59,7 +59,10 @@ def test_drafted_rules_are_printed_and_saved(folder, provider):
         "rules", "draft", "log.jsonl", *model, "--instructions", "policy.md", "--out", "new.toml"
     )
     assert RULE in done.stdout
-    assert (folder / "new.toml").read_text() == done.stdout
+    saved = (folder / "new.toml").read_text()
+    assert RULE in saved
+    assert "refund(" in done.stdout
+    assert "refund(" not in saved, "the file goes into version control, so it quotes no call"
     assert "Usable rules: 1. Left out: 0. They are saved in new.toml." in done.stderr
 
 
