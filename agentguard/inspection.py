@@ -108,7 +108,7 @@ class Inspection:
             return []
         if audits:
             yield from perform(audits.refresh)
-        if objection := watch.objection(decision):
+        if objection := watch.objection(decision, self.config.per_tool):
             return case.about_writes("calibration", objection)
         signals = calibration_signals(watch.calibration, decision, case, self.config)
         score = next((s.value for s in signals if s.name == RISK_MODEL), decision.confidence)

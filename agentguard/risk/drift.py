@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from agentguard.risk.calibration import Calibration, Label, Setup
 from agentguard.risk.decision import Decision
@@ -33,10 +33,16 @@ class DriftMonitor:
         self._count = 0
         self._lock = threading.Lock()
 
-    def objection(self, decision: Decision) -> str | None:
-        """Say why the calibration's promise does not cover a decision, or return None."""
+    def objection(self, decision: Decision, exempt: Collection[str] = ()) -> str | None:
+        """Say why the calibration's promise does not cover a decision, or return None.
+
+        The `exempt` tools have the user's own thresholds, so they need no labels.
+        """
         if mismatch := self.calibration.mismatch(Setup.of(decision)):
             return f"{mismatch}, so its promise does not cover this step."
+        for tool, change in self._unlabelled_tools(decision):
+            if tool not in exempt:
+                return f"{change} Its calls wait until you calibrate again or add it to per_tool."
         return self.lapse and f"{self.lapse} Every write waits until you calibrate again."
 
     def see_audits(self, audits: Iterable[Label]) -> None:
@@ -46,11 +52,8 @@ class DriftMonitor:
 
     def see(self, decision: Decision) -> None:
         """Take in a guarded decision, and warn if its tools or its confidence are unusual."""
-        known = self.calibration.schemas
-        for tool, schema in decision.schemas.items() if known else ():
-            if schema not in known.get(tool, ()):
-                change = "has another schema than in" if tool in known else "was never called in"
-                self._warn(f"tool {tool}", f"The tool {tool} {change} the calibration set.")
+        for tool, change in self._unlabelled_tools(decision):
+            self._warn(f"tool {tool}", change)
         standing = self.calibration.standing(Label.of(decision, correct=True))
         with self._lock:
             self._recent.append(standing)
@@ -58,6 +61,14 @@ class DriftMonitor:
             recent = list(self._recent) if self._count % _CHECK_EVERY == 0 else None
         if recent:
             self._warn("drift", self.calibration.drift(recent))
+
+    def _unlabelled_tools(self, decision: Decision) -> Iterator[tuple[str, str]]:
+        """Yield each of the decision's tools that the labels say nothing about, with a sentence."""
+        known = self.calibration.schemas
+        for tool, schema in decision.schemas.items() if known else ():
+            if schema not in known.get(tool, ()):
+                change = "has another schema than in" if tool in known else "was never called in"
+                yield tool, f"The tool {tool} {change} the calibration set."
 
     def _warn(self, kind: str, message: str | None) -> None:
         if message and kind not in self.warnings:

@@ -131,6 +131,14 @@ def test_drift_and_a_changed_schema_are_warned_of(calibration):
     assert guard.watch.warnings.keys() == {"drift", "tool refund"}
 
 
+def test_a_tool_that_the_labels_do_not_cover_waits(calibration):
+    changed = [tool("refund", order="string", amount="integer")]
+    decision = guard_at(0.9, calibration=calibration).decide(ASK, changed)
+    assert (decision.outcome, decision.p_correct) == ("ask", None)
+    assert "refund has another schema" in decision.reason
+    assert not decision.pinned, "the next calibration can use this step"
+
+
 def test_audits_calibrate_and_later_ones_can_contradict(lite, tmp_path):
     def audited(guard, count, correct):
         ids = [guard.decide(ASK, TOOLS, conversation_id=f"{correct}{n}").id for n in range(count)]

@@ -209,6 +209,7 @@ class _Run:
             scores = [reward_of(candidate.action) for candidate in decision.candidates]
             count = sum(candidate.count for candidate in decision.candidates)
             used = [model.greedy] if policy.greedy else model.samples[:count]
+            decision.schemas = {}  # The label is about the model, so it covers users' own tools.
             return Row(
                 task=task,
                 reward=scores[0],
