@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentguard.errors import InputError
 from agentguard.messages import Json
+from agentguard.models.charges import Charge
 from agentguard.wire.codec import TokenCounts, summed
 
 
@@ -35,7 +36,9 @@ class Meter:
         self.started = time.monotonic()
         self.deadline = self.started + self.budget.seconds if self.budget.seconds else None
         self.requests = self.prompt_tokens = self.completion_tokens = 0
-        self.cached_tokens = self.reasoning_tokens = 0
+        self.cached_tokens = self.reasoning_tokens = self.cache_write_tokens = 0
+        self.charges: list[Charge] = []
+        """What each reply was billed for, and whether the agent or the guard caused it."""
         self.agent_tokens: int | None = None
         """The tokens of the step's first sample, which the agent would have paid for unguarded."""
         self.cost: float | None = None
@@ -61,29 +64,42 @@ class Meter:
     def add_reply(self, counts: TokenCounts, usage: Json, samples: int = 1) -> None:
         """Count what a provider billed for one reply. `usage` is the provider's own object."""
         cost = usage.get("cost")
-        self._add(counts, cost if isinstance(cost, int | float) else None)
+        charge = Charge.of(counts, cost if isinstance(cost, int | float) else None)
+        self._add(counts, charge.cost)
         with self._lock:
+            self.charges += (
+                charge.as_first_reply(samples) if self.agent_tokens is None else [charge]
+            )
             if self.agent_tokens is None:
                 self.agent_tokens = counts.prompt + counts.completion // max(samples, 1)
             self.provider_usage.update(summed(self.provider_usage, usage))
 
-    def add_check(self, spent: Meter) -> None:
-        """Count what a check, such as the judge, spent on a meter of its own."""
+    def add_check(self, spent: Meter, model: str) -> None:
+        """Count what a check, such as the judge, spent with this model on a meter of its own."""
         self.add(spent.requests)
         self._add(spent.counts, spent.cost)
+        if spent.tokens or spent.charges:
+            charge = Charge.of(spent.counts, spent.cost, len(spent.charges) or 1)
+            with self._lock:
+                self.charges.append(replace(charge, model=model))
 
     def _add(self, counts: TokenCounts, cost: float | None) -> None:
         self.add(0, counts.prompt, counts.completion)
         with self._lock:
             self.cached_tokens += counts.cached
             self.reasoning_tokens += counts.reasoning
+            self.cache_write_tokens += counts.cache_writes
             self.cost = self.cost if cost is None else (self.cost or 0) + cost
 
     @property
     def counts(self) -> TokenCounts:
         """The tokens so far, by kind."""
         return TokenCounts(
-            self.prompt_tokens, self.completion_tokens, self.cached_tokens, self.reasoning_tokens
+            self.prompt_tokens,
+            self.completion_tokens,
+            self.cached_tokens,
+            self.reasoning_tokens,
+            self.cache_write_tokens,
         )
 
     @property

@@ -70,7 +70,8 @@ class Recorder:
             decision.conversation_id = _heads.join(
                 prompt.messages, taken.to_message(), decision.escalate
             )
-        decision.sampled = decision.guarded and _dice.random() < self._config.reviews.audit_rate
+        decision.audit_rate = self._config.reviews.audit_rate if decision.guarded else 0
+        decision.sampled = _dice.random() < decision.audit_rate
         decision = decision.without_provider_fields()
         if self.writer:
             self.writer.put(decision, prompt, self.masker, self._config.recording.agent_version)

@@ -11,6 +11,7 @@ from pydantic import Field, computed_field, model_validator
 from agentguard._internal.terminal import printable
 from agentguard.messages import Action, Record
 from agentguard.models import Meter
+from agentguard.models.charges import Charge, merged
 from agentguard.risk.evidence import Evidence
 from agentguard.risk.signals import Signal
 from agentguard.selection.sampler import Basis
@@ -48,6 +49,7 @@ class Usage(Record):
         guard_tokens: The tokens that the guard added to what the agent would have spent alone. It
             is None for a model that the guard decodes itself, whose samples share their work.
         cost: The price, if the provider states one in its answers.
+        charges: What each model billed, divided between the agent and the guard.
     """
 
     requests: int = 0
@@ -59,6 +61,7 @@ class Usage(Record):
     reasoning_tokens: int = 0
     guard_tokens: int | None = None
     cost: float | None = None
+    charges: list[Charge] = []
     seconds: float = 0.0
 
     @classmethod
@@ -74,6 +77,7 @@ class Usage(Record):
             reasoning_tokens=meter.reasoning_tokens,
             guard_tokens=None if meter.agent_tokens is None else meter.tokens - meter.agent_tokens,
             cost=meter.cost,
+            charges=merged(meter.charges),
             seconds=time.monotonic() - meter.started,
         )
 
@@ -84,11 +88,12 @@ class Attempt(Record):
     action: Action
     reason: str
     signals: list[Signal]
+    objections: dict[str, list[int]] = {}
 
     @classmethod
     def of(cls, decision: Decision) -> Attempt:
         """Return what is kept of a decision whose outcome was a retry."""
-        return cls(action=decision.action, reason=decision.reason, signals=decision.signals)
+        return cls(**{name: getattr(decision, name) for name in cls.model_fields})
 
     def lines(self) -> list[str]:
         """Describe the attempt for a terminal."""
@@ -115,6 +120,8 @@ class Decision(Record):
             the first, and `signals` has them all.
         feedback: What to tell the model about calls that do not run. Never show it to the user.
         signals: Every piece of evidence that the gate saw.
+        objections: The name of each signal that stopped the action, with the positions of the calls
+            that it objected to. "per_tool" stands for a tool that always needs approval.
         attempts: The earlier actions of this step, which the model was asked to correct.
         calls_to_review: The positions of the calls that wait for a person.
         blocked_calls: The positions of the calls that must not run, whatever a person says.
@@ -127,6 +134,7 @@ class Decision(Record):
         pinned: True if the outcome would be the same at every common threshold.
         observed: In observe mode, what the agent really did.
         sampled: True if the step was drawn at random to be labelled.
+        audit_rate: The chance that the step had of being drawn, if it was recorded.
         settings: The settings that a calibration made from this decision is valid for.
         settings_version: With `live_settings`, the version that the step ran under. Version 0 is
             the deployed settings, and None means that the store had not answered yet.
@@ -148,6 +156,7 @@ class Decision(Record):
     basis: Basis | Literal["given"]
     tree: ResponseTree | None = None
     signals: list[Signal] = []
+    objections: dict[str, list[int]] = {}
     attempts: list[Attempt] = []
     guarded: bool = False
     outcome: Outcome = "ask"
@@ -158,6 +167,7 @@ class Decision(Record):
     blocked_calls: list[int] = []
     observed: Action | None = None
     sampled: bool = False
+    audit_rate: float | None = None
     settings: dict[str, int | float | str | None] = {}
     settings_version: int | None = None
     schemas: dict[str, str] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from agentguard.errors import InputError
@@ -36,12 +36,14 @@ class Ruling(NamedTuple):
     calls_to_review: Sequence[int] = ()
     blocked_calls: Sequence[int] = ()
     pinned: bool = True
+    objections: Mapping[str, list[int]] = {}
 
     def applied_to(self, decision: Decision) -> Decision:
         """Return a copy of the decision that carries this ruling."""
         calls = {
             "calls_to_review": list(self.calls_to_review),
             "blocked_calls": list(self.blocked_calls),
+            "objections": dict(self.objections),
         }
         return decision.model_copy(update=self._asdict() | calls)
 
@@ -50,6 +52,7 @@ OBSERVING = Ruling("run", "The guard only observes.")
 
 
 class _Objection(NamedTuple):
+    signal: str
     effect: Outcome
     reason: str
     calls: Sequence[int]
@@ -80,19 +83,22 @@ def gate(
         writes = [action.tool_calls[index].name for index in config.writes(action)]
         own_thresholds = bool(writes) and all(name in config.per_tool for name in writes)
         return Ruling("run", _clearance(action, signals, config, guarded), pinned=own_thresholds)
+    named: dict[str, list[int]] = {}
+    for objection in objections:
+        named[objection.signal] = sorted({*named.get(objection.signal, ()), *objection.calls})
     pinned = any(objection.pins for objection in objections)
     blocks = [objection for objection in objections if objection.effect == "block"]
     told = [objection.reason for objection in objections if objection.effect in ("retry", "block")]
     feedback = " ".join(dict.fromkeys(told)) or None
     retries = [objection for objection in objections if objection.effect == "retry"]
     if retries and may_retry and not blocks:
-        return Ruling("retry", retries[0].reason, feedback)
+        return Ruling("retry", retries[0].reason, feedback, objections=named)
     blocked = sorted({index for objection in blocks for index in objection.calls})
     open_calls = {index for objection in objections for index in objection.calls} - {*blocked}
     if blocks and not open_calls:
-        return Ruling("block", blocks[0].reason, feedback, blocked_calls=blocked)
+        return Ruling("block", blocks[0].reason, feedback, blocked_calls=blocked, objections=named)
     first = next(o for o in objections if not blocks or open_calls.intersection(o.calls))
-    return Ruling("ask", first.reason, feedback, sorted(open_calls), blocked, pinned)
+    return Ruling("ask", first.reason, feedback, sorted(open_calls), blocked, pinned, named)
 
 
 def after_review(
@@ -137,7 +143,9 @@ def _objections(
             calls = range(len(action.tool_calls)) if signal.call is None else [signal.call]
             # A hold by the current calibration does not pin the outcome (see `Decision.pinned`),
             # so that the next calibration can still use this decision's score.
-            yield _Objection(effect, signal.message, calls, pins=signal.name != "calibration")
+            yield _Objection(
+                signal.name, effect, signal.message, calls, pins=signal.name != "calibration"
+            )
 
 
 def _shortfalls(
@@ -147,10 +155,10 @@ def _shortfalls(
     for index, tool, threshold in _thresholds(action, config):
         calls, score = [] if index is None else [index], _score(tool, signals, config)
         if threshold == math.inf:
-            yield _Objection("ask", f"Calls to {tool} always need approval.", calls)
+            yield _Objection("per_tool", "ask", f"Calls to {tool} always need approval.", calls)
         elif score and threshold and is_below(score.value or 0, threshold):
             reason = _explained(score, _named("wording", signals), threshold)
-            yield _Objection("ask", reason, calls, pins=tool in config.per_tool)
+            yield _Objection(score.name, "ask", reason, calls, pins=tool in config.per_tool)
 
 
 def _thresholds(action: Action, config: GateConfig) -> list[tuple[int | None, str, float]]:

@@ -126,7 +126,7 @@ def judge(model: Model, case: Case, meter: Meter) -> Flow[list[Signal]]:
     try:
         samples = (yield from perform(model.sample, request)).samples
     finally:
-        meter.add_check(spent)
+        meter.add_check(spent, model.name)
     if not samples or not samples[0].finished:
         raise ModelError(f"The answer of the judge, {model.name}, was cut off before its end.")
     text = samples[0].action.text if samples[0].action else samples[0].text

@@ -184,6 +184,7 @@ class Masker:
                         action=self.action(attempt.action),
                         reason=self.text(attempt.reason),
                         signals=self._signals(attempt.signals),
+                        objections=attempt.objections,
                     )
                     for attempt in decision.attempts
                 ],

@@ -195,6 +195,7 @@ def read_usage(usage: Json) -> TokenCounts:
         count_at(usage, "output_tokens"),
         cached,
         count_at(usage, "output_tokens_details", "thinking_tokens"),
+        count_at(usage, "cache_creation_input_tokens"),
     )
 
 

@@ -56,13 +56,14 @@ class Choice:
 class TokenCounts(NamedTuple):
     """The tokens billed for one reply.
 
-    `cached` is a part of `prompt`, and `reasoning` is a part of `completion`.
+    `cached` and `cache_writes` are parts of `prompt`, and `reasoning` is a part of `completion`.
     """
 
     prompt: int = 0
     completion: int = 0
     cached: int = 0
     reasoning: int = 0
+    cache_writes: int = 0
 
 
 class Codec(Protocol):

@@ -37,6 +37,10 @@ class Native:
     """If it was streamed, the chunks that have not reached the caller."""
 
 
+# LangChain reports cache writes under the first name, or by their lifetime under the others.
+_CACHE_WRITES = ("cache_creation", "ephemeral_5m_input_tokens", "ephemeral_1h_input_tokens")
+
+
 def repair_call_ids(message: AIMessage) -> bool:
     """Give the calls new ids if the server omitted or repeated any. Return whether it had."""
     calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
@@ -81,6 +85,7 @@ def usage_of(message: AIMessage) -> tuple[TokenCounts, dict[str, Any]]:
         count_at(usage, "output_tokens"),
         count_at(usage, "input_token_details", "cache_read"),
         count_at(usage, "output_token_details", "reasoning"),
+        sum(count_at(usage, "input_token_details", name) for name in _CACHE_WRITES),
     )
     billed = metadata.get("token_usage")
     cost = billed.get("cost") if isinstance(billed, dict) else metadata.get("cost")

@@ -75,7 +75,13 @@ def to_sample(response: ai.ModelResponse) -> Sample:
     thought = bool(response.thinking)
     sample = sample_from(action, None, finished=finished, thought=thought, native=response)
     sample.refused = ending == "content_filter" and not action.tool_calls
-    counts = TokenCounts(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, 0)
+    counts = TokenCounts(
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cache_read_tokens,
+        0,
+        usage.cache_write_tokens,
+    )
     sample.billed = counts, {}
     return sample
 
