@@ -11,7 +11,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-import re
 import shlex
 import time
 from datetime import UTC, datetime
@@ -23,17 +22,13 @@ from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
 from agentguard.pages.review_items import label_of, labels_for, reviewers_choice
+from agentguard.pages.text import prose, spelled_out
 from agentguard.pages.transcript import turns_of
 from agentguard.pages.tree_layout import tree_layout
 
 _STATIC = files(__name__) / "static"
 _STYLE = (_STATIC / "style.css").read_text("utf-8")
 _SCRIPT = "\n".join((_STATIC / name).read_text("utf-8") for name in ("site.js", "inbox.js"))
-# These characters hide or reorder text, so a reviewer could read another value than would run.
-_INVISIBLE = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u180e\u200b\u200e\u200f\u2028-\u202e"
-    "\u2060-\u206f\u3164\ud800-\udfff\ufeff\U000e0000-\U000e01ef]"
-)
 
 
 def _hash(text: str) -> str:
@@ -76,7 +71,9 @@ _environment.globals.update(
 )
 _environment.filters.update(
     duration=_duration,
+    prose=prose,
     shell=shlex.quote,
+    clock=lambda seconds: datetime.fromtimestamp(seconds, UTC).strftime("%H:%M:%S"),
     json=lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
     percent=lambda share, digits=0: "\u2013" if share is None else f"{share:.{digits}%}",
     number=lambda value, digits=0: "\u2013" if value is None else f"{value:,.{digits}f}",
@@ -88,6 +85,4 @@ _environment.filters.update(
 
 def render(template: str, **data: Any) -> str:
     """Render a file of `templates/`, spelling out any invisible characters in the result."""
-    page = _environment.get_template(template).render(**data)
-    # They become JSON escapes, so that the arguments in an edit box still mean the same.
-    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], page)
+    return spelled_out(_environment.get_template(template).render(**data))

@@ -18,6 +18,8 @@ class ShownCall:
     name: str
     arguments: str
     result: str | None = None
+    result_place: int | None = None
+    """The index of the result's message in the conversation."""
 
 
 @dataclass
@@ -40,7 +42,7 @@ def turns_of(messages: Sequence[Json]) -> list[Turn]:
         text = _laid_out(_content(message)) if is_result else _content(message)
         if is_result and (asked := unanswered.pop(str(message.get("tool_call_id")), None)):
             turn, call = asked
-            call.result = text
+            call.result, call.result_place = text, place
         else:
             turns.append(turn := Turn(message["role"], text))
         turn.places.append(place)

@@ -1,4 +1,4 @@
-"""Queries that read conversations: one in full, or a page of a filtered list."""
+"""Queries that read whole conversations, and their openings."""
 
 from __future__ import annotations
 
@@ -11,12 +11,10 @@ from typing import Any, cast
 from sqlalchemy import Connection, literal_column, select, union_all
 
 from agentguard.messages import Json, text_of
-from agentguard.store.agents import by_agent, in_conversations_of
 from agentguard.store.database import Database, rows_in
 from agentguard.store.ids import resolved_ids
-from agentguard.store.schema import appended, conversations, decisions, findings, transcripts
+from agentguard.store.schema import appended, conversations, transcripts
 from agentguard.store.step_format import unpack
-from agentguard.store.totals import GUARD_TOTALS
 from agentguard.traces.conversation import Conversation, Step, plain
 from agentguard.traces.prefixes import Prefix
 
@@ -45,6 +43,12 @@ class StoredConversation:
         own = {part.steps["steps"][0][0]: part.position + len(part.messages) - 1 for part in later}
         return dict((first.steps or {}).get("places", {})) | own
 
+    def times(self) -> dict[int, float]:
+        """Return when each message was written, by its index, as far as the steps tell."""
+        places = self.places()
+        ends = ((places.get(step.id), step.end or step.start) for step in self.steps())
+        return {place: end for place, end in ends if place is not None and end}
+
     def steps(self) -> list[Step]:
         """Return the steps that the conversation was assembled from, in order."""
         steps = unpack(self._parts[0].steps, self._parts[0].messages)
@@ -67,11 +71,11 @@ def read_stored(connection: Connection, ids: Iterable[str]) -> dict[str, StoredC
     return {id: StoredConversation(summaries[id], own) for id, own in parts.items()}
 
 
-def read_with_places(database: Database, id: str) -> tuple[Conversation, dict[str, int]] | None:
-    """Return a conversation and, by step id, the index of the message that each step wrote."""
+def read_one(database: Database, id: str) -> StoredConversation | None:
+    """Return the conversation that has this id, or had it before it was masked or joined."""
     with database.transaction() as connection:
         found = read_stored(connection, resolved_ids(connection, [id]).values())
-    return next(((own.conversation, own.places()) for own in found.values()), None)
+    return next(iter(found.values()), None)
 
 
 def opening_of(messages: Iterable[Json], before: str = "") -> str:
@@ -85,46 +89,3 @@ def openings(database: Database, ids: Iterable[str]) -> dict[str, str]:
     query = select(conversations.c.id, conversations.c.opening)
     with database.transaction() as connection:
         return {row.id: row.opening for row in rows_in(connection, query, conversations.c.id, ids)}
-
-
-def search(
-    database: Database,
-    *,
-    words: str,
-    goal: int | None,
-    status: str,
-    escalated: bool,
-    agent: str | None,
-    offset: int,
-    limit: int,
-) -> list[Json]:
-    """Return a summary of each matching conversation, newest first. An empty filter matches all.
-
-    `words` is looked for in the user's opening and at the start of the id. `goal` and `status`
-    are those of the last analysis. `escalated` keeps only conversations that the guard paused.
-    """
-    id, opening = conversations.c.id, conversations.c.opening
-    query = select(id, conversations.c.time, opening, conversations.c.size, conversations.c.version)
-    query, own = query.where(in_conversations_of(id, agent)), by_agent(decisions, agent)
-    if words := plain(words.strip()):
-        # SQLite's LIKE ignores case already, and is faster without the lower() of icontains.
-        contains = opening.contains if database.path else opening.icontains
-        query = query.where(
-            contains(words, autoescape=True) | id.startswith(words, autoescape=True)
-        )
-    filters = {"goal": goal, "status": plain(status)}
-    if wanted := {name: value for name, value in filters.items() if value}:
-        query = query.where(id.in_(select(findings.c.conversation).filter_by(**wanted)))
-    if escalated:
-        paused = select(decisions.c.conversation).where(decisions.c.escalate.is_(True), own)
-        query = query.where(id.in_(paused))
-    query = query.order_by(conversations.c.time.desc(), id.desc()).offset(offset).limit(limit)
-    analysed = select(findings.c.conversation, findings.c.goal, findings.c.status)
-    unknown = dict.fromkeys(("goal", "status", "escalations", "confidence"))
-    with database.transaction() as connection:
-        found = {row.id: row._asdict() | unknown for row in connection.execute(query)}
-        for extra, table in ((analysed, findings), (GUARD_TOTALS.where(own), decisions)):
-            for row in rows_in(connection, extra, table.c.conversation, found):
-                values = row._asdict()
-                found[values.pop("conversation")] |= values
-    return list(found.values())

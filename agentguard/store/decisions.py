@@ -16,6 +16,7 @@ from agentguard.store.database import Database, rows_in, upsert
 from agentguard.store.deletion import deletion_times
 from agentguard.store.ingest import IngestBatch
 from agentguard.store.reviews import ReviewTable
+from agentguard.store.search import index_later
 from agentguard.traces import Step
 from agentguard.traces.conversation import as_id
 
@@ -47,6 +48,7 @@ def add_steps(
         for _, decision in steps:
             decision.conversation_id = homes[decision.id]
         upsert(connection, table, [_row(*pair) for pair in steps], keep=True)
+        index_later(connection, (home for id, home in homes.items() if id not in skipped))
         update_reviews(ReviewTable(connection), steps)
         # Every writer changes this hour's row, so it is locked last and for the shortest time.
         upsert(connection, schema.hours, _totals(steps), add=True)

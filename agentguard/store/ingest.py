@@ -82,6 +82,10 @@ class IngestBatch:
         self._save()
         return self
 
+    def changed(self) -> list[Conversation]:
+        """Return the conversations that this batch added or changed."""
+        return [draft.conversation for draft in self._drafts.values() if draft.changed]
+
     def conversations(self) -> list[Conversation]:
         """Return the conversations in `seen`, as they stand after this batch."""
         return [draft.conversation for id, draft in self._drafts.items() if id in self.seen]
@@ -251,6 +255,7 @@ class IngestBatch:
             self._follow_steps(table)
         tables = [transcripts, appended, schema.findings, schema.occurrences]
         tables += [schema.cache, schema.imported_agents]
+        tables += [schema.search_entries, schema.unindexed]
         for part in batches(self.dissolved):
             delete_rows(self._connection, part, tables)
         changed = [draft for draft in self._drafts.values() if draft.changed]

@@ -54,7 +54,7 @@ conversations = Table(
     Column("size", Integer, nullable=False),
     Column("opening", Text, nullable=False),
     Column("tip", Document),  # Its latest recorded step: see appending.py.
-    Index("conversations_by_time", "time", "id", "opening"),  # A search reads nothing else.
+    Index("conversations_by_time", "time", "id"),
 )
 
 transcripts = Table(
@@ -167,8 +167,23 @@ outcomes = Table(
     Column("id", Text, primary_key=True),
     Column("time", Double, nullable=False),
     Column("success", Boolean, nullable=False),
-    Index("outcomes_by_success", "success"),
+    Column("conversation", Text, index=True),  # Set on the outcome that counts: see outcomes.py.
+    Index("outcomes_by_success", "success", "conversation"),
 )
+
+search_entries = Table(
+    "search_entries",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("conversation", Text, nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Index("search_entries_by_time", "time", "conversation"),
+)
+"""The indexed conversations. Their words are in `search_terms`, which only the migration defines,
+because that table differs between the two kinds of database. See search.py."""
+
+unindexed = Table("unindexed", metadata, Column("conversation", Text, primary_key=True))
+"""The conversations that have changed since they were indexed for search."""
 
 imported_agents = Table(
     "imported_agents",

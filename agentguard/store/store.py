@@ -16,13 +16,13 @@ from sqlalchemy import func, select
 
 from agentguard.errors import InputError
 from agentguard.risk import Decision
-from agentguard.store import agents, deletion, retention, schema, suffixes
+from agentguard.store import agents, deletion, retention, schema, search, suffixes
 from agentguard.store.conversations import read_stored
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms, resolved_ids
 from agentguard.store.importer import Importer, ImportReport
 from agentguard.store.ingest import IngestBatch
-from agentguard.store.outcomes import given_outcomes, save_outcomes
+from agentguard.store.outcomes import given_outcomes, remove_outcomes, save_outcomes
 from agentguard.store.retention import DAY
 from agentguard.store.schema import conversations, documents
 from agentguard.traces import Conversation, Masker, Redactor, Step
@@ -77,7 +77,9 @@ class Store:
         """Store items that the caller has masked already."""
         self.tidy()
         with self.database.exclusive() as connection:
-            return IngestBatch(connection).add(masked)
+            batch = IngestBatch(connection).add(masked)
+            search.index(connection, batch.changed())
+            return batch
 
     def import_files(
         self,
@@ -169,6 +171,17 @@ class Store:
             with self.database.exclusive() as connection:
                 save_outcomes(connection, successes)
 
+    def mark(self, id: str, success: bool | None) -> None:
+        """Mark a stored conversation as fine (True) or failed (False), in place of its outcome.
+
+        None removes the outcome. An id that names no stored conversation is an `InputError`.
+        """
+        with self.database.exclusive() as connection:
+            if not (home := resolved_ids(connection, [id]).get(id)):
+                raise InputError(f"There is no conversation {id!r:.80}.")
+            remove_outcomes(connection, [home])
+            save_outcomes(connection, {} if success is None else {home: truth(success)})
+
     def outcomes(self) -> dict[str, bool]:
         """Return each conversation's success by its id. Of several outcomes, the latest counts."""
         with self.database.transaction() as connection:
@@ -203,8 +216,15 @@ class Store:
                 forms = id_forms(connection, part).values()
                 count += deletion.delete_on_request(connection, list(chain(*forms)))
         if count or ids:
-            self.database.forget_deleted()
+            self._erase_deleted(count)
         return count
+
+    def _erase_deleted(self, count: int) -> None:
+        """Remove the copies of deleted text that SQLite keeps in its search index and its log."""
+        if count:
+            with self.database.transaction() as connection:
+                search.erase_deleted_terms(connection)
+        self.database.forget_deleted()
 
     def _delete_before(self, cutoff: float) -> int:
         with self.database.exclusive() as connection:
@@ -234,7 +254,7 @@ class Store:
                 cutoff = retention.cutoff(connection)
             if cutoff is not None and (count := self._delete_before(cutoff)):
                 logger.info("Deleted %d conversations from before %s.", count, iso(int(cutoff)))
-                self.database.forget_deleted()
+                self._erase_deleted(count)
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def document(self, name: str) -> Any:

@@ -21,6 +21,7 @@ from agentguard.pages import CONTENT_POLICY, render
 from agentguard.reviews import AlreadyClosedError
 from agentguard.web import dashboard, receiver
 from agentguard.web.access import Access, OperatorOnlyError, sign_in_page
+from agentguard.web.indexer import Indexer
 from agentguard.web.requests import HttpError, error_body
 from agentguard.web.single_sign_on import SingleSignOn, remembering_peer
 
@@ -71,6 +72,9 @@ def build_app(
         # A live calibration can change at any time, so only the Settings page shows that one.
         watch = None if guard.config.recording.live_settings else guard.watch
         in_use = watch.calibration if watch else None
+        indexer = Indexer(store)
+        app.router.add_event_handler("startup", indexer.start)
+        app.router.add_event_handler("shutdown", indexer.stop)
         app.add_api_route("/login", access.sign_in, methods=["GET", "POST"])
         app.add_api_route("/logout", access.sign_out, methods=["POST"])
         app.include_router(

@@ -14,7 +14,7 @@ from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from agentguard import InputError, ReviewQueue, StoreError
-from agentguard.store.conversations import read_with_places
+from agentguard.store.conversations import read_one
 from testkit.frameworks import FRAMEWORKS, OpenAIAgents, PydanticAI, client_at
 from testkit.live import publish
 from testkit.provider import Provider, Say, served
@@ -345,7 +345,8 @@ async def test_a_subagents_steps_are_recorded_under_its_parent(shop):
     outer = shop.open(PydanticAI, [says(("delegate", 5))], tools=[delegate])
     await outer.run("Refund me.", conversation_id="c1")
     assert await asyncio.to_thread(outer.guard.flush)
-    conversation, places = read_with_places(shop.store.database, "c1")
+    stored = read_one(shop.store.database, "c1")
+    conversation, places = stored.conversation, stored.places()
     assert [m["content"] for m in conversation.messages if m["role"] == "user"] == ["Refund me."]
     assert sorted(places.values()) == [2, 2, 2, 4]
 

@@ -14,6 +14,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, calibrate
+from agentguard.store.listing import Filter, list_conversations
+from agentguard.store.search import Query
 from agentguard_langgraph import GuardedChatModel, resume
 from agentguard_langgraph.pending import Pending
 from testkit.agents import Shop
@@ -87,6 +89,12 @@ def test_every_conversation_and_decision_is_still_there(old_store):
 def test_each_review_keeps_its_state(old_store, conversation, status, outcome):
     (item,) = ReviewQueue(old_store).of_conversation(conversation)
     assert (item.status, item.outcome) == (status, outcome)
+
+
+def test_its_conversations_can_be_searched(old_store):
+    words = old_store.get("waiting").messages[0]["content"].upper()
+    rows, _ = list_conversations(old_store.database, Filter(Query(words)), 0, 100)
+    assert "waiting" in [row["id"] for row in rows]
 
 
 def test_its_labels_give_the_same_calibration(old_store):

@@ -11,7 +11,8 @@ from agentguard import Guard, ScriptedModel
 from agentguard.models import Prompt
 from agentguard.recording.histories import Histories
 from agentguard.store import schema
-from agentguard.store.conversations import read_with_places, search
+from agentguard.store.conversations import read_one
+from agentguard.store.listing import Filter, list_conversations
 from agentguard.traces import Step
 from agentguard.traces.assembler import assemble
 from testkit.chats import calls, echo, result, says, talk, texts, user
@@ -47,7 +48,8 @@ def test_appending_gives_the_same_messages_and_places_as_assembling(store):
     for seed in range(25 if store.database.path else 4):
         steps = agent_run(guard, random.Random(seed), str(seed))
         assert guard.flush()
-        conversation, places = read_with_places(store.database, str(seed))
+        stored = read_one(store.database, str(seed))
+        conversation, places = stored.conversation, stored.places()
         assert (conversation.messages, places) == assemble(steps)
     assert rows_of(store, schema.appended)
 
@@ -84,8 +86,7 @@ def test_appended_steps_update_the_list_and_are_deleted_with_the_conversation(st
         history.append(user(version))
         history.append(guard.decide(history, tools, conversation_id="c").action.to_message())
         guard.flush()
-    filters = {"goal": None, "status": "", "escalated": False, "offset": 0, "limit": 9}
-    (row,) = search(store.database, words="v2", agent=None, **filters)
+    (row,), _ = list_conversations(store.database, Filter(), 0, 9)
     assert (row["opening"], row["size"], row["version"]) == ("v1 · v2", 4, "v2")
     assert store.get("c").extras["tools"][0]["function"]["name"] == "v2"
     assert len(rows_of(store, schema.appended)) == store.delete("c") == 1

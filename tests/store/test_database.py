@@ -15,9 +15,11 @@ from testkit.cli import AGENTGUARD
 
 def test_the_migrations_build_the_schema_and_a_newer_store_is_refused(store, location):
     with store.database.transaction() as connection:
-        context = MigrationContext.configure(
-            connection, opts={"version_table": "agentguard_version"}
-        )
+        options = {
+            "version_table": "agentguard_version",
+            "include_name": lambda name, *_: not str(name).startswith("search_terms"),
+        }
+        context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, schema.metadata) == []
         connection.exec_driver_sql("UPDATE agentguard_version SET version_num = '9999'")
     with pytest.raises(StoreError, match="newer agentguard"):

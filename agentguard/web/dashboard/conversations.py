@@ -1,16 +1,16 @@
 """The Conversations pages: the list, and one conversation with all that is known about it."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool
 
 from agentguard.messages import Json
 from agentguard.reviews import Item, ReviewQueue
-from agentguard.store import Store, agents, analyses, conversations
+from agentguard.store import Store, agents, analyses, conversations, listing, outcomes, search
 from agentguard.web.dashboard.site import Site
-from agentguard.web.requests import HttpError
+from agentguard.web.requests import HttpError, json_body
 from agentguard.web.users import for_reviewers
 
 _PAGE_SIZE = 50
@@ -21,39 +21,59 @@ class Filters(BaseModel):
     """The query string of the list. A form sends an empty string for a filter that is not set."""
 
     q: str = ""
+    said_by: Literal["", "user"] = ""
     goal: str = Field("", pattern=r"^[0-9]{0,9}$")
     status: str = ""
+    outcome: Literal["", "failed", "fine"] = ""
     escalated: bool = False
     page: int = Field(0, ge=0, le=1_000_000)
+
+    def for_store(self, agent: str | None) -> listing.Filter:
+        """Return the same filters in the form that the store takes."""
+        words = self.q.strip()[:_LONGEST_SEARCH]
+        return listing.Filter(
+            query=search.Query(words, by_user=bool(self.said_by)) if words else None,
+            goal=int(self.goal) if self.goal else None,
+            status=self.status,
+            success=self.outcome == "fine" if self.outcome else None,
+            escalated=self.escalated,
+            agent=agent,
+        )
+
+
+class Mark(BaseModel):
+    """Whether a conversation went well. None takes an earlier mark back."""
+
+    success: StrictBool | None
 
 
 def routes(site: Site) -> APIRouter:
     """Return the routes of the list of conversations and of each conversation's page."""
     router, database = APIRouter(), site.store.database
 
-    @router.get("/api/conversations")
-    def list_data(filters: Annotated[Filters, Query()]) -> Json:
-        found = conversations.search(
-            database,
-            words=filters.q[:_LONGEST_SEARCH],
-            goal=int(filters.goal or 0),
-            status=filters.status,
-            escalated=filters.escalated,
-            agent=site.agent,
-            offset=filters.page * _PAGE_SIZE,
-            limit=_PAGE_SIZE + 1,
-        )
+    def listed(filters: Filters) -> Json:
+        offset, wanted = filters.page * _PAGE_SIZE, filters.for_store(site.agent)
+        found, total = listing.list_conversations(database, wanted, offset, _PAGE_SIZE)
         return {
             "goals": analyses.goal_names(database),
-            "has_more": len(found) > _PAGE_SIZE,
-            "conversations": found[:_PAGE_SIZE],
+            "total": total,
+            "has_more": total > offset + _PAGE_SIZE,
+            "conversations": found,
         }
+
+    @router.get("/api/conversations")
+    def list_data(filters: Annotated[Filters, Query()]) -> Response:
+        return _json_response(listed(filters))
 
     @router.get("/conversations")
     def list_page(filters: Annotated[Filters, Query()]) -> Response:
         chosen = filters.model_dump(exclude={"page"}, exclude_defaults=True)
-        data = list_data(filters)
-        return site.page("conversations.html", filters=chosen, page=filters.page, **data)
+        return site.page("conversations.html", filters=chosen, page=filters.page, **listed(filters))
+
+    @router.post("/api/conversations/{id:path}")
+    def mark(id: str, given: Annotated[Mark, json_body(Mark)]) -> Json:
+        site.store.mark(id, given.success)
+        return given.model_dump()
 
     def permitted_details(id: str) -> Json:
         if not (site.user.is_operator or site.queue.of_conversation(id)):
@@ -65,9 +85,7 @@ def routes(site: Site) -> APIRouter:
     @router.get("/api/conversations/{id:path}")
     @for_reviewers
     def one_data(id: str) -> Response:
-        # FastAPI's encoder fails on half of a surrogate pair, which a message can hold.
-        body = json.dumps(permitted_details(id), default=_as_json)
-        return Response(body, media_type="application/json")
+        return _json_response(permitted_details(id))
 
     @router.get("/conversations/{id:path}")
     @for_reviewers
@@ -77,6 +95,11 @@ def routes(site: Site) -> APIRouter:
     return router
 
 
+def _json_response(data: Json) -> Response:
+    # FastAPI's encoder fails on half of a surrogate pair, which a message can hold.
+    return Response(json.dumps(data, default=_as_json), media_type="application/json")
+
+
 def _as_json(record: BaseModel) -> Json:
     repeated = {"decision", "messages", "tools"} if isinstance(record, Item) else set()
     return record.model_dump(mode="json", exclude=repeated)
@@ -84,14 +107,16 @@ def _as_json(record: BaseModel) -> Json:
 
 def details(store: Store, id: str, agent: str | None = None) -> Json:
     """Return a conversation, what the analysis found about it, and its decisions and reviews."""
-    if not (found := conversations.read_with_places(store.database, id)):
+    if not (found := conversations.read_one(store.database, id)):
         raise HttpError(404, f"There is no conversation {id!r:.80}.")
-    conversation, places = found
+    conversation, places = found.conversation, found.places()
     if not agents.own_ids(store.database, [conversation.id], agent):
         raise HttpError(404, f"The agent {agent!r} has no conversation {id!r:.80}.")
-    if finding := analyses.finding_of(store.database, conversation.id):
-        finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
     reviews = {item.id: item for item in ReviewQueue(store).of_conversation(conversation.id)}
+    if finding := analyses.finding_of(store.database, conversation.id):
+        is_waiting = any(item.status == "pending" for item in reviews.values())
+        finding["status"] = listing.current_status(finding["status"], is_waiting)
+        finding["name"] = analyses.goal_names(store.database).get(finding["goal"])
     steps = [
         {
             "place": places.get(decision.id, len(conversation.messages) - 1),
@@ -100,4 +125,16 @@ def details(store: Store, id: str, agent: str | None = None) -> Json:
         }
         for decision in store.decisions(conversation.id, agent=agent)
     ]
-    return {"conversation": conversation.to_json(), "finding": finding, "steps": steps}
+    with store.database.transaction() as connection:
+        marked = outcomes.given_outcomes(connection, [conversation.id])
+        known = outcomes.known_outcomes(connection, [conversation.id])
+    return {
+        "conversation": conversation.to_json(),
+        "started": conversation.started,
+        "ended": conversation.ended,
+        "times": found.times(),
+        "marked": marked.get(conversation.id),
+        "success": known.get(conversation.id),
+        "finding": finding,
+        "steps": steps,
+    }

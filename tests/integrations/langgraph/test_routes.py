@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from agentguard import Guard, InputError, ScriptedModel
-from agentguard.store.conversations import read_with_places
+from agentguard.store.conversations import read_one
 from agentguard_langgraph import GuardedChatModel, GuardMiddleware
 from testkit.agents import CONFIG, Shop
 from testkit.provider import Say
@@ -116,6 +116,7 @@ def test_a_subagents_steps_are_recorded_under_the_call_that_ran_it(tool, lite):
     shop = Shop(ScriptedModel(refund(5), "Paid."), checkpointer=None, store=lite)
     parent_of(shop.graph, tool, store=lite).invoke({"messages": ASK}, CONFIG)
     assert Guard(store=lite).flush()
-    conversation, places = read_with_places(lite.database, CONFIG["configurable"]["thread_id"])
+    stored = read_one(lite.database, CONFIG["configurable"]["thread_id"])
+    conversation, places = stored.conversation, stored.places()
     assert [m["role"] for m in conversation.messages] == ["user", "assistant", "tool", "assistant"]
     assert sorted(places.values()) == [1, 1, 1, 3]

@@ -1,4 +1,4 @@
-"""List conversations by their outcome."""
+"""Add full-text search, and list conversations by their outcome."""
 
 import json
 
@@ -8,10 +8,27 @@ from alembic import op
 revision = "0003"
 down_revision = "0002"
 
+_SEARCH_TERMS = {
+    "sqlite": [
+        "CREATE VIRTUAL TABLE search_terms USING "
+        "fts5(terms, tokenize=ascii, detail=none, columnsize=0)",
+        "CREATE TRIGGER search_entry_deleted AFTER DELETE ON search_entries "
+        "BEGIN DELETE FROM search_terms WHERE rowid = old.id; END",
+    ],
+    "postgresql": [
+        "CREATE TABLE search_terms ("
+        "rowid bigint PRIMARY KEY REFERENCES search_entries ON DELETE CASCADE, terms tsvector)",
+        "CREATE INDEX search_terms_by_term ON search_terms USING gin (terms)",
+    ],
+}
+
 
 def upgrade() -> None:
     _add_issues()
-    op.create_index("outcomes_by_success", "outcomes", ["success"])
+    op.add_column("outcomes", sa.Column("conversation", sa.Text))
+    op.create_index("ix_outcomes_conversation", "outcomes", ["conversation"])
+    op.create_index("outcomes_by_success", "outcomes", ["success", "conversation"])
+    _add_search()
 
 
 def _add_issues() -> None:
@@ -42,3 +59,20 @@ def _add_issues() -> None:
     for id, body in connection.execute(sa.text("SELECT conversation, body FROM findings")).all():
         if (success := json.loads(bytes(body)).get("success")) is not None:
             connection.execute(setting, {"id": id, "success": success})
+
+
+def _add_search() -> None:
+    op.drop_index("conversations_by_time", "conversations")
+    op.create_index("conversations_by_time", "conversations", ["time", "id"])
+    op.create_table(
+        "search_entries",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("conversation", sa.Text, nullable=False, index=True),
+        sa.Column("time", sa.Double, nullable=False),
+    )
+    op.create_index("search_entries_by_time", "search_entries", ["time", "conversation"])
+    for statement in _SEARCH_TERMS[op.get_bind().dialect.name]:
+        op.execute(statement)
+    # The server indexes these later. Doing it here would lock out every agent meanwhile.
+    op.create_table("unindexed", sa.Column("conversation", sa.Text, primary_key=True))
+    op.execute("INSERT INTO unindexed SELECT id FROM conversations")
