@@ -140,10 +140,10 @@ class Components:
     def gate_config(self, prompt: Prompt, situation: Situation) -> GateConfig:
         """Return the gate's settings for one step, with the calibration's threshold in force."""
         config, changes = self.config.gate, dict[str, Any]()
-        # Any server may be believed when it warns of a tool, since that only adds a check.
-        destructive = {hints.name for hints in config.trusted_tools if hints.destructive}
-        if destructive := destructive | prompt.tools.destructive:
-            config = config.with_writes(destructive)
+        if config.read_only or config.trusted_tools:
+            # Any server may be believed when it warns of a tool, since that only adds a check.
+            destructive = {hints.name for hints in config.trusted_tools if hints.destructive}
+            config = config.with_writes(destructive | prompt.tools.destructive)
         if config.guard_replies is None:
             is_plain = situation.plain_replies and not self.config.resources.escalate_if
             changes["guard_replies"] = not (prompt.tools or is_plain)

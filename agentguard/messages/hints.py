@@ -8,15 +8,7 @@ from typing import Any
 
 from agentguard.errors import InputError
 
-_PLACES = (
-    ("annotations",),  # MCP's own tool, as JSON or as an object.
-    ("function", "annotations"),  # An OpenAI-format dict that has kept them.
-    ("metadata", "mcp", "tool", "annotations"),  # langchain.mcp
-    ("metadata",),  # langchain-mcp-adapters
-    ("metadata", "annotations"),  # Pydantic AI
-)
 _MAPPINGS = (dict, Mapping)  # Naming dict first avoids the slow check of an abstract class.
-_PLAIN = {"type", "function"}
 
 
 @dataclass(frozen=True)
@@ -58,10 +50,17 @@ def description_of(tool: Any) -> str:
 
 
 def _says(tool: Any, *spellings: str) -> bool:
-    if type(tool) is dict and tool.keys() <= _PLAIN and not _at(tool, "function", "annotations"):
-        return False  # Every step asks this about every tool, and most have no place for a hint.
-    found = (annotations for place in _PLACES if (annotations := _at(tool, *place)))
-    return any(_at(annotations, hint) is True for annotations in found for hint in spellings)
+    found = [
+        _at(tool, "annotations"),  # MCP's own tool, as JSON or as an object.
+        _at(tool, "function", "annotations"),  # An OpenAI-format dict that has kept them.
+    ]
+    if metadata := _at(tool, "metadata"):
+        found += [
+            metadata,  # langchain-mcp-adapters
+            _at(metadata, "annotations"),  # Pydantic AI
+            _at(metadata, "mcp", "tool", "annotations"),  # langchain.mcp
+        ]
+    return any(found) and any(_at(hints, name) is True for hints in found for name in spellings)
 
 
 def _at(value: Any, *path: str) -> Any:

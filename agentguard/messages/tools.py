@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import getitem
 from typing import Any, NoReturn
 
@@ -29,7 +29,6 @@ class Toolbox:
     Attributes:
         definitions: Each tool in the Chat Completions format.
         schemas: The JSON Schema of each tool's arguments, by the tool's name.
-        destructive: The names of the tools that their MCP server calls destructive.
     """
 
     def __init__(
@@ -41,7 +40,12 @@ class Toolbox:
             tool["function"]["name"]: tool["function"].get("parameters") or {}
             for tool in self.definitions
         }
-        self.destructive = {ToolHints.of(t).name for t in (*tools, *originals) if is_destructive(t)}
+        self._given = [*tools, *originals]
+
+    @cached_property
+    def destructive(self) -> set[str]:
+        """The names of the tools that their MCP server calls destructive."""
+        return {ToolHints.of(tool).name for tool in self._given if is_destructive(tool)}
 
     def __bool__(self) -> bool:
         return bool(self.definitions)

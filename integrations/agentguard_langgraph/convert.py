@@ -5,12 +5,13 @@ from __future__ import annotations
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
     BaseMessage,
+    HumanMessage,
     convert_to_messages,
     convert_to_openai_messages,
     message_to_dict,
@@ -30,6 +31,7 @@ from agentguard_langgraph.routes import current_thread, is_in_parents_thread
 NATIVE = NATIVE_KEYS["langchain"]
 _ORIGINAL = "agentguard_original"
 """The key in `additional_kwargs` of the answer as a provider wrote it, with its reasoning."""
+_ROLES: dict[type, str] = {HumanMessage: "user", AIMessage: "assistant"}
 _BYTES = "__base64__"
 _REMEMBERED_TOOLS = 2048
 _definitions: dict[int, tuple[Any, Any, Message]] = {}
@@ -61,13 +63,24 @@ class _History(Sequence[Message]):
 def _as_chat(messages: Sequence[BaseMessage]) -> list[dict[str, Any]]:
     converted = []
     for message in messages:
-        if isinstance(message, AIMessage) and _ORIGINAL in message.additional_kwargs:
+        role = _ROLES.get(type(message))
+        if role and _is_bare_text(message):
+            # Most of a history is bare text, for which LangChain's converter is ten times slower.
+            converted.append({"role": role, "content": message.content})
+        elif isinstance(message, AIMessage) and _ORIGINAL in message.additional_kwargs:
             # A review may have changed the message since, so its action is written in afresh.
             reply = {"choices": [{"message": message.additional_kwargs[_ORIGINAL]}]}
             converted.append(chat.with_action(reply, to_action(message))["choices"][0]["message"])
         else:
             converted += convert_to_openai_messages([message])
     return converted
+
+
+def _is_bare_text(message: BaseMessage) -> bool:
+    has_calls = message.type == "ai" and cast(AIMessage, message).tool_calls
+    return type(message.content) is str and not (
+        has_calls or message.name or message.additional_kwargs
+    )
 
 
 def from_chat(message: Message) -> BaseMessage:
