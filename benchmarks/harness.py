@@ -9,6 +9,7 @@ import shlex
 import statistics
 import sys
 import time
+from collections import defaultdict
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
@@ -86,6 +87,16 @@ def table(header, rows, name=None):
         }
         TABLES.mkdir(parents=True, exist_ok=True)
         (TABLES / f"{name}.json").write_text(json.dumps(summary, ensure_ascii=False) + "\n")
+
+
+def table_by_size(name, title, sizes, measure, digits=1):
+    """Print a table with a column for each size. `measure(size)` yields each row's label and value."""
+    rows = defaultdict(list)
+    for size in sizes:
+        for label, value in measure(size):
+            rows[label].append(f"{value:.{digits}f}")
+    header = [title, *(f"{size:,}" for size in sizes)]
+    table(header, [[label, *row] for label, row in rows.items()], name)
 
 
 def machine():

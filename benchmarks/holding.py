@@ -75,7 +75,9 @@ def main(count=1000):
         times = (f"{value:.2f}" for value in (statistics.median(delays), max(delays)))
         rows.append([f"{count:,} {name}", f"{share:.1%}", *times])
     print(machine())
-    table(["waiting", "share of a core", "median delay, s", "longest delay, s"], rows)
+    table(
+        ["waiting", "share of a core", "median delay, s", "longest delay, s"], rows, name="holding"
+    )
 
 
 if __name__ == "__main__":

@@ -134,7 +134,7 @@ def steps():
         "own model, look-up",
         "own model, write",
     ]
-    table(header, rows)
+    table(header, rows, name="overhead")
 
 
 def starts():
@@ -149,7 +149,7 @@ def starts():
                 timed(subprocess.check_output, [sys.executable, *command])[0] for _ in range(15)
             ]
         rows.append([f"`{label}`", median_of(seconds)])
-    table(["whole process", "seconds"], rows)
+    table(["whole process", "seconds"], rows, name="start-up")
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def lengths():
         "5,000 messages, trimmed to the last 21": (text_history(5000), "c", 21),
     }
     rows = [(name, median_of(step_costs(*case))) for name, case in cases.items()]
-    table(["the conversation so far", "ms of CPU to record a turn"], rows)
+    table(["the conversation so far", "ms of CPU to record a turn"], rows, name="recording-turn")
 
 
 def write(location, name, start, results):
@@ -110,7 +110,11 @@ def writers():
                 *(throughput(postgres.new_database(), count) for _ in range(RUNS)), strict=True
             )
             rows.append((count, median_of(rates, digits=0), median_of(cpu)))
-    table(["writers to PostgreSQL", "steps a second", "ms of the writers' CPU a step"], rows)
+    table(
+        ["writers to PostgreSQL", "steps a second", "ms of the writers' CPU a step"],
+        rows,
+        name="recording-writers",
+    )
 
 
 if __name__ == "__main__":

@@ -8,11 +8,10 @@ import random
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from harness import alone, table, timed
+from harness import alone, table_by_size, timed
 
 from testkit import chats, shop
 
@@ -183,29 +182,46 @@ def one_store(folder, count, location):
     )
 
 
-def report(title, columns, measure, digits):
-    rows = defaultdict(list)
-    for column in columns:
+def report(name, title, sizes, measure, digits):
+    def quietly(size):
         with tempfile.TemporaryDirectory() as folder, alone():
-            for name, value in measure(Path(folder), column):
-                rows[name].append(f"{value:.{digits}f}")
-    table([title, *(f"{column:,}" for column in columns)], [[n, *row] for n, row in rows.items()])
+            return list(measure(Path(folder), size))
+
+    table_by_size(name, title, sizes, quietly, digits)
 
 
 def histories():
     with mock() as upstream, proxy(upstream) as proxied:
-        report("ms, by messages", (2, 200, 2000), lambda *at: one_step(*at, upstream, proxied), 1)
+        report(
+            "sizes-steps",
+            "ms, by messages",
+            (2, 200, 2000),
+            lambda *at: one_step(*at, upstream, proxied),
+            1,
+        )
 
 
 def batches():
     with mock() as upstream:
-        report("seconds", COUNTS, lambda *at: one_batch(*at, upstream), 2)
+        report("sizes-batches", "seconds", COUNTS, lambda *at: one_batch(*at, upstream), 2)
 
 
 def stores():
-    report("seconds on SQLite", COUNTS, lambda f, n: one_store(f, n, str(f / "store.db")), 2)
+    report(
+        "sizes-sqlite",
+        "seconds on SQLite",
+        COUNTS,
+        lambda f, n: one_store(f, n, str(f / "store.db")),
+        2,
+    )
     with Postgres() as postgres:
-        report("on PostgreSQL", COUNTS, lambda *at: one_store(*at, postgres.new_database()), 2)
+        report(
+            "sizes-postgres",
+            "seconds on PostgreSQL",
+            COUNTS,
+            lambda *at: one_store(*at, postgres.new_database()),
+            2,
+        )
 
 
 if __name__ == "__main__":

@@ -183,9 +183,9 @@ def report(run, faults):
         **audit.costs_of_crashes(),
     }
     print(machine())
-    table(["", "count"], [(name, f"{count:,}") for name, count in figures.items()])
+    table(["", "count"], [(name, f"{count:,}") for name, count in figures.items()], name="stress")
     sizes = [(name, *(round(quarter[name]) for quarter in run.memory)) for name in early]
-    table(["MB after", "a quarter", "half", "three quarters", "all"], sizes)
+    table(["MB after", "a quarter", "half", "three quarters", "all"], sizes, name="stress-memory")
     errors = Counter(error.kind for error in events["error"])
     table(["error that an agent retried", "count"], errors.most_common())
     return broken | {"memory": [name for name in early if late[name] > MOST_GROWTH * early[name]]}
