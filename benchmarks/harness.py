@@ -90,7 +90,7 @@ def table(header, rows, name=None):
 
 
 def table_by_size(name, title, sizes, measure, digits=1):
-    """Print a table with a column for each size. `measure(size)` yields each row's label and value."""
+    """Print a table with a column for each size. `measure(size)` yields labels and values."""
     rows = defaultdict(list)
     for size in sizes:
         for label, value in measure(size):

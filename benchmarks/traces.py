@@ -135,6 +135,7 @@ def recording(folder):
             "ms of CPU, all threads",
         ],
         rows,
+        name="recording-step",
     )
 
 
@@ -170,7 +171,8 @@ def importing(folder, counts=(10_000, 100_000)):
             seconds, peak, cpu = command("import", source, "--store", f"{source}.db")
             rates = (f"{messages / taken:,.0f}" for taken in (seconds, cpu))
             rows.append([source.suffix, unit, f"{messages:,}", *rates, f"{peak:.0f}"])
-    table(["file", "a record is a", "messages", "a second", "a second of CPU", "peak MB"], rows)
+    header = ["file", "a record is a", "messages", "a second", "a second of CPU", "peak MB"]
+    table(header, rows, name="importing")
 
 
 def receiving(folder):
@@ -200,7 +202,7 @@ def receiving(folder):
             seconds, answer = timed(client.post, "/v1/traces", content=body, headers=headers)
             assert answer.status_code == 200
             rows.append(512 / seconds)
-    print(f"Received {median_of(rows, ' spans a second', 0)}, over {len(rows)} batches.\n")
+    table(["batches", "spans a second"], [[len(rows), median_of(rows, "", 0)]], name="receiving")
 
 
 def scale(folder):
@@ -211,7 +213,8 @@ def scale(folder):
         command("import", many(folder, count)[0], "--store", store)
         runs = [command("analyze", "--store", store) for _ in range(2)]
         rows.append([f"{count:,}", f"{runs[0][0]:.0f}", f"{runs[0][1]:.0f}", f"{runs[1][0]:.0f}"])
-    table(["conversations", "seconds to analyse", "peak MB", "seconds again, cached"], rows)
+    header = ["conversations", "seconds to analyse", "peak MB", "seconds again, cached"]
+    table(header, rows, name="analysis-scale")
 
 
 def pages(folder):
@@ -268,7 +271,7 @@ def pages(folder):
             assert all(answer.status_code == 200 for _, answer in runs)
             times = [1000 * seconds for seconds, _ in runs]
             rows.append([f"`{page}`", f"{statistics.median(times):.0f}", f"{max(times):.0f}"])
-    table(["page", "median ms", "slowest of 9"], rows)
+    table(["page", "median ms", "slowest of 9"], rows, name="pages")
 
 
 if __name__ == "__main__":
