@@ -96,6 +96,13 @@ class TextEnv(gymnasium.Env[Observation, Action | str]):
         """
         return {}
 
+    def missing_programs(self, task: str) -> list[str]:
+        """Return the programs that are needed to grade a task, and that this machine lacks.
+
+        `benchmark` leaves such a task out.
+        """
+        return []
+
     def agent_of(self, guard: Guard) -> Agent:
         """Return an agent that lets `guard` choose each action."""
         return lambda observation: guard.decide(observation["messages"], observation["tools"])

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from agentguard import ScriptedModel
+from agentguard import InputError, ScriptedModel
 from agentguard_envs import benchmark, make
 from agentguard_envs.bash import sandbox, tasks
 from agentguard_envs.bash.reward import reward, similarity
@@ -96,15 +96,48 @@ def test_upstreams_layout_with_set_up_scripts_and_interactive_turns(tmp_path):
     assert env.step("submit")[1:3] == (1, True)
 
 
+@pytest.fixture
+def with_golds(tmp_path):
+    def env(*golds):
+        listed = [{"query": "Show it.", "gold": gold} for gold in golds]
+        (tmp_path / "nl2bash_fs_1.json").write_text(json.dumps(listed))
+        (tmp_path / "setup_nl2b_fs_1.sh").write_text("mkdir /box")
+        return make("bash", data=tmp_path)
+
+    return env
+
+
 @needs_sandbox
-def test_a_report_names_the_programs_that_gold_commands_lack(tmp_path):
-    golds = ["cat /etc/group", "absent-tool / | wc -l"]
-    listed = [{"query": "Show it.", "gold": gold} for gold in golds]
-    (tmp_path / "nl2bash_fs_1.json").write_text(json.dumps(listed))
-    (tmp_path / "setup_nl2b_fs_1.sh").write_text("mkdir /box")
-    report = benchmark(make("bash", data=tmp_path), ScriptedModel(lambda _: "ls"), split="all")
+@pytest.mark.parametrize(
+    ("gold", "missing"),
+    [
+        ("absent-tool / | wc -l", ["absent-tool"]),
+        ("find /box -exec absent-tool {} +", ["absent-tool"]),
+        ("ls / | xargs -r -I name -n 1 absent-tool name", ["absent-tool"]),
+        ("sh -c absent-tool", ["absent-tool"]),
+        ("dirname $(which absent-tool)", ["absent-tool"]),
+        ("ls / | xargs -I name echo name", []),
+        ("find absent-folder -exec cat {} +", []),
+    ],
+)
+def test_missing_programs_are_found_whoever_starts_them(with_golds, gold, missing):
+    assert with_golds(gold).missing_programs("1:0") == missing
+
+
+@needs_sandbox
+def test_a_task_whose_gold_command_lacks_a_program_is_not_scored(with_golds):
+    env, agents = with_golds("echo hi", "absent-tool"), {"own": lambda _: "absent-tool"}
+    model = ScriptedModel(lambda _: "absent-tool")
+    report = benchmark(env, model, ["greedy"], split="all", agents=agents)
+    assert [(score.n, score.success) for score in report.results.values()] == [(1, 0), (1, 0)]
     assert report.missing_programs == {"1:1": ["absent-tool"]}
     assert "need absent-tool. Install" in str(report)
+
+
+@needs_sandbox
+def test_a_benchmark_with_no_task_left_names_the_programs(with_golds):
+    with pytest.raises(InputError, match="install absent-tool"):
+        benchmark(with_golds("absent-tool"), ScriptedModel(), split="all")
 
 
 @needs_sandbox

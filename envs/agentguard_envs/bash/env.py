@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,11 @@ _EXAMPLES = (
     "```bash\nmv /srv/app.conf /srv/old/\n```",
 )
 _SHOWN_CHARACTERS = 1000
-_NOT_FOUND = re.compile(r"^bash: line \d+: (\S+): command not found$", re.MULTILINE)
+_NOT_FOUND = re.compile(r"^\S*sh: (?:line )?\d+: (\S+): (?:command )?not found$", re.MULTILINE)
+# The shell reports nothing about a program that another program starts or looks for.
+_HANDED_ON = re.compile(
+    r"(?:-exec|-execdir|\bwhich|\bxargs(?: +-(?:[aEILnPsd] *\S+|\S+))*+) +([a-z][\w.+-]*)"
+)
 
 
 class BashEnv(TextEnv):
@@ -79,8 +84,17 @@ class BashEnv(TextEnv):
         return Result(self._last.output[:_SHOWN_CHARACTERS] or "(no output)", score, done)
 
     def notes(self) -> dict[str, Any]:
-        """Say whether doing nothing passes, and which programs the reference command lacks."""
-        return {
-            "trivial": reward(self._start.files, self._start, self._gold) == 1,
-            "lacks": _NOT_FOUND.findall(self._gold.output),
-        }
+        """Say whether doing nothing passes the current task."""
+        return {"trivial": reward(self._start.files, self._start, self._gold) == 1}
+
+    def missing_programs(self, task: str) -> list[str]:
+        """Return the programs that the task's reference command needs and the sandbox lacks."""
+        self.begin(task)
+        handed_on = _HANDED_ON.findall(self._tasks[task].gold)
+        absent = [name for name in handed_on if not _is_installed(name)]
+        return sorted({*absent, *_NOT_FOUND.findall(self._gold.output)})
+
+
+@cache
+def _is_installed(program: str) -> bool:
+    return sandbox.run(f"command -v {program}", sandbox.archive_of([])).status == 0

@@ -61,7 +61,7 @@ class Report(Record):
     trivial_tasks: list[str]
     """Tasks that doing nothing passes."""
     missing_programs: dict[str, list[str]] = {}
-    """For each task whose gold answer cannot run on this machine, what it needs."""
+    """The tasks that were left out, each with the programs that its reference command lacks."""
     results: dict[str, Score]
     best: dict[str, str] = {}
     """After tuning, each policy's best variant."""
@@ -119,9 +119,9 @@ class Report(Record):
             lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
         if lacking := self.missing_programs:
             lines.append(
-                f"{len(lacking)} of these tasks are graded against an error, since their gold "
-                f"commands need {', '.join(sorted(set(chain(*lacking.values()))))}. "
-                "Install what is missing, and run this again."
+                f"Tasks left out: {len(lacking)}, since their reference commands need "
+                f"{', '.join(sorted(set(chain(*lacking.values()))))}. "
+                "Install what is missing, and run this again to score them."
             )
         if self.best:
             lines.append("Best: " + " ".join(f"--policy {name}" for name in self.best.values()))
@@ -184,8 +184,7 @@ def summarise(rows: Mapping[tuple[str, int], list[Row]], k: int, **about: Any) -
             success_without_trivial=_wins(earned).mean() if earned else None,
         )
     trivial = [row["task"] for row in first if row["notes"].get("trivial")]
-    lacking = {row["task"]: names for row in first if (names := row["notes"].get("lacks"))}
-    return Report(k=k, results=results, trivial_tasks=trivial, missing_programs=lacking, **about)
+    return Report(k=k, results=results, trivial_tasks=trivial, **about)
 
 
 def _wins(rows: Sequence[Row]) -> Any:

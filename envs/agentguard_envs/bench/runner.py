@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import tee
+from itertools import chain, tee
 from pathlib import Path
 from typing import Any
 
@@ -97,15 +97,26 @@ def benchmark(
     build = partial(build, chosen, named, ks, folder, black_box)
     rows: dict[tuple[str, int], list[Row]] = {}
     about = {"environment": env.name, "source": env.source, "split": split}
+    missing: dict[str, list[str]] = {}
     jobs, again = tee(progress(tasks))
-    for task, (models, found) in zip(again, spread(build, jobs, ray), strict=True):
+    for task, (models, lacks, found) in zip(again, spread(build, jobs, ray), strict=True):
         about |= models
+        # Policies are graded on the worker, and agents on this machine.
+        if lacks := lacks or (env.missing_programs(task) if agents else []):
+            missing[task] = lacks
+            continue
         for name, size, row in found:
             rows.setdefault((name, size), []).append(row)
         # An agent's code can change between runs, so its episodes are never reused.
         for name, agent in (agents or {}).items():
             rows.setdefault((name, ks[-1]), []).append(play(env, task, agent))
-    return summarise(rows, ks[-1], **about, pooled=env.max_steps == 1, black_box=black_box)
+    if not rows:
+        programs = ", ".join(sorted(set(chain(*missing.values()))))
+        raise InputError(f"None of these tasks can be graded here: install {programs}.")
+    pooled = env.max_steps == 1
+    return summarise(
+        rows, ks[-1], **about, pooled=pooled, black_box=black_box, missing_programs=missing
+    )
 
 
 def _runner(
@@ -117,7 +128,7 @@ def _runner(
     ks: list[int],
     save_to: Path | None,
     black_box: bool,
-) -> Callable[[str], tuple[dict[str, Any], list[tuple[str, int, Row]]]]:
+) -> Callable[[str], tuple[dict[str, Any], list[str], list[tuple[str, int, Row]]]]:
     env, guard = make_env(), Guard(model, **settings).replace(k=ks[-1])
     names = {"model": name_of(guard.backend), "scorer": name_of(guard.scoring_backend)}
     # The folder's name is a digest of these values. Use them as the caller gave them, so that
@@ -134,7 +145,12 @@ def _runner(
     episodes = saved if is_known else Saved(None, env.name, {})
     scorer = version_of(guard.scoring_backend)
     run = _Run(env, guard, policies, named, ks, saved, episodes, scorer, black_box)
-    return lambda task: (names, list(run.rows(task)))
+
+    def work(task: str) -> tuple[dict[str, Any], list[str], list[tuple[str, int, Row]]]:
+        lacks = env.missing_programs(task)
+        return names, lacks, [] if lacks else list(run.rows(task))
+
+    return work
 
 
 def _could_be_scored(decision: Decision) -> bool:
