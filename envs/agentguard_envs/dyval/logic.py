@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard_envs.dyval import trees
-from agentguard_envs.dyval.task import NO_ANSWER, Complexity, Graph, Name, Task, listed, nodes_of
+from agentguard_envs.dyval.task import NO_ANSWER, Complexity, Graph, Name, Sketch, Task, listed
 
 _TRUTHS = (True, False)
 _BOOLEAN = ("and", "or", "not")
 _DEDUCTIVE = ("and", "or", "or", "or", "not")
 _ABDUCTIVE = ("and", *["or"] * 10, *["not"] * 4)
+_OPERANDS_OF_FALSE = {"or": False, "not": True}
+"""A false conclusion makes its premise false. That settles an "or" and a "not", but no "and"."""
 _VERDICT = "Answer True, False, or N/A if it cannot be deduced."
 
 
@@ -97,40 +99,66 @@ def _describe_rule(graph: Graph, index: int, name: Name) -> str | None:
     return None if node["value"] is None else f"{name(index)} is {node['value']}."
 
 
-def _rules_only(rng: random.Random, level: int, label: str | None = None) -> Graph:
-    """Return a tree of rules with no known values, shaped so that a leaf can have this label.
+class _Rules:
+    """A random tree of rules with no known values, shaped so that a leaf can have this label.
 
     A false root makes a leaf False along a path of "or" rules, and True if the path's last rule, at
-    the leaf, is a "not".
+    the leaf, is a "not". Most trees are repeats, so the tree is kept as lists until it is needed.
+
+    Attributes:
+        operators: Each node's operator, or None for a leaf. A node comes after its operands.
+        if_root_is_false: What a false root says of each node. None means unknown.
     """
-    size = trees.SIZES[level]
-    chain = ["or"] * (size[0] - 2)
-    spine = {"False": ["or", *chain], "True": ["not", *chain]}.get(label or "", [])
-    return trees.grow(rng, size, _ABDUCTIVE, [None], lambda *_: None, spine=spine)
+
+    def __init__(self, rng: random.Random, level: int, label: str | None = None) -> None:
+        depth, self._width = trees.SIZES[level]
+        self.operators: list[str | None] = []
+        self.if_root_is_false: list[bool | None] = []
+        self._rng, self._last_rule = rng, {"False": "or", "True": "not"}.get(label or "", "")
+        self._add(depth, bool(self._last_rule), False)
+
+    def _add(self, depth: int, on_path: bool, value: bool | None) -> None:
+        operator = None
+        if depth == 1:
+            while self._rng.getrandbits(1):
+                pass  # Without these draws a seed would not give the problems of earlier releases.
+        else:
+            on_the_path = self._last_rule if depth == 2 else "or"
+            operator = on_the_path if on_path else self._rng.choice(_ABDUCTIVE)
+            width = 1 if operator == "not" else self._width
+            onward = self._rng.randrange(width) if on_path else None
+            below = _OPERANDS_OF_FALSE.get(operator) if value is False else None
+            for index in range(width):
+                self._add(depth - 1, index == onward, below)
+        self.operators.append(operator)
+        self.if_root_is_false.append(value)
+
+    def graph(self, **facts: Any) -> Graph:
+        """Build the tree as a graph, with `facts` as the graph's attributes."""
+        nodes, unused = [], list[int]()
+        for index, operator in enumerate(self.operators):
+            first = len(unused) - {None: 0, "not": 1}.get(operator, self._width)
+            nodes.append({"operator": operator, "operands": tuple(unused[first:]), "value": None})
+            unused[first:] = [index]
+        graph = trees.graph_of(nodes)
+        graph.graph |= facts
+        return graph
 
 
-def _abductive(rng: random.Random, complexity: Complexity) -> Graph:
-    graph = _rules_only(rng, complexity.level, complexity.label)
+def _abductive(rng: random.Random, complexity: Complexity) -> Sketch:
+    rules = _Rules(rng, complexity.level, complexity.label)
     given = rng.random() < 0.07
-    # A false conclusion makes its premise false. That settles an "or" and a "not", but no "and".
-    known: dict[int, bool | None] = {len(graph) - 1: given}
-    for index, node in reversed(nodes_of(graph)):
-        settled = (
-            {"or": False, "not": True}.get(node["operator"]) if known[index] is False else None
-        )
-        for operand in node["operands"]:
-            known[operand] = settled
-    leaves = [index for index, node in nodes_of(graph) if not node["operands"]]
-    asked = rng.choice(
-        [leaf for leaf in leaves if _written(known[leaf]) == complexity.label] or leaves
+    # A true conclusion says nothing about its premise.
+    known = [*[None] * (len(rules.operators) - 1), True] if given else rules.if_root_is_false
+    leaves = [index for index, operator in enumerate(rules.operators) if not operator]
+    wanted = {"True": True, "False": False}.get(complexity.label or "")
+    asked = rng.choice([leaf for leaf in leaves if known[leaf] is wanted] or leaves)
+    answer = _written(known[asked])
+    return Sketch(
+        (given, asked, *rules.operators),
+        answer,
+        lambda: rules.graph(given=given, asked=asked, known=tuple(enumerate(known)), answer=answer),
     )
-    graph.graph |= {
-        "given": given,
-        "asked": asked,
-        "known": tuple(sorted(known.items())),
-        "answer": _written(known[asked]),
-    }
-    return graph
 
 
 def _ask_abductive(graph: Graph, name: Name) -> str:
@@ -180,5 +208,5 @@ ABDUCTIVE = Task(
     _ask_abductive,
     explain=_explain_downwards,
     labels=("True", "False", NO_ANSWER),
-    distractor=lambda rng: _rules_only(rng, 0),
+    distractor=lambda rng: _Rules(rng, 0).graph(),
 )

@@ -11,7 +11,7 @@ from itertools import product
 
 from agentguard import InputError
 from agentguard_envs.dyval import logic, maths, paths
-from agentguard_envs.dyval.task import Complexity, Graph, Task, nodes_of
+from agentguard_envs.dyval.task import Complexity, Graph, Sketch, Task
 
 TASKS = {
     task.name: task
@@ -142,25 +142,19 @@ class _Graphs:
         label = self._labels.pop() if self._labels and not unsolvable else None
         complexity, repeats = Complexity(level, extra_links, unsolvable, label), 0
         for _ in range(_MOST_ATTEMPTS):
-            graph = task.generate(self._rng, complexity)
-            answer = graph.graph["answer"]
-            if (
-                answer is None
-                or label not in (None, answer)
-                or not all(c(graph) for c in task.constraints)
-            ):
+            drawn = task.generate(self._rng, complexity)
+            shape, answer, build = drawn if isinstance(drawn, Sketch) else Sketch.of(drawn)
+            if answer is None or label not in (None, answer):
                 continue
-            if complexity in self._exhausted:
-                return graph
-            nodes = [tuple(node.values()) for _, node in nodes_of(graph)]
-            links = [tuple(targets) for _, targets in graph.adjacency()]
-            shape = hash((*graph.graph.values(), *nodes, *links))
-            if shape not in self._seen:
+            if shape in self._seen and complexity not in self._exhausted:
+                repeats += 1
+                if repeats == _REPEATS_BEFORE_GIVING_UP:
+                    self._exhausted.add(complexity)
+                continue
+            graph = build()
+            if all(constraint(graph) for constraint in task.constraints):
                 self._seen.add(shape)
                 return graph
-            repeats += 1
-            if repeats == _REPEATS_BEFORE_GIVING_UP:
-                self._exhausted.add(complexity)
         raise InputError(
             f"The {task.name} task finds no graph that meets its constraints: loosen them."
         )

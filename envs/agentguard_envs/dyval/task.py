@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -27,12 +27,29 @@ class Complexity(NamedTuple):
     """The answer that would keep the labels balanced. A generator may aim for it."""
 
 
+class Sketch(NamedTuple):
+    """A graph that is not built yet. Generators that often repeat themselves save time with it."""
+
+    shape: Hashable
+    """Equal for two sketches of the same graph."""
+    answer: str | None
+    build: Callable[[], Graph]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Sketch:
+        """Return the sketch of a graph that is built already."""
+        nodes = [tuple(node.values()) for _, node in nodes_of(graph)]
+        links = [tuple(targets) for _, targets in graph.adjacency()]
+        shape = hash((*graph.graph.values(), *nodes, *links))
+        return cls(shape, graph.graph["answer"], lambda: graph)
+
+
 @dataclass(frozen=True)
 class Task:
     """A kind of problem: how to generate its graph, and how to put that graph into words."""
 
     name: str
-    generate: Callable[[random.Random, Complexity], Graph]
+    generate: Callable[[random.Random, Complexity], Graph | Sketch]
     """Nodes are 0, 1, ..., each after those that it depends on. Attributes must be hashable.
 
     `graph.graph["answer"]` is the answer, or None to have another graph drawn.

@@ -27,23 +27,19 @@ def grow(
     extra_links: int = 0,
     *,
     accept: Callable[[Any], bool] = lambda value: True,
-    spine: Sequence[str] = (),
 ) -> Graph:
     """Generate a tree of `size` (depth, width), with every leaf at full depth and the root last.
 
-    Trees are drawn until `accept` takes the root's value. `spine` fixes the operators along one
-    random path, from its leaf upwards.
+    Trees are drawn until `accept` takes the root's value.
     """
     nodes: list[dict[str, Any]] = []
 
-    def add(depth: int, on_spine: bool) -> int:
+    def add(depth: int) -> int:
         if depth == 1:
             nodes.append({"operator": None, "operands": (), "value": rng.choice(leaves)})
             return len(nodes) - 1
-        operator = spine[depth - 2] if on_spine else rng.choice(operators)
-        width = 1 if operator in UNARY else size[1]
-        onward = rng.randrange(width) if on_spine else None
-        operands = [add(depth - 1, index == onward) for index in range(width)]
+        operator = rng.choice(operators)
+        operands = [add(depth - 1) for _ in range(1 if operator in UNARY else size[1])]
         if operator not in UNARY:
             operands += [rng.randrange(len(nodes)) for _ in range(extra_links)]
         values = [nodes[operand]["value"] for operand in operands]
@@ -55,8 +51,13 @@ def grow(
         nodes.append({"operator": operator, "operands": tuple(operands), "value": value})
         return len(nodes) - 1
 
-    while not accept(nodes[add(size[0], bool(spine))]["value"]):
+    while not accept(nodes[add(size[0])]["value"]):
         nodes.clear()
+    return graph_of(nodes)
+
+
+def graph_of(nodes: Sequence[dict[str, Any]]) -> Graph:
+    """Return a graph of these nodes, with a link from each node to each of its "operands"."""
     graph: Graph = networkx.DiGraph()
     graph.add_nodes_from(enumerate(nodes))
     graph.add_edges_from(
