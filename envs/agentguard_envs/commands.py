@@ -16,7 +16,9 @@ from agentguard.errors import needs_extra
 
 T = TypeVar("T")
 
-Env = Annotated[str, Argument(help="dyval, bash, webshop, alfworld or bfcl.")]
+Env = Annotated[
+    str, Argument(help="The environment: dyval, bash, webshop, alfworld, bfcl or sentences.")
+]
 Data = Annotated[Path | None, Option(help="The original data. Without it, tasks are generated.")]
 Difficulty = Annotated[int | None, Option(help="The difficulty of generated tasks, from 1.")]
 Extra = Annotated[
@@ -24,6 +26,7 @@ Extra = Annotated[
 ]
 Policies = Annotated[list[str] | None, Option("--policy", help="A policy to compare. Repeatable.")]
 Limit = Annotated[int | None, Option(min=1, help="Stop after this many.")]
+MaxTokens = Annotated[int | None, Option(help="The most tokens in one sample.")]
 Out = Annotated[Path, Option(help="Where work is saved, so that a rerun resumes.")]
 
 
@@ -58,9 +61,11 @@ def bench(
     scorer: options.Scorer = None,
     scorer_url: options.ScorerUrl = None,
     black_box: Annotated[bool, Option("--black-box", help="Hide log-probabilities.")] = False,
-    temperature: float | None = None,
-    max_tokens: int | None = None,
-    seed: int = 0,
+    temperature: Annotated[
+        float | None, Option(help="The temperature of the samples. It is 0.7 by default.")
+    ] = None,
+    max_tokens: MaxTokens = None,
+    seed: Annotated[int, Option(help="The same seed gives the same samples.")] = 0,
     tune: Annotated[
         bool, Option("--tune", help="Choose aggregates and thresholds on the dev split.")
     ] = False,
@@ -125,7 +130,7 @@ def replay(
     prose: options.Prose = None,
     escalate_below: options.EscalateBelow = None,
     limit: Limit = None,
-    max_tokens: int | None = None,
+    max_tokens: MaxTokens = None,
     seed: options.Seed = 0,
     yes: Annotated[bool, Option("--yes", help="Accept the cost without asking.")] = False,
     config: options.Config = None,
@@ -163,26 +168,51 @@ def replay(
 
 def dyval(
     task: Annotated[
-        str,
+        str | None,
         Option(
-            help="arithmetic, linear-equation, boolean, deductive, abductive, "
+            help="The kind of problem: arithmetic, linear-equation, boolean, deductive, abductive, "
             "reachability or max-sum-path."
         ),
-    ],
-    level: Annotated[str, Option(help="D1 to D4.")] = "D1",
-    n: Annotated[int, Option("-n", min=0)] = 10,
-    seed: int = 0,
-    order: Annotated[str, Option(help="topological, reversed or random.")] = "topological",
+    ] = None,
+    level: Annotated[str, Option(help="How large the problems are, from D1 to D4.")] = "D1",
+    n: Annotated[
+        int | None,
+        Option("-n", min=0, help="How many to write: 10 problems, or 3 variants of each sentence."),
+    ] = None,
+    seed: Annotated[int, Option(help="The same seed gives the same problems.")] = 0,
+    order: Annotated[
+        str, Option(help="The order of a problem's lines: topological, reversed or random.")
+    ] = "topological",
     prompt: Annotated[
         str | None,
-        Option(help="zero-shot (the default), chain-of-thought, few-shot or least-to-most."),
+        Option(
+            help="How the answer is asked for: zero-shot (the default), chain-of-thought, "
+            "few-shot or least-to-most."
+        ),
     ] = None,
-    extra_links: int = 0,
-    distractors: int = 0,
+    extra_links: Annotated[int, Option(help="Give each operation this many more operands.")] = 0,
+    distractors: Annotated[int, Option(help="Mix in this many unrelated small problems.")] = 0,
     unsolvable: Annotated[float, Option(help="The share of problems with no answer.")] = 0.0,
-    fine_tuning: Annotated[bool, Option("--fine-tuning", help="Chats with worked steps.")] = False,
+    fine_tuning: Annotated[
+        bool, Option("--fine-tuning", help="Write each problem as a chat with a worked solution.")
+    ] = False,
+    vary: Annotated[
+        Path | None,
+        Option(
+            help='In place of a task, reword the sentences of this file. Each line has a "text" '
+            'and a "label", as JSON.'
+        ),
+    ] = None,
+    model: Annotated[str | None, Option(help="The model that rewords, for --vary.")] = None,
+    base_url: options.BaseUrl = None,
 ) -> None:
-    """Write fresh reasoning problems as JSON Lines."""
+    """Write fresh reasoning problems, or reworded sentences, as JSON Lines."""
+    if vary and model and not (task or fine_tuning):
+        _write_variants(vary, model, base_url, 3 if n is None else n, seed)
+        return
+    if vary or model or not task:
+        raise InputError("Give either --task for problems, or --vary and --model for sentences.")
+
     from agentguard_envs.dyval.problems import generate
 
     if fine_tuning and prompt not in (None, "chain-of-thought"):
@@ -190,7 +220,7 @@ def dyval(
     for problem in generate(
         task,
         level,
-        n,
+        10 if n is None else n,
         seed=seed,
         order=order,
         prompt=prompt or "zero-shot",
@@ -202,8 +232,20 @@ def dyval(
         print(json.dumps({"messages": problem.as_chat()} if fine_tuning else plain))
 
 
+def _write_variants(path: Path, name: str, base_url: str | None, n: int, seed: int) -> None:
+    from agentguard.models import load_model
+
+    with needs_extra("envs", "Rewording sentences"):
+        from agentguard_envs.sentences import read_sentences, variants
+
+    sentences, model = read_sentences(path), load_model(name, base_url)
+    for sentence in sentences:
+        sentence.variants = variants(sentence.text, model, n, seed)
+        print(sentence.model_dump_json(), flush=True)
+
+
 def data(
-    env: Env,
+    env: Annotated[str, Argument(help="The benchmark: bash, bfcl, webshop or alfworld.")],
     to: Annotated[Path | None, Option(help="data/ENV by default.")] = None,
     mirror: Annotated[str | None, Option(help="A mirror of raw.githubusercontent.com.")] = None,
 ) -> None:

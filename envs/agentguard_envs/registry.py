@@ -18,11 +18,12 @@ _CLASSES = {
     "webshop": "WebShopEnv",
     "alfworld": "AlfWorldEnv",
     "bfcl": "BfclEnv",
+    "sentences": "SentenceEnv",
 }
 
 
 def make(name: str, **options: Any) -> TextEnv:
-    """Build the environment "dyval", "bash", "webshop", "alfworld" or "bfcl".
+    """Build the environment "dyval", "bash", "webshop", "alfworld", "bfcl" or "sentences".
 
     `options` go to its class. With `data=FOLDER` it has the original tasks, and otherwise generated
     ones.

@@ -92,3 +92,8 @@ def test_users_add_a_task():
 def test_bad_options_are_named(options):
     with pytest.raises(InputError):
         generate(**{"task": "boolean"} | options)
+
+
+def test_abductive_problems_do_not_repeat_until_the_space_is_used_up():
+    graphs = [problem.graph for problem in generate("abductive", "D3", 60)]
+    assert len({repr((graph.graph, graph.nodes(data=True))) for graph in graphs}) == 60

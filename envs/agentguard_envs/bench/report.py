@@ -100,13 +100,13 @@ class Report(Record):
             for name, s in self.results.items()
         ]
         title = f"{self.environment}, {self.split} split, {self.model or 'own agents'}, k={self.k}"
-        groups = ", ".join(self.results[first].by_group)
-        lines = [
-            title,
-            f"tasks: {self.source}{groups and f'; {groups}'}",
-            "",
-            *aligned([header, *rows]).split("\n"),
-        ]
+        lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows]).split("\n")]
+        if groups := self.results[first].by_group:
+            by_group = [
+                [group, *(f"{100 * s.by_group[group]:.1f}" for s in self.results.values())]
+                for group in groups
+            ]
+            lines += ["", *aligned([["success % on", *self.results], *by_group]).split("\n")]
         if self.pooled and self.model:
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
         if self.scorer:
