@@ -1,111 +1,91 @@
-"""The policies on each environment. Every run resumes.
+"""Compare the policies on the samples that `quality_runs.py` has drawn so far. No model is run.
 
-python benchmarks/policies.py [RUN ...]
+python benchmarks/policies.py [--dev]
 """
 
-import argparse
-import math
-import shutil
-from contextlib import closing
-from functools import lru_cache
+import sys
+from functools import cache
 
-import eight_bit
-from harness import DATA, RESULTS, Log
+from harness import table
+from quality_runs import finished_runs
 
-from agentguard import Action
-from agentguard.models import Meter, Prompt
-from agentguard.models.local import LocalModel
-from agentguard_envs import benchmark, make
-from agentguard_envs.webshop import WebShopEnv
+from agentguard_envs.dyval.task import NO_ANSWER
 
-MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-POOLS = RESULTS / "pools"
-QUESTION = "Is your answer above correct? Answer Yes or No."
-ASKED = 200
+PAPER_GAINS = {"bash": "+1.3", "webshop": "+6.6", "alfworld": "+4.7"}
+"""The points by which Soft-SC beat voting in its paper, with larger models and k=10."""
 
-PAPER = ["greedy", "sc", "soft-sc", "adaptive-sc", "adaptive-soft-sc"]
-POOLED = {"policies": [*PAPER, "auto"]}
-EPISODES = {"policies": [*PAPER[:3], "auto"], "k": 5, "limit": 30}
-ROLLOUTS = EPISODES | {"policies": [*WebShopEnv.paper_policies, "auto"]}
-SCORER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+AGGREGATES = {"soft-sc": "mean", "soft-sc-product": "geometric mean", "soft-sc-min": "minimum"}
+RUNS = finished_runs("dev" if "--dev" in sys.argv else "test")
+ABOUT = ["model", "tasks", "n"]
 
 
-def bfcl(categories):
-    return "bfcl", {"data": DATA / "bfcl", "categories": categories}
+@cache
+def scores(run, *policies):
+    """Return each policy's score. Differences are from the first policy."""
+    return list(run.report(run.finished(), policies).results.values())
 
 
-RUNS = {
-    "bfcl": (*bfcl("simple,multiple"), POOLED | {"split": "all"}),
-    "bfcl-defaults": (*bfcl("simple,multiple"), {"policies": ["greedy", "auto"], "split": "all"}),
-    "bfcl-dev": (*bfcl("simple,multiple"), POOLED | {"split": "dev"}),
-    "bash": ("bash", {"data": DATA / "bash"}, POOLED),
-    "black-box": (*bfcl("simple,multiple"), POOLED | {"black_box": True, "limit": 200}),
-    **{kind: (*bfcl(kind), POOLED | {"limit": 100}) for kind in ("parallel", "irrelevance")},
-    **{
-        f"dyval-{n}": (
-            "dyval",
-            {"difficulty": n, "count": 25, "prompt": "zero-shot"},
-            POOLED | {"split": "all"},
-        )
-        for n in (1, 2)
-    },
-    "webshop": ("webshop", {"data": DATA / "webshop", "page_size": 3}, ROLLOUTS),
-    "webshop-easiest": ("webshop", {"difficulty": 1, "page_size": 3}, ROLLOUTS),
-    "alfworld": ("alfworld", {"data": RESULTS / "alfworld"}, EPISODES),
-    "alfworld-easiest": ("alfworld", {"difficulty": 1}, EPISODES),
-}
-
-DTYPES = {"bash": "float32", "bfcl-defaults": None}
-"""The other runs use 8-bit layers. None is what a user gets by default."""
+def about(run):
+    return [run.model, run.title, len(run.finished())]
 
 
-@lru_cache(maxsize=1)
-def load(dtype):
-    return eight_bit.load(MODEL) if dtype == "int8" else LocalModel(MODEL, dtype=dtype)
+def success(score):
+    low, high = score.interval
+    return f"{100 * score.success:.0f} ({100 * low:.0f} to {100 * high:.0f})"
 
 
-def stated_confidence(model, observation, action):
-    """The probability of Yes against No, when the model is asked about its own answer."""
-    asked = [*observation["messages"], action.to_message(), {"role": "user", "content": QUESTION}]
-    answers = [Action(text="Yes"), Action(text="No")]
-    scored = model.score(Prompt.checked(asked, observation["tools"]), answers, Meter())
-    yes, no = (math.exp(sample.tokens[0].logprob) for sample in scored)
-    return yes / (yes + no)
+def gain(score):
+    low, high = score.difference_interval
+    return f"{100 * score.difference:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
-def run(name, model, backwards=False, limit=None):
-    kind, options, settings = RUNS[name]
-    settings = settings | ({"limit": limit} if limit else {})
-    decisions, log = [], Log(f"stated-{name}")
-    for archive in (DATA / kind).glob("*.tar.xz") if "data" in options else ():
-        shutil.unpack_archive(archive, options["data"])
+def compared(run):
+    """Return the scores of greedy decoding, `auto`, voting and Soft-SC, as two compared pairs."""
+    greedy, voting, soft, auto = run.policies
+    return *scores(run, greedy, auto), *scores(run, voting, soft)
 
-    def progress(tasks):
-        # Asked straight after sampling, while the prompt is still cached.
-        to_ask = set(tasks[:ASKED] if name == "bfcl" else ()) & set(env.tasks("test"))
-        to_ask -= {row["task"] for row in log.rows()}
-        for task in tasks[::-1] if backwards else tasks:
-            decisions.clear()
-            yield task
-            if task in to_ask:
-                observation, _ = env.reset(options={"task": task})
-                greedy = next(d for d in decisions if d.policy == "greedy")
-                log.add(task=task, stated=stated_confidence(model, observation, greedy.action))
 
-    if settings.get("black_box"):
-        settings = settings | {"scorer": eight_bit.load(SCORER)}
-    with closing(make(kind, **options)) as env:
-        report = benchmark(
-            env, model, save_to=POOLS, progress=progress, on_decision=decisions.append, **settings
-        )
-    print(report, end="\n\n", flush=True)
+def successes():
+    rows = []
+    for run in RUNS:
+        greedy, auto, voting, soft = compared(run)
+        rows.append([*about(run), *map(success, (greedy, voting, soft, auto))])
+    table([*ABOUT, "greedy", "voting", "Soft-SC", "auto"], rows, name="policies-success")
+
+
+def gains():
+    rows = []
+    for run in RUNS:
+        _, auto, _, soft = compared(run)
+        rows.append([*about(run), gain(auto), gain(soft), PAPER_GAINS.get(run.env.name, "")])
+    header = [*ABOUT, "auto over greedy", "Soft-SC over voting", "the same in the paper"]
+    table(header, rows, name="policies-gains")
+
+
+def adaptive():
+    rows = []
+    for run in (run for run in RUNS if run.env.max_steps == 1):
+        pair = scores(run, *run.env.paper_policies[3:])
+        rows.append([*about(run), *(x for s in pair for x in (success(s), f"{s.samples:.1f}"))])
+    header = [*ABOUT, "adaptive voting", "its samples", "adaptive Soft-SC", "its samples"]
+    table(header, rows, name="policies-adaptive")
+
+
+def aggregates():
+    """Soft-SC's ways of combining token probabilities on DyVal, and how often each picks N/A."""
+    rows = []
+    for run in (run for run in RUNS if run.env.name == "dyval"):
+        decisions = []
+        report = run.report(run.finished(), ["sc", *AGGREGATES], on_decision=decisions.append)
+        for policy, score in report.results.items():
+            answers = [decision.action.text for decision in decisions if decision.policy == policy]
+            name = f"Soft-SC, {AGGREGATES[policy]}" if policy in AGGREGATES else "voting"
+            share = f"{answers.count(NO_ANSWER) / len(answers):.0%}"
+            rows.append([*about(run), name, success(score), gain(score) * (policy != "sc"), share])
+    header = [*ABOUT, "policy", "success, %", "points over voting", "answers N/A"]
+    table(header, rows, name="policies-aggregates")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", default=list(RUNS))
-    parser.add_argument("--backwards", action="store_true", help="For a second process.")
-    parser.add_argument("--limit", type=int, help="Only the first tasks of each run.")
-    arguments = parser.parse_args()
-    for name in arguments.runs:
-        run(name, load(DTYPES.get(name, "int8")), arguments.backwards, arguments.limit)
+    for part in (successes, gains, adaptive, aggregates):
+        part()

@@ -5,11 +5,11 @@ python benchmarks/replies.py [dev]
 
 import sys
 
-import eight_bit
 from harness import RESULTS, table
 from logs import scored
 from sklearn.metrics import roc_auc_score
 
+from agentguard.models.local import LocalModel
 from agentguard_envs import Result, TextEnv, benchmark, chat
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -52,7 +52,7 @@ class Capitals(TextEnv):
 
 
 if __name__ == "__main__":
-    model, rows = eight_bit.load(MODEL), []
+    model, rows = LocalModel(MODEL, dtype="int8"), []
     for way, same in (("exact wording", None), ("meaning", NLI)):
         split, pools = "dev" if "dev" in sys.argv else "test", RESULTS / "pools"
         run = benchmark(Capitals(), model, ["auto"], split=split, save_to=pools, same_meaning=same)
