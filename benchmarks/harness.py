@@ -3,6 +3,7 @@
 import fcntl
 import importlib
 import json
+import os
 import platform
 import random
 import shlex
@@ -79,7 +80,9 @@ def table(header, rows, name=None):
     print(markdown(header, rows))
     if name:
         summary = {
-            "command": shlex.join([Path(sys.argv[0]).name, *sys.argv[1:]]),
+            "command": shlex.join(
+                os.path.basename(a) if os.path.exists(a) else a for a in sys.argv
+            ),
             "date": date.today().isoformat(),
             "machine": machine(),
             "header": list(header),
