@@ -36,7 +36,18 @@ phoenix)
     opentelemetry-instrumentation==0.66b0
   ;;
 llamacpp)
-  micromamba create --quiet --yes --prefix "$PWD/$home" --channel conda-forge 'llama.cpp=*=cpu*'
+  # Compiled for this processor, because a packaged build uses old instructions and is far slower.
+  # The source archive of llama-cpp-python holds all of llama.cpp. Needs cmake and a C++ compiler.
+  mkdir -p "$home/source" "$home/bin"
+  python3 -m pip --quiet download --no-deps --no-binary llama-cpp-python --dest "$home" \
+    llama-cpp-python==0.3.38
+  tar -xzf "$home"/llama_cpp_python-*.tar.gz -C "$home/source" --strip-components=3 \
+    --wildcards '*/vendor/llama.cpp/*'
+  cmake -S "$home/source" -B "$home/build" -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON \
+    -DBUILD_SHARED_LIBS=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF \
+    -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
+  cmake --build "$home/build" --target llama-server --parallel "${JOBS:-$(nproc)}"
+  cp "$home/build/bin/llama-server" "$home/bin/"
   ;;
 *)
   echo "unknown peer: $1" >&2

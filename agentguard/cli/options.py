@@ -39,7 +39,9 @@ Config = Annotated[
         help="A settings file, such as agentguard.toml. Options outrank it.",
     ),
 ]
-Model = Annotated[str, Option("--model", help="hf:NAME, openai:NAME, vllm:NAME or a folder.")]
+Model = Annotated[
+    str, Option("--model", help="hf:NAME[:int8], openai:NAME, vllm:NAME or a folder.")
+]
 BaseUrl = Annotated[str | None, Option(help="The server's address, ending in /v1.")]
 Policy = Annotated[
     str | None,

@@ -5,6 +5,9 @@ from pathlib import Path
 
 from agentguard.models.protocol import stable_hash
 
+DTYPES = ("float32", "bfloat16", "float16", "int8")
+"""The precisions in which a local model can compute."""
+
 
 def name_of(model: object) -> str | None:
     """Return a model's name, or its class's name if it has none."""

@@ -5,15 +5,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentguard.errors import InputError, needs_extra
+from agentguard.models.identity import DTYPES
 from agentguard.models.protocol import Model
 
 
 def load_model(
     spec: Any, base_url: str | None = None, template_options: Mapping[str, Any] | None = None
 ) -> Model:
-    """Return the back end for a name such as "openai:gpt-4o", a folder, or a model object."""
+    """Return the back end for a name such as "openai:gpt-4o", a folder, or a model object.
+
+    A local model's name or folder may end in a precision, as in "hf:NAME:int8".
+    """
     path = os.path.expanduser(spec) if isinstance(spec, str | os.PathLike) else ""
-    kind, _, name = ("hf", "", path) if os.path.isdir(path) else path.partition(":")
+    kind, name, dtype = _parse(path)
     if template_options and kind not in ("hf", "vllm"):
         raise InputError(
             "template_options needs a model that is named as hf:NAME or vllm:NAME. "
@@ -28,7 +32,7 @@ def load_model(
             raise InputError(f"base_url is for servers: drop it, or use openai:{name}.")
         with needs_extra("local", "A local model"):
             from agentguard.models.local import LocalModel
-        return LocalModel(name, template_options=template_options)
+        return LocalModel(name, dtype=dtype, template_options=template_options)
     served = "" if name == "*" else name  # A nameless model takes the name in each request.
     if kind in ("openai", "openai-responses") and name:
         from agentguard.models.openai import OpenAIModel
@@ -48,6 +52,19 @@ def load_model(
         f"Unknown model {path!r}: use hf:NAME, openai:NAME, anthropic:NAME, vllm:NAME "
         "or an existing folder."
     )
+
+
+def _parse(spec: str) -> tuple[str, str, str | None]:
+    """Split a model's name into its kind, its own name and, for a local model, its precision."""
+    if os.path.isdir(spec):
+        return "hf", spec, None
+    rest, _, dtype = spec.rpartition(":")
+    if rest.startswith("hf:") and dtype.isalnum() and not os.path.isdir(spec[3:]):
+        return "hf", rest.removeprefix("hf:"), dtype
+    if dtype in DTYPES and os.path.isdir(rest):
+        return "hf", rest, dtype
+    kind, _, name = spec.partition(":")
+    return kind, name, None
 
 
 def _adapted(model: object) -> Model:

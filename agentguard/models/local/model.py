@@ -35,7 +35,8 @@ class LocalModel:
         model: A name on the Hugging Face Hub, a folder, or a model that you have loaded.
         tokenizer: The tokenizer of a model that you have loaded.
         device: A torch device, such as "cpu". The default is the best one available.
-        dtype: "float32", "bfloat16" or "float16". The default suits the device.
+        dtype: The precision: "float32", "bfloat16", "float16" or "int8". The default suits the
+            device. "int8" is for x86 processors, where it needs half the memory of the others.
         cache_bytes: The most memory for the key-value cache, beyond the current prompt.
         guess: Whether to use speculative decoding. It changes the speed, not the samples.
         template_options: Variables for the chat template, such as `{"enable_thinking": False}`.
@@ -54,17 +55,18 @@ class LocalModel:
     ) -> None:
         self.template_options = checked_template_options(template_options)
         if not isinstance(model, torch.nn.Module):
-            network, tokenizer = weights.load(str(model), device, dtype)
+            network, tokenizer, self.dtype = weights.load(str(model), device, dtype)
         elif tokenizer is None or device or dtype:
             raise InputError(
                 "With a model that you have loaded, pass its tokenizer, and no device or dtype."
             )
         else:
             network = weights.copy_sharing_weights(model)
+            self.dtype = network.dtype
         self.name: str = network.name_or_path or type(network).__name__
         if not tokenizer.chat_template:
             raise InputError(f"{self.name} has no chat template: use an instruction-tuned model.")
-        self.device, self.dtype = network.device, network.dtype
+        self.device = network.device
         self._tokenizer = tokenizer
         self._has_parser = bool(getattr(tokenizer, "response_template", None))
         self.format = ChatFormat(

@@ -58,21 +58,16 @@ def _layout(stored: torch.dtype, dtype: torch.dtype) -> Callable[..., nn.Module]
     return None
 
 
-def pack(
-    network: nn.Module, dtype: torch.dtype, reread: Callable[[str], torch.Tensor | None]
-) -> None:
+def pack(network: nn.Module, dtype: torch.dtype, read: Callable[[str], torch.Tensor]) -> None:
     """Replace the network's linear layers by packed ones that compute in `dtype`.
 
-    `reread` loads a weight from disk by name. Reading the network's own memory-mapped copy would
-    keep that copy in memory beside the packed one.
+    `read` returns one of the network's parameters by name.
     """
 
     def replace(name: str) -> None:
         linear: Any = network.get_submodule(name)
         if layout := _layout(linear.weight.dtype, dtype):
-            weight = reread(f"{name}.weight")
-            if weight is None or weight.dtype != linear.weight.dtype:
-                weight = linear.weight.detach()
+            weight = read(f"{name}.weight")
             bias = None if linear.bias is None else linear.bias.detach()
             network.set_submodule(name, layout(weight, bias, dtype))
 

@@ -41,7 +41,7 @@ class SpeculationConfig:
         """Return the settings for a model on this device, at this precision."""
         if device.type != "cpu":
             return cls(free_width=96, min_chance_free=0.03, min_chance_paid=0.5)
-        if dtype == torch.bfloat16:
+        if dtype in (torch.bfloat16, torch.int8):
             return cls(free_width=16, min_chance_free=0.2, min_chance_paid=0.5)
         return cls(free_width=6, min_chance_free=0.1, min_chance_paid=0.7)
 

@@ -15,10 +15,10 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from agentguard.errors import InputError, ModelError
-from agentguard.models.local import tree_attention
+from agentguard.models.identity import DTYPES
+from agentguard.models.local import int8, tree_attention
 from agentguard.models.local.packed_weights import pack
-
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from agentguard.models.local.quantization import quantize
 
 
 def best_device() -> torch.device:
@@ -36,36 +36,51 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16
 
 
-def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any]:
-    """Return a network and its tokenizer, from a folder or the Hugging Face Hub."""
-    if dtype is not None and dtype not in _DTYPES:
-        raise InputError(f"Unknown dtype {dtype!r}: use one of {', '.join(_DTYPES)}.")
-    place = torch.device(device) if device else best_device()
-    precision = _DTYPES[dtype] if dtype else best_dtype(place)
+def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any, torch.dtype]:
+    """Return a network, its tokenizer and its precision, from a folder or the Hugging Face Hub."""
+    if dtype is not None and dtype not in DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}: use one of {', '.join(DTYPES)}.")
+    place = torch.device(device or ("cpu" if dtype == "int8" else best_device()))
+    precision = getattr(torch, dtype) if dtype else best_dtype(place)
     try:
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         packs = place.type == "cpu" and tree_attention.supports(config)
+        if precision == torch.int8:
+            _check_int8(place, config)
         network: Any = AutoModelForCausalLM.from_pretrained(
             name, dtype="auto" if packs else precision, trust_remote_code=False
         )
+    except InputError:
+        raise
     except (OSError, ValueError, HFValidationError) as error:
         raise ModelError(
             f"Cannot load the model {name!r} ({str(error).strip().splitlines()[0]}): "
             "check its name on huggingface.co and your access to it, or pass a local folder."
         ) from error
-    if packs:
-        pack(network, precision, _rereader(name))
+    if precision == torch.int8:
+        quantize(network.eval(), tokenizer, _reader(name, network))
+    elif packs:
+        pack(network, precision, _reader(name, network))
         # Convert the parameters but not the buffers: rotary frequencies must stay in float32.
         for parameter in network.parameters():
             parameter.data = parameter.data.to(precision, copy=True)
         _refresh_constants(network)
-    return network.to(place).eval(), tokenizer
+    return network.to(place).eval(), tokenizer, precision
 
 
 def copy_sharing_weights(network: Any) -> Any:
     """Copy a network but not its weights, so that the original keeps its attention function."""
     return copy.deepcopy(network, {id(p): p for p in network.parameters()}).eval()
+
+
+def _check_int8(device: torch.device, config: Any) -> None:
+    """Raise `InputError` if this model cannot run in 8 bits on this device."""
+    if device.type != "cpu":
+        raise InputError(f'int8 runs only on the CPU: use dtype="bfloat16" on {device}.')
+    if not tree_attention.supports(config):
+        raise InputError(f"int8 does not support this {config.model_type} model: leave dtype out.")
+    int8.input_limit()
 
 
 def _refresh_constants(network: Any) -> None:
@@ -75,10 +90,11 @@ def _refresh_constants(network: Any) -> None:
         embeddings.embed_scale = torch.tensor(embeddings.scalar_embed_scale)
 
 
-def _rereader(name: str) -> Callable[[str], torch.Tensor | None]:
-    """Return a function that loads a tensor from the model's files by name.
+def _reader(name: str, network: Any) -> Callable[[str], torch.Tensor]:
+    """Return a function that reads one of the network's parameters from the model's files.
 
     Each tensor gets its own memory map, so its pages are released as soon as the tensor is freed.
+    Reading the network's own copy would keep that copy in memory beside the converted one.
     """
     folder = (
         name if os.path.isdir(name) else os.path.dirname(cached_file(name, "config.json") or "")
@@ -87,12 +103,17 @@ def _rereader(name: str) -> Callable[[str], torch.Tensor | None]:
     for path in Path(folder).glob("model*.safetensors"):
         with safe_open(path, "pt") as tensors:
             files.update(dict.fromkeys(tensors.keys(), path))
+    parameters = dict(network.named_parameters(remove_duplicate=False))
+    # Tied parameters are stored once, under their first name.
+    stored_as = {id(parameter): key for key, parameter in network.named_parameters()}
 
-    def reread(key: str) -> torch.Tensor | None:
+    def read(key: str) -> torch.Tensor:
+        loaded: torch.Tensor = parameters[key].detach()
+        key = stored_as[id(parameters[key])]
         if key not in files:
-            return None
+            return loaded
         with safe_open(files[key], "pt") as tensors:
             tensor: torch.Tensor = tensors.get_tensor(key)
-            return tensor
+        return tensor if tensor.dtype == loaded.dtype else loaded
 
-    return reread
+    return read
