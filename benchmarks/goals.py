@@ -10,12 +10,12 @@ import subprocess
 import sys
 import tempfile
 
-import eight_bit
 from harness import HERE, Log, alone, median_of, table, timed
 from logs import is_test, load, scored, written
 from sklearn.metrics import adjusted_rand_score
 
 from agentguard.analysis import analyze
+from agentguard.models.local import LocalModel
 
 LARGE = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 BERTOPIC = """
@@ -70,7 +70,7 @@ def guided():
     conversations = load("banking77")
     goals = rng.sample(sorted({c["labels"]["goal"] for c in conversations}), 10)
     chosen = rng.sample([c for c in conversations if c["labels"]["goal"] in goals], 250)
-    model, rows = eight_bit.load(LARGE), []
+    model, rows = LocalModel(LARGE, dtype="int8"), []
     for method in ("local", "named", "guided"):
         if not log.rows(method=method):
             found = analyze(

@@ -92,7 +92,7 @@ def input_limit() -> int:
     Without the VNNI instructions, products are added in pairs that overflow 16 bits. Inputs then
     get 7 bits, with which no pair can overflow. The largest possible sums show which case holds.
     """
-    if torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available():
         kernel = _Kernel(torch.full((64, 256), 127, dtype=torch.int8), torch.ones(64))
         for limit in (127, 63):
             batches = (torch.full((n, 256), 2 * limit + 1, dtype=torch.uint8) for n in (1, 64))

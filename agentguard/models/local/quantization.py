@@ -70,8 +70,8 @@ class _Unconverted(nn.Module):
         self, network: Any, name: str, group: list[str], convert: Callable[..., None]
     ) -> None:
         super().__init__()
-        self._convert = lambda inputs: convert(group, inputs)
-        self._converted = lambda: network.get_submodule(name)
+        self._convert: Callable[..., None] = lambda inputs: convert(group, inputs)
+        self._converted: Callable[[], Any] = lambda: network.get_submodule(name)
 
     def forward(self, inputs: torch.Tensor) -> Any:
         self._convert(inputs)
