@@ -2,7 +2,7 @@ PYTHON ?= python3
 EXTRAS ?= all,dev
 BIN := .venv/bin
 
-.PHONY: demo test test-servers lock
+.PHONY: demo docs test test-servers lock
 
 demo: .venv/for-demo
 	$(BIN)/agentguard demo $(ARGS)
@@ -12,7 +12,12 @@ test: .venv/for-tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
+
+docs: .venv/for-tests
+	$(BIN)/python scripts/reference.py
+	$(BIN)/mkdocs build
 
 test-servers: .venv/for-tests
 	$(BIN)/pytest -m servers

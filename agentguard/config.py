@@ -84,23 +84,26 @@ class Webhook:
 
 
 class ReviewConfig(SettingsGroup):
-    """How escalations wait for a person. docs/escalation.md describes the review queue."""
+    """How a held action waits for a person."""
 
     hold: Number = Field(default=0, ge=0, le=_A_YEAR, description="a number of seconds")
-    """For how many seconds a request waits for a verdict. LangGraph pauses instead."""
+    """For how many seconds `decide`, `check`, a wrapped client or the proxy waits for a reviewer's
+    verdict. The agent frameworks pause the run instead.
+    """
     review_deadline: Number = Field(
         default=3600, ge=1e-3, le=_A_YEAR, description="a number of seconds"
     )
     """After this many seconds without a verdict, the action does not run."""
     review_limit: Count = Field(default=1000, description="1 or more")
-    """The most items that may wait at once. Further actions do not run."""
+    """The most reviews that may wait at once. Further held actions do not run."""
     audit_rate: Share = Field(default=0.0, description=SHARE)
-    """The share of guarded steps that is drawn at random to be labelled."""
+    """The share of guarded steps that are drawn at random for a person to mark right or wrong."""
     webhook: Webhook | None = None
+    """A `Webhook` that is told of each new review and each verdict."""
 
 
 class RecordingConfig(SettingsGroup):
-    """What is recorded about each step. docs/traces.md describes the store and the spans."""
+    """What is recorded about each step."""
 
     agent: str | None = Field(
         default=None, min_length=1, max_length=200, description="a short name"
@@ -109,44 +112,72 @@ class RecordingConfig(SettingsGroup):
     agent_version: str | None = Field(
         default=None, coerce_numbers_to_str=True, description="a text"
     )
+    """Your name for this version of the agent. Change it when the prompt or the tools change, so
+    that reports can compare versions and an old calibration is not used.
+    """
     redact: str | Callable[[str], str] | None = Field(
         default=None, description="a name or a function"
     )
+    """What is masked before anything is stored: `"credentials"`, `"personal"`, `"none"`, or a
+    function from text to text. None reads AGENTGUARD_REDACT, and otherwise masks credentials.
+    """
     export_content: bool | None = Field(default=None, description="True, False or None")
-    """Whether spans carry messages. None follows OpenTelemetry's own variable."""
+    """Whether OpenTelemetry spans carry the messages. None follows OpenTelemetry's own variable."""
     live_settings: bool = Field(default=False, strict=True, description="True or False")
-    """Whether the guard follows the agent's settings in the store, as in docs/settings.md."""
+    """Whether the guard follows the changes that `agentguard settings` saves in the store."""
 
 
 class Resources(SettingsGroup):
-    """The live objects that a guard works with: its models, its store and your functions."""
+    """The models, the store and the functions of yours that a guard works with."""
 
     model: ModelSpec = None
+    """The model to sample, such as `"openai:gpt-4o"` or `"hf:NAME"`. An integration uses the
+    agent's own model if this is not set.
+    """
     base_url: str | None = Field(default=None, repr=False)
+    """The address of the model's server, such as `http://127.0.0.1:8000/v1`."""
     template_options: Mapping[str, Any] | None = Field(
         default=None, description='a dict such as {"enable_thinking": False}'
     )
-    """Variables for the chat template of a model that is named as hf:NAME or vllm:NAME."""
+    """Variables for the chat template of an `hf:` or `vllm:` model, such as `{"enable_thinking":
+    False}`.
+    """
     scorer: ModelSpec = None
-    """A local or vLLM model that scores the candidates when the model gives no probabilities."""
+    """An `hf:` or `vllm:` model that scores the candidates when the agent's model gives no
+    probabilities.
+    """
     scorer_url: str | None = Field(default=None, repr=False)
+    """The address of a `vllm:` scorer's server."""
     same_meaning: str | Annotated[SameMeaning, NOT_ASYNC] | None = Field(
         default=None, description=f"an NLI model's name or {FUNCTION}"
     )
+    """Groups replies by meaning, not by wording. Give the name of a natural language inference
+    model, or a function that says whether two texts mean the same.
+    """
     verify: object = None
-    """Checks on each write: "identifiers", "self", a model, a function, or a list of these."""
+    """Further checks on each write: a model to act as the judge, `"self"` to use the agent's model
+    as the judge, `"identifiers"`, a function of `(messages, action)`, or a list of these.
+    """
     calibration: InstanceOf[Calibration] | Path | None = Field(
         default=None, description="a file from agentguard calibrate"
     )
+    """A file from `agentguard calibrate`. Its threshold replaces `escalate_below`."""
     store: object = Field(default=None, repr=False)
-    """A path, a PostgreSQL URL or a `Store`. None reads AGENTGUARD_STORE, and False means none."""
+    """Where steps and reviews are kept: a SQLite file, a PostgreSQL URL or a `Store`. None reads
+    AGENTGUARD_STORE, and False means no store.
+    """
     escalate_if: Annotated[Predicate, NOT_ASYNC] | None = Field(default=None, description=FUNCTION)
+    """A function that gets each decision, and returns True or a sentence to ask a person. While it
+    can hold a reply, replies do not stream.
+    """
     on_decision: Annotated[Callable[[Decision], object], NOT_ASYNC] | None = Field(
         default=None, description=FUNCTION
     )
+    """A function that gets each decision. If it fails, that is logged and the step goes on."""
     on_tree: Annotated[Callable[[ResponseTree], object], NOT_ASYNC] | None = Field(
         default=None, description=FUNCTION
     )
+    """A function that gets the response tree each time that it grows, on a local or vLLM model."""
 
     @field_validator("store")
     @classmethod
@@ -157,7 +188,7 @@ class Resources(SettingsGroup):
 
 
 class Settings(TypedDict, total=False):
-    """The keywords that `Guard`, `wrap` and `GuardMiddleware` take. docs/guard.md lists them."""
+    """The keywords that `Guard` and the integrations take."""
 
     config: Config | str | os.PathLike[str] | None
     base_url: str | None
@@ -255,7 +286,7 @@ class Config:
                 groups[name] = group.updated(own)
         for unknown in settings:
             like = difflib.get_close_matches(unknown, SettingsWithModel.__annotations__, 1)
-            cure = f"did you mean {like[0]}?" if like else "see docs/guard.md for the list."
+            cure = f"did you mean {like[0]}?" if like else "docs/reference/settings.md lists them."
             raise InputError(f"There is no setting {unknown!r}: {cure}")
         return replace(self, pinned=pinned, **groups)
 

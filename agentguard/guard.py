@@ -48,8 +48,8 @@ class Guard:
     Args:
         model: "openai:NAME", "hf:NAME", "vllm:NAME", a folder, or a model object. `check` and the
             integrations, which bring the agent's own model, need none.
-        **settings: Any of the settings in docs/guard.md. `config="agentguard.toml"` reads them
-            from a file, and the other keywords outrank that file.
+        **settings: Any of the settings in docs/reference/settings.md. `config="agentguard.toml"`
+            reads them from a file, and the other keywords outrank that file.
 
     Attributes:
         backend: The loaded model, or None.

@@ -29,7 +29,7 @@ _DOUBTFUL_WORDS = f"{_WRITE_WORDS} and or then"
 
 _FILE = """\
 # The guard's settings. Pass config="agentguard.toml" to GuardMiddleware, wrap or Guard, and
-# --config agentguard.toml to any command. docs/guard.md describes every setting.
+# --config agentguard.toml to any command. docs/reference/settings.md describes every setting.
 
 # The agent's name, which tells it from other agents in the same store.
 {agent}

@@ -19,35 +19,44 @@ Override = Literal["always", "never"] | Share
 
 
 class GateConfig(SettingsGroup):
-    """What the gate needs to decide an action. docs/guard.md describes each setting."""
+    """Which actions are checked, and how strictly."""
 
     mode: Literal["enforce", "observe"] = Field(
         default="enforce", description='"enforce" or "observe"'
     )
+    """With `"enforce"`, the guard holds doubtful actions. With `"observe"`, the agent runs as if it
+    had no guard, and the guard works out in the background what it would have done.
+    """
     observe_share: Share = Field(default=1.0, description=SHARE)
     """In observe mode, the share of conversations that the guard looks at."""
     escalate_below: Share = Field(default=0.5, description=SHARE)
-    """The least confidence with which a guarded action runs unasked."""
+    """A write whose confidence is below this threshold waits for a person."""
     read_only: frozenset[str] = Field(default=frozenset(), description=NAMES)
-    """Tools that change nothing. Every other tool is a write."""
+    """The names of the tools that change nothing. Every other tool is a write."""
     trusted_tools: frozenset[Annotated[ToolHints, BeforeValidator(ToolHints.of)]] = Field(
         default=frozenset(), description="a list of tools"
     )
-    """The tools of MCP servers whose `readOnlyHint` is believed. Only their hints are kept."""
+    """The tools of MCP servers whose `readOnlyHint` you trust."""
     repeatable: frozenset[str] = Field(default=frozenset(), description=NAMES)
-    """Writes that may run again with the same arguments straight after they have succeeded."""
+    """The names of the writes that may run twice in a row with the same arguments, such as adding
+    an item to a basket.
+    """
     per_tool: dict[str, Override] = Field(
         default={}, description=f'"always", "never" or {SHARE} for each tool'
     )
-    """For each tool, whether its calls need a person, or its own threshold."""
+    """For each tool, `"always"` to have a person see every call, a threshold of its own, or
+    `"never"` to treat it as read-only. An entry here outranks `read_only`.
+    """
     guard_replies: bool | None = Field(default=None, description="True, False or None")
-    """Whether plain text is guarded. None guards it only when there are no tools."""
+    """Whether a plain text reply needs enough confidence, as a write does. None means only when the
+    agent has no tools. False also keeps replies from `escalate_if`.
+    """
     rules: tuple[Rule, ...] = ()
     """Conditions that calls must meet, as described in docs/rules.md."""
     retries: int = Field(
         default=MAX_RETRIES, ge=0, le=MAX_RETRIES, strict=True, description="0, 1 or 2"
     )
-    """How often the model may try again after a rule, the judge or a schema has objected."""
+    """How often the model may try again after a rule, the judge or a tool's schema has objected."""
 
     def threshold_of(self, tool: str) -> float | None:
         """Return the confidence that a call to this tool needs, or None if it is not guarded."""
