@@ -13,7 +13,7 @@ test: .venv/for-tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -rfEs
 
 docs: .venv/for-tests
 	$(BIN)/python scripts/reference.py

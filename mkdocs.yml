@@ -4,9 +4,10 @@ use_directory_urls: false
 hooks: [scripts/site_layout.py]
 
 theme:
-  name: material
-  font: false
-  features: [navigation.sections, navigation.footer, content.code.copy]
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+extra_css: [docs/site.css]
 
 validation:
   omitted_files: warn
@@ -15,7 +16,7 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 

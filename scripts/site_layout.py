@@ -6,7 +6,7 @@ from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).parents[1]
 SHOWN = ["README.md", "CHANGELOG.md", "docs/**/*.*", "examples/**/*.*"]
-SUFFIXES = {".md", ".png", ".svg", ".py", ".toml"}
+SUFFIXES = {".md", ".css", ".png", ".svg", ".py", ".toml"}
 
 
 def on_files(files, config):

@@ -6,14 +6,17 @@ import sys
 from typer.testing import CliRunner
 
 from agentguard.cli import build
+from testkit import downloads
 
 AGENTGUARD = [sys.executable, "-m", "agentguard.cli"]
 
 
 def agentguard(*arguments, input=""):
-    return subprocess.run(
+    finished = subprocess.run(
         [*AGENTGUARD, *map(str, arguments)], capture_output=True, text=True, input=input
     )
+    downloads.skip_if_offline(finished.stderr)
+    return finished
 
 
 def in_process(*arguments):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from testkit import LARGE, SMOL
+from testkit import LARGE, SMOL, downloads
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ["LANGSMITH_TRACING"] = "false"
@@ -14,6 +14,18 @@ for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTE
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    with downloads.skipping_if_offline():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with downloads.skipping_if_offline():
+        return (yield)
 
 
 @pytest.fixture(scope="session")

@@ -87,5 +87,7 @@ def test_a_pages_examples_print_what_it_shows(page, request, capsys):
 
 
 def test_the_reference_says_what_the_code_says():
-    stale = [path.name for path, text in reference.pages().items() if path.read_text("utf-8") != text]
+    stale = [
+        path.name for path, text in reference.pages().items() if path.read_text("utf-8") != text
+    ]
     assert not stale, "Run `make docs`."

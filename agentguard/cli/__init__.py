@@ -45,7 +45,7 @@ def _with_config(command: Callable[..., Any]) -> Callable[..., Any]:
 def build() -> typer.Typer:
     """Return the application, with the commands that installed packages add."""
     app = typer.Typer(
-        help="Sample several actions, pick the best, and ask a person when the model is unsure.",
+        help="Check an agent's tool calls before they run, and find what to fix afterwards.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def calibrate(
     risk: Annotated[
-        str, Option(help="The most that may be wrong of what runs unasked: 0.05 or 5%.")
+        str, Option(help="The share of unreviewed writes that may be wrong, as 0.05 or 5%.")
     ],
     files: Annotated[
         list[Path] | None, Argument(help="Labelled decisions. Without any, the store's audits.")

@@ -37,7 +37,7 @@ def doctor(
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Say what a model and its endpoint can do, and so what the guard will rest on."""
+    """Test what a model's server can do, and say where confidence will come from."""
     from agentguard.conformance import check_conformance
     from agentguard.doctor import probe
 

@@ -19,9 +19,7 @@ _LATEST_CONVERSATIONS = 2000
 def init(
     files: Annotated[
         list[Path] | None,
-        Argument(
-            help="Traces, in any format that import reads. With no tools either, the store's."
-        ),
+        Argument(help="Traces that show the tools. Without files or --tools, the store is read."),
     ] = None,
     tools: Annotated[
         list[str] | None,

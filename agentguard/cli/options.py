@@ -48,7 +48,9 @@ Policy = Annotated[
     Option(help="auto (the default), greedy, sc, adaptive-sc, soft-sc or adaptive-soft-sc."),
 ]
 K = Annotated[int | None, Option("-k", "--k", help="The most samples in a step. 10 by default.")]
-Scorer = Annotated[str | None, Option(help="A local model that scores when the model cannot.")]
+Scorer = Annotated[
+    str | None, Option(help="A local model that scores samples that have no probabilities.")
+]
 ScorerUrl = Annotated[str | None, Option(help="The address of a vllm: scorer's server.")]
 Prose = Annotated[
     list[str] | None, Option(help="TOOL.ARGUMENT whose wording does not matter. Repeatable.")
@@ -56,9 +58,11 @@ Prose = Annotated[
 Extract = Annotated[str | None, Option(help="Pick the action out of a text: code or action.")]
 ReadOnly = Annotated[list[str] | None, Option(help="A tool that changes nothing. Repeatable.")]
 EscalateBelow = Annotated[
-    float | None, Option(help="The least confidence that goes ahead. 0.5 by default.")
+    float | None, Option(help="A write with less confidence waits for a person. 0.5 by default.")
 ]
-Seed = Annotated[int | None, Option(help="Repeats a run.")]
+Temperature = Annotated[float | None, Option(help="The temperature of the samples.")]
+MaxTokens = Annotated[int | None, Option(help="The most tokens in one sample.")]
+Seed = Annotated[int | None, Option(help="The same seed gives the same run again.")]
 Store = Annotated[
     str | None, Option(help="A SQLite file or a PostgreSQL URL. By default, AGENTGUARD_STORE.")
 ]
@@ -72,7 +76,10 @@ Redact = Annotated[
 Ray = Annotated[str | None, Option(help="The address of a Ray cluster to spread the work over.")]
 Webhook = Annotated[
     str | None,
-    Option(envvar="AGENTGUARD_WEBHOOK", help="Signed with AGENTGUARD_WEBHOOK_SECRET, or Slack's."),
+    Option(
+        envvar="AGENTGUARD_WEBHOOK",
+        help="A URL to notify. Unless it is Slack's, set AGENTGUARD_WEBHOOK_SECRET.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

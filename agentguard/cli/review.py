@@ -30,7 +30,7 @@ _VERDICTS_ON_SEVERAL = (
 def review(
     store: options.Store = None,
     agent: options.Agent = None,
-    audits: Annotated[bool, Option("--audits", help="Label the random sample instead.")] = False,
+    audits: Annotated[bool, Option("--audits", help="Mark audits right or wrong instead.")] = False,
     reviewer: Annotated[str | None, Option(help="Your name. By default, your login.")] = None,
     watch: Annotated[bool, Option("--watch", help="Wait for more when none is left.")] = False,
     as_json: Annotated[bool, Option("--json", help="Only list what is waiting.")] = False,

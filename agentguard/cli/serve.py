@@ -15,19 +15,30 @@ from agentguard.errors import needs_extra
 def serve(
     model: Annotated[
         str | None,
-        Option(help="Also run the proxy, on this model. 'openai:*' takes each request's."),
+        Option(
+            help="Also run the proxy, on this model. With 'openai:*', each request names its own."
+        ),
     ] = None,
     store: options.Store = None,
     base_url: options.BaseUrl = None,
-    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8400,
-    host: Annotated[str, Option(help="Beyond loopback, put TLS in front.")] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, help="The port to listen on. 0 takes any free one.")
+    ] = 8400,
+    host: Annotated[
+        str, Option(help="The address to listen on. Put TLS in front of a public one.")
+    ] = "127.0.0.1",
     token: Annotated[
         str | None,
-        Option(envvar="AGENTGUARD_TOKEN", help="The clients' API key. Made up if unset."),
+        Option(
+            envvar="AGENTGUARD_TOKEN", help="The API key that agents must send. Generated if unset."
+        ),
     ] = None,
     operator_token: Annotated[
         str | None,
-        Option(envvar="AGENTGUARD_OPERATOR_TOKEN", help="The dashboard's. Made up if unset."),
+        Option(
+            envvar="AGENTGUARD_OPERATOR_TOKEN",
+            help="The token for signing in to the dashboard. Generated if unset.",
+        ),
     ] = None,
     allow_host: Annotated[
         list[str] | None, Option(help="A name by which the dashboard is reached. Repeatable.")
@@ -62,10 +73,10 @@ def serve(
     ] = None,
     escalate_below: options.EscalateBelow = None,
     observe: Annotated[bool, Option("--observe", help="Only log what the guard would do.")] = False,
-    budget_seconds: Annotated[float | None, Option(help="For each step.")] = None,
-    budget_tokens: Annotated[int | None, Option(help="For each step.")] = None,
-    budget_requests: Annotated[int | None, Option(help="For each step.")] = None,
-    max_tokens: int | None = None,
+    budget_seconds: Annotated[float | None, Option(help="The most seconds for one step.")] = None,
+    budget_tokens: Annotated[int | None, Option(help="The most tokens for one step.")] = None,
+    budget_requests: Annotated[int | None, Option(help="The most requests for one step.")] = None,
+    max_tokens: options.MaxTokens = None,
     seed: options.Seed = None,
     agent: Annotated[str | None, Option(help="The agent's name in the store.")] = None,
     config: options.Config = None,

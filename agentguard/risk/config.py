@@ -52,7 +52,7 @@ class GateConfig(SettingsGroup):
     agent has no tools. False also keeps replies from `escalate_if`.
     """
     rules: tuple[Rule, ...] = ()
-    """Conditions that calls must meet, as described in docs/rules.md."""
+    """Conditions that calls must meet. Each is a `Rule`, or a dict of its fields."""
     retries: int = Field(
         default=MAX_RETRIES, ge=0, le=MAX_RETRIES, strict=True, description="0, 1 or 2"
     )
