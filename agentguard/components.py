@@ -21,6 +21,7 @@ from agentguard.risk.drift import DriftMonitor
 from agentguard.risk.gate import refuse_unreachable
 from agentguard.risk.inspector import Inspector, Situation
 from agentguard.selection import Reader, as_policy
+from agentguard.selection.early_votes import VoteTiming
 from agentguard.selection.meaning import Entailment
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Components:
             else Observer(share)
         )
         self.holds: HoldMemory = earlier[0].holds if earlier else HoldMemory()
+        self.vote_timing: VoteTiming = earlier[0].vote_timing if earlier else VoteTiming()
         self.recorder = Recorder(config)
         self.reviews: ReviewClient | None = None
         self.audits: AuditFeed | None = None

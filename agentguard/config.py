@@ -205,6 +205,7 @@ class Settings(TypedDict, total=False):
     policy: str | Policy | Score
     k: int
     min_votes: int
+    early_votes: Literal["predicted", "seen", "never"]
     alpha: float | None
     max_nodes: int
     extract: Extract | None

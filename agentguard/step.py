@@ -24,6 +24,7 @@ from agentguard.risk.feedback import retry_request
 from agentguard.risk.gate import OBSERVING, gate
 from agentguard.risk.inspector import Situation
 from agentguard.risk.sample_signals import draft_decision, given_decision
+from agentguard.selection.early_votes import EarlyVotes
 from agentguard.selection.sampler import Sampler
 from agentguard.uncertainty.exploration import explore, tree_progress
 
@@ -81,8 +82,12 @@ class Step:
     ) -> Flow[tuple[Decision, list[Sample]]]:
         # Sample, and select the best action. Growing the response tree can change which is best.
         sampler = self._sampler(model, request)
-        yield from sampler.draw_first(given)
-        yield from self._draw_rest_and_judge(sampler)
+        try:
+            yield from sampler.draw_first(given)
+            yield from self._draw_rest_and_judge(sampler)
+        finally:
+            if sampler.early:
+                sampler.early.close()
         tree = yield from explore(sampler, self._parts.config.resources.on_tree)
         decision, chosen = draft_decision(sampler, tree), sampler.chosen
         self._drawn += sampler.drawn
@@ -162,7 +167,17 @@ class Step:
             parts.config.sampling.min_votes,
             is_guarded=self._inspection.guards,
             may_go_unguarded=bool(self._prompt.tools or not guards_every_text),
+            early=self._early_votes(),
         )
+
+    def _early_votes(self) -> EarlyVotes | None:
+        when, config = self._parts.config.sampling.early_votes, self._inspection.config
+
+        def is_write(tool: str) -> bool:
+            return tool in self._prompt.tools.schemas and config.threshold_of(tool) is not None
+
+        timing = self._parts.vote_timing
+        return None if when == "never" else EarlyVotes(timing, is_write, when == "predicted")
 
     def _finished(self, decision: Decision) -> Decision:
         decision.agent = self._parts.config.recording.agent

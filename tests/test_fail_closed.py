@@ -32,7 +32,7 @@ from hypothesis.stateful import (
 
 from agentguard import Decision, Guard, ReviewQueue
 from agentguard.integration import Call
-from agentguard.models.remote import fanout
+from agentguard.models import meter
 from agentguard.reviews import requests
 from agentguard.reviews.client import LEASE_SECONDS, ReviewClient
 from agentguard.reviews.queue import AlreadyClosedError
@@ -396,7 +396,7 @@ def new_machine(request, lite, monkeypatch):
     monkeypatch.setattr(time, "time", clock)
     # On a busy machine, the guard would otherwise give up on a slow store or a slow vote.
     monkeypatch.setattr(requests, "_GLANCE_SECONDS", 600)
-    monkeypatch.setattr(fanout, "LEAST_PATIENCE", 600)
+    monkeypatch.setattr(meter, "LEAST_PATIENCE", 600)
     monkeypatch.setattr(ReviewClient, "next_change", lambda *_: Call(WAITS.park))
     with ExitStack() as stack:
         driver = request.param(stack.enter_context(served(model.app())), stack)

@@ -208,7 +208,8 @@ def _keeping_result(flow: Flow[T], results: list[T]) -> Flow[None]:
     results.append((yield from flow))
 
 
-def _too_late() -> BudgetError:
+def too_late() -> BudgetError:
+    """Return the error of a flow that was still running at its deadline."""
     return BudgetError("The model did not answer within the step's budget: raise Budget.seconds.")
 
 
@@ -239,7 +240,7 @@ def _gather(effect: Gather) -> list[Any]:
     # Daemons, so that a request which hangs does not keep the process from exiting.
     for _ in effect.flows[:MAX_CONCURRENT]:
         threading.Thread(target=work, name="agentguard", daemon=True).start()
-    results: list[Any] = [_too_late() for _ in effect.flows]
+    results: list[Any] = [too_late() for _ in effect.flows]
     try:
         with suppress(queue.Empty):
             for _ in effect.flows:
@@ -253,7 +254,7 @@ async def _agather(effect: Gather) -> list[Any]:
     import asyncio
 
     slots = asyncio.Semaphore(MAX_CONCURRENT)
-    results: list[Any] = [_too_late() for _ in effect.flows]
+    results: list[Any] = [too_late() for _ in effect.flows]
 
     async def work(index: int, flow: Flow[Any]) -> None:
         async with slots:

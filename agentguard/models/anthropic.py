@@ -13,6 +13,7 @@ from agentguard.models.protocol import Request
 from agentguard.models.remote.connection import Connection
 from agentguard.models.remote.hosted import HostedModel
 from agentguard.wire import CODECS
+from agentguard.wire.anthropic import CACHED, cached_blocks
 
 
 class AnthropicModel(HostedModel):
@@ -54,4 +55,8 @@ class AnthropicModel(HostedModel):
 
         The temperature stays at the API's default, the only one that thinking allows.
         """
-        return {"cache_control": {"type": "ephemeral"}} if request.prompt.tools else {}
+        return CACHED if request.prompt.tools else {}
+
+    def _cache_marks(self, request: Request, body: Json) -> Json:
+        is_worth_it = request.repeats_system and body.get("system")
+        return {"system": cached_blocks(body["system"])} if is_worth_it else {}

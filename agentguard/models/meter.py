@@ -13,6 +13,10 @@ from agentguard.messages import Json
 from agentguard.models.charges import Charge
 from agentguard.wire.codec import TokenCounts, summed
 
+LEAST_PATIENCE = 10.0
+"""The shortest time-out, in seconds, for later samples, however quick the first sample was."""
+_PATIENCE_FACTOR = 3
+
 
 @dataclass(frozen=True)
 class Budget:
@@ -61,16 +65,20 @@ class Meter:
             self.prompt_tokens += prompt_tokens
             self.completion_tokens += completion_tokens
 
-    def add_reply(self, counts: TokenCounts, usage: Json, samples: int = 1) -> None:
-        """Count what a provider billed for one reply. `usage` is the provider's own object."""
+    def add_reply(
+        self, counts: TokenCounts, usage: Json, samples: int = 1, *, is_vote: bool = False
+    ) -> None:
+        """Count what a provider billed for one reply. `usage` is the provider's own object.
+
+        The first reply is put down to the agent, unless it is a vote that overtook the agent's own.
+        """
         cost = usage.get("cost")
         charge = Charge.of(counts, cost if isinstance(cost, int | float) else None)
         self._add(counts, charge.cost)
         with self._lock:
-            self.charges += (
-                charge.as_first_reply(samples) if self.agent_tokens is None else [charge]
-            )
-            if self.agent_tokens is None:
+            is_first = self.agent_tokens is None and not is_vote
+            self.charges += charge.as_first_reply(samples) if is_first else [charge]
+            if is_first:
                 self.agent_tokens = counts.prompt + counts.completion // max(samples, 1)
             self.provider_usage.update(summed(self.provider_usage, usage))
 
@@ -112,6 +120,17 @@ class Meter:
         """Whether the step has passed its deadline, or its caller has left."""
         return self.abandoned or (self.deadline is not None and time.monotonic() >= self.deadline)
 
+    def deadline_for(self, samples: int, started: float) -> float | None:
+        """Return when to give up on further samples, so that a hung vote cannot hold the step.
+
+        Their time is in proportion to the time that the first sample took.
+        """
+        if self.first_sample_seconds is None:
+            return self.deadline
+        # A small server may write the samples one after another.
+        patience = self.first_sample_seconds * (_PATIENCE_FACTOR + samples)
+        return min(started + max(patience, LEAST_PATIENCE), self.deadline or math.inf)
+
     def affordable(self, requests: int, tokens_each: float = 0) -> int:
         """Return how many of these further requests the budget allows."""
         if self.expired:
@@ -122,3 +141,23 @@ class Meter:
             left = self.budget.tokens - self.tokens
             requests = min(requests, math.floor(left / max(tokens_each, 1)))
         return max(requests, 0)
+
+
+class EarlyMeter(Meter):
+    """The meter of votes that run beside the first sample, and that the step may not use.
+
+    What they spend goes to the step's meter at once. Their settings, failures and response ids stay
+    here, since those must not colour a decision in which the votes had no part.
+    """
+
+    def __init__(self, step: Meter) -> None:
+        super().__init__()
+        self._step, self.deadline, self.provider_usage = step, step.deadline, step.provider_usage
+
+    def add(self, requests: int = 0, prompt_tokens: int = 0, completion_tokens: int = 0) -> None:
+        self._step.add(requests, prompt_tokens, completion_tokens)
+
+    def add_reply(
+        self, counts: TokenCounts, usage: Json, samples: int = 1, *, is_vote: bool = True
+    ) -> None:
+        self._step.add_reply(counts, usage, samples, is_vote=True)

@@ -99,6 +99,8 @@ class Capabilities:
     """What the provider's own tools may do. With "write", the request is sent only once."""
     thinks: bool = False
     """The model may write a long thought before even a short answer."""
+    early_votes: bool = False
+    """A step's votes may be drawn while its first sample is still being drawn."""
 
     @property
     def decoded_by_guard(self) -> bool:
@@ -143,6 +145,15 @@ class Prompt:
         return prompt
 
 
+class CallWatch(NamedTuple):
+    """Asks a back end to report each tool call as soon as the model has written the tool's name."""
+
+    on_call: Callable[[str], None]
+    """Takes the tool's name. It returns at once, and any thread may call it."""
+    servers: dict[Any, Any]
+    """A place for what the back end learns about streams, which lasts as long as the guard."""
+
+
 @dataclass(slots=True)
 class Request:
     """What the guard asks of a back end: `n` samples for a prompt, or a tree down to `alpha`."""
@@ -162,6 +173,9 @@ class Request:
     logprobs: bool = True
     """False when the caller's request must go out exactly as it is."""
     background: bool = False
+    watch: CallWatch | None = None
+    repeats_system: bool = False
+    """Many requests share this system message and little else, so that part is worth caching."""
     until: Callable[[str], bool] | None = None
     """Whether a text already holds its whole action, so that its branch can end."""
     alpha: float | None = None
@@ -178,6 +192,11 @@ class Request:
         Seeds lie far apart, because some servers give choice i the request's seed plus i.
         """
         return stable_hash(self.seed, self.first + index) % 2**31
+
+    def report_call(self, tool: str) -> None:
+        """Tell the guard that the sample which is being streamed has begun a call to this tool."""
+        if self.watch:
+            self.watch.on_call(tool)
 
     def limit(self, own: int | None) -> int | None:
         """Return the guard's limit on tokens if it is tighter than the caller's `own`."""

@@ -122,6 +122,7 @@ def judge(model: Model, case: Case, meter: Meter) -> Flow[list[Signal]]:
         max_tokens=LOCAL_MAX_TOKENS if is_local else None,
         unguarded=True,
         logprobs=False,
+        repeats_system=True,
     )
     try:
         samples = (yield from perform(model.sample, request)).samples

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, InstanceOf
 
@@ -31,6 +31,15 @@ class SamplingConfig(SettingsGroup):
     """The most samples that the guard draws in one step."""
     min_votes: Count = Field(default=3, ge=2, description="a whole number of at least 2")
     """On a hosted model, `auto` stops sampling once this many samples agree and none disagrees."""
+    early_votes: Literal["predicted", "seen", "never"] = Field(
+        default="predicted", description='"predicted", "seen" or "never"'
+    )
+    """When a hosted model's votes on a write may start before the first sample has ended.
+
+    With "seen" they start when the name of a write tool appears in that sample. With "predicted"
+    they also start together with that sample when the guard expects a write, which is faster and
+    costs a little more. The setting changes time and cost, but never a decision.
+    """
     alpha: Annotated[Share, Field(gt=0)] | None = Field(
         default=0.01, description="a probability above 0 and at most 1, or None for no tree"
     )

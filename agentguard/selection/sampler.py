@@ -14,6 +14,7 @@ from agentguard.messages import Action
 from agentguard.models import Draw, Model, Request, Sample, Scorer
 from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
 from agentguard.selection import auto
+from agentguard.selection.early_votes import EarlyVotes
 from agentguard.selection.failures import just_failed
 from agentguard.selection.mass import masses
 from agentguard.selection.policy import Policy
@@ -48,6 +49,7 @@ class Sampler:
         min_votes: How many agreeing samples end the drawing for a frugal policy.
         is_guarded: Says whether an action is worth further samples.
         may_go_unguarded: Whether some possible answer, such as a plain reply, is not guarded.
+        early: Starts a hosted model's votes before the first sample has ended. None never does.
         ranked: The distinct actions with their scores, the chosen one first.
         contradicted: True if the policy prefers another action than the one whose text streamed.
     """
@@ -60,6 +62,7 @@ class Sampler:
     min_votes: int
     is_guarded: Callable[[Proposal], bool]
     may_go_unguarded: bool
+    early: EarlyVotes | None = None
     proposals: list[Proposal] = field(default_factory=list)
     basis: Basis = "votes"
     drawn: int = 0
@@ -78,9 +81,15 @@ class Sampler:
             self._asked = 1
             yield from self._admit([given])
         else:
+            if self.early and self._may_vote_early():
+                count = min(self.min_votes, self.request.n) - 1
+                yield from self.early.prepare(self.model, self._request_for(count, first=1))
             yield from self._draw(self._first_round())
         if not self.proposals:
             raise ModelError(f"{self.model.name} returned no samples: check the server's log.")
+        if self.early:
+            has_call = bool(self.proposals[0].action.tool_calls)
+            self.early.learn(self._next_round() > 0, self.basis == "logprobs" if has_call else None)
 
     def draw_rest(self) -> Flow[None]:
         """Draw until the policy has enough or the budget is spent, and rank the actions."""
@@ -95,6 +104,8 @@ class Sampler:
                 logger.warning("Deciding on %d samples after %r", len(self.proposals), error)
                 self._lost_votes = True
                 break
+        if self.early:
+            yield from self.early.wait_for_unused()
         self.rank(self.first_draw)
 
     def rank(self, tree: Draw | None) -> None:
@@ -140,6 +151,24 @@ class Sampler:
         """Whether the first sample is the one that the caller would have drawn without a guard."""
         return self.policy.frugal and self.model.capabilities.remote and self.may_go_unguarded
 
+    def _may_vote_early(self) -> bool:
+        request, abilities, budget = (
+            self.request,
+            self.model.capabilities,
+            self.request.meter.budget,
+        )
+        return bool(
+            self._starts_alone
+            and request.n > 1
+            and request.prompt.tools
+            and not request.background
+            and abilities.early_votes
+            # The first response may show that a tool of the provider's acts, or bills for each use.
+            and abilities.provider_tools == "none"
+            # Only the first sample's bill tells how many votes such a budget leaves room for.
+            and not (budget.tokens or budget.requests)
+        )
+
     def _first_round(self) -> int:
         if not self.model.capabilities.remote:
             return self.request.n  # A local model draws ten at once faster than two in turn.
@@ -166,14 +195,23 @@ class Sampler:
         enough = self.policy.enough
         return bool(enough and not lone_vote and enough(group(self.proposals)))
 
-    def _draw(self, wanted: int) -> Flow[None]:
-        request, meter = replace(self.request, n=wanted, first=self._asked), self.request.meter
+    def _request_for(self, count: int, first: int) -> Request:
+        """Return the request for `count` samples, of which the first has the index `first`."""
+        request = replace(self.request, n=count, first=first)
         if self.model.capabilities.remote or self.first_draw:
             request.alpha = None
-        request.unguarded |= self._starts_alone and not self._asked
+        request.unguarded |= self._starts_alone and not first
         request.stream &= request.unguarded
-        failures = meter.failures
-        draw = yield from perform(self.model.sample, request)
+        request.watch = self.early.watch if self.early and not first else None
+        return request
+
+    def _draw(self, wanted: int) -> Flow[None]:
+        meter, failures = self.request.meter, self.request.meter.failures
+        if self._asked and self.early and self.early.under_way:
+            wanted = self.early.under_way
+            draw = yield from self.early.collect()
+        else:
+            draw = yield from perform(self.model.sample, self._request_for(wanted, self._asked))
         if len(draw.samples) < wanted:
             is_rationed = meter.budget.requests or meter.budget.tokens
             self._lost_votes |= meter.failures > failures or meter.expired or not is_rationed

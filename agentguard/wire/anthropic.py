@@ -10,10 +10,14 @@ from uuid import uuid4
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json, Message, ToolCall, text_of
 from agentguard.messages.action import new_call_id, visible_text
+from agentguard.wire.anthropic_stream import as_unstreamed as as_unstreamed
 from agentguard.wire.anthropic_stream import assemble as assemble
 from agentguard.wire.anthropic_stream import describe as describe
 from agentguard.wire.anthropic_stream import opening as opening
+from agentguard.wire.anthropic_stream import outline as outline
 from agentguard.wire.anthropic_stream import rest_of_stream as rest_of_stream
+from agentguard.wire.anthropic_stream import streaming_body as streaming_body
+from agentguard.wire.anthropic_stream import tools_named as tools_named
 from agentguard.wire.anthropic_stream import words as words
 from agentguard.wire.codec import (
     NATIVE_KEYS,
@@ -34,6 +38,9 @@ STREAM_END = b""
 
 DEFAULT_MAX_TOKENS = 8192
 """The API requires a limit. This one leaves room for thinking."""
+
+CACHED: Json = {"cache_control": {"type": "ephemeral"}}
+"""Asks for the prompt to be cached, up to a block that has these fields, or whole in a body."""
 
 _NATIVE = NATIVE_KEYS[NAME]
 _CUT_OFF = ("max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed")
@@ -60,6 +67,12 @@ def read_messages(turns: Iterable[Json], system: Any = None) -> list[Json]:
 
 def _as_blocks(content: Any) -> list[Json]:
     return [{"type": "text", "text": content}] if isinstance(content, str) else list(content or ())
+
+
+def cached_blocks(content: Any) -> list[Json]:
+    """Return a text or its blocks as blocks whose last one is marked for the prompt cache."""
+    *earlier, last = _as_blocks(content)
+    return [*earlier, last | CACHED]
 
 
 def _tool_message(result: Json) -> Json:

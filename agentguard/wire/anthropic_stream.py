@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from agentguard.errors import ModelError
 from agentguard.messages import Json, ToolCall
 from agentguard.wire.codec import not_understood, without
 
@@ -18,6 +19,25 @@ def describe(event: Json) -> tuple[str, bool]:
     delta = event.get("delta") or {}
     text = delta["text"] if delta.get("type") == "text_delta" else ""
     return text, (event.get("content_block") or {}).get("type") == "tool_use"
+
+
+def tools_named(event: Json) -> list[str]:
+    block = event.get("content_block") or {}
+    return [block.get("name", "")] if block.get("type") == "tool_use" else []
+
+
+def outline(reply: Json) -> Json | None:
+    return None  # A stream holds every field of the reply.
+
+
+def streaming_body(body: Json, outline: Json | None) -> Json | None:
+    return body | {"stream": True}
+
+
+def as_unstreamed(reply: Json, outline: Json | None) -> tuple[Json, bool]:
+    if any(isinstance(block.get("input"), str) for block in reply["content"]):
+        raise ModelError("A call's input is not JSON, which only a stream can hold.")
+    return reply, True
 
 
 def assemble(events: Sequence[Json]) -> tuple[Json, bool]:

@@ -8,10 +8,14 @@ from uuid import uuid4
 
 from agentguard.errors import InputError
 from agentguard.messages import Action, Json
+from agentguard.wire.chat_stream import as_unstreamed as as_unstreamed
 from agentguard.wire.chat_stream import assemble as assemble
 from agentguard.wire.chat_stream import describe as describe
 from agentguard.wire.chat_stream import opening as opening
+from agentguard.wire.chat_stream import outline as outline
 from agentguard.wire.chat_stream import rest_of_stream as rest_of_stream
+from agentguard.wire.chat_stream import streaming_body as streaming_body
+from agentguard.wire.chat_stream import tools_named as tools_named
 from agentguard.wire.chat_stream import words as words
 from agentguard.wire.codec import (
     NATIVE_KEYS,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from typing import Any
 
 from agentguard.messages import Json
@@ -11,6 +12,7 @@ from agentguard.wire.codec import not_understood, without
 
 _LABELS = ("role", "id", "type", "name", "format", "index")
 """Fields that some servers repeat in every delta. Other text fields are concatenated."""
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 def describe(event: Json) -> tuple[str, bool]:
@@ -21,6 +23,52 @@ def describe(event: Json) -> tuple[str, bool]:
     return "", False
 
 
+def tools_named(event: Json) -> list[str]:
+    deltas = (choice.get("delta") or {} for choice in event.get("choices") or ())
+    calls = (call for delta in deltas for call in delta.get("tool_calls") or ())
+    return [(call.get("function") or call.get("custom") or {}).get("name") or "" for call in calls]
+
+
+def outline(reply: Json) -> Json | None:
+    """Return the keys at each level of a reply with a call, and their values if those are empty.
+
+    Servers differ in which empty fields a reply has, and a stream does not show them.
+    """
+    choice = reply["choices"][0]
+    if not (calls := choice["message"].get("tool_calls")):
+        return None
+    levels = {"reply": reply, "choice": choice, "message": choice["message"], "call": calls[0]}
+    return {
+        level: {key: value if value in _EMPTY else ... for key, value in fields.items()}
+        for level, fields in levels.items()
+    }
+
+
+def streaming_body(body: Json, outline: Json | None) -> Json | None:
+    if outline is None or body.get("audio") or (body.get("n") or 1) > 1:
+        return None
+    return body | {"stream": True, "stream_options": {"include_usage": True}}
+
+
+def as_unstreamed(reply: Json, outline: Json | None) -> tuple[Json, bool]:
+    assert outline
+
+    def filled(level: str, fields: Json, *only_in_streams: str) -> Json:
+        blanks = {key: copy(value) for key, value in outline[level].items() if value is not ...}
+        unusual = [key for key in only_in_streams if key not in outline[level]]
+        return blanks | without(fields, *unusual)
+
+    (choice,) = reply["choices"]
+    said = {key: value for key, value in choice["message"].items() if value not in _EMPTY}
+    if calls := [filled("call", call, "index") for call in said.get("tool_calls", ())]:
+        said["tool_calls"] = calls
+    message = {"role": "assistant", "content": None if calls else ""} | filled("message", said)
+    ending = choice.get("finish_reason") or ("tool_calls" if calls else "stop")
+    choice = filled("choice", {"index": 0, **choice, "message": message, "finish_reason": ending})
+    reply = filled("reply", reply | {"choices": [choice]}, "obfuscation")
+    return reply, outline["reply"].keys() <= reply.keys() and outline["choice"].keys() <= {*choice}
+
+
 def assemble(events: Sequence[Json]) -> tuple[Json, bool]:
     reply: Json = {}
     choices: dict[int, Json] = {}
@@ -29,7 +77,8 @@ def assemble(events: Sequence[Json]) -> tuple[Json, bool]:
             isinstance(event.get("choices"), list) or event.get("usage")
         ):
             raise not_understood(event, "choices")
-        reply |= {key: value for key, value in event.items() if value}
+        zeros = {key: value for key, value in event.items() if value == 0}
+        reply = zeros | reply | {key: value for key, value in event.items() if value}
         for part in event.get("choices") or ():
             choice = choices.setdefault(part.get("index", 0), {"message": {}})
             _continue(choice, {"message": part.get("delta"), "logprobs": part.get("logprobs")})

@@ -116,6 +116,21 @@ class Codec(Protocol):
     def describe(self, event: Json) -> tuple[str, bool]:
         """Return an event's text, and whether the event must wait for the guard's decision."""
 
+    def tools_named(self, event: Json) -> list[str]:
+        """Return the names of the tools whose calls begin in this event."""
+
+    def outline(self, reply: Json) -> Json | None:
+        """Return what `as_unstreamed` needs to know of an unstreamed reply, or None."""
+
+    def streaming_body(self, body: Json, outline: Json | None) -> Json | None:
+        """Return the body as a request for a stream, or None if no stream could give its reply."""
+
+    def as_unstreamed(self, reply: Json, outline: Json | None) -> tuple[Json, bool]:
+        """Return an assembled reply as the server would have sent it without a stream.
+
+        The flag is False if the reply lacks a field that the outline has.
+        """
+
     def assemble(self, events: Sequence[Json]) -> tuple[Json, bool]:
         """Return the reply built from a stream's events, and whether the stream was complete."""
 

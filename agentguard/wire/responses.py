@@ -20,10 +20,14 @@ from agentguard.wire.codec import (
 )
 from agentguard.wire.responses_items import action_of, message_item, pending_calls, rewritten
 from agentguard.wire.responses_items import call_of as call_of
+from agentguard.wire.responses_stream import as_unstreamed as as_unstreamed
 from agentguard.wire.responses_stream import assemble as assemble
 from agentguard.wire.responses_stream import describe as describe
 from agentguard.wire.responses_stream import opening as opening
+from agentguard.wire.responses_stream import outline as outline
 from agentguard.wire.responses_stream import rest_of_stream as rest_of_stream
+from agentguard.wire.responses_stream import streaming_body as streaming_body
+from agentguard.wire.responses_stream import tools_named as tools_named
 from agentguard.wire.responses_stream import words as words
 
 NAME = "responses"

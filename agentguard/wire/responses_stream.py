@@ -25,6 +25,25 @@ def describe(event: Json) -> tuple[str, bool]:
     return text, "call_id" in (event.get("item") or ())
 
 
+def tools_named(event: Json) -> list[str]:
+    item = event.get("item") or {}
+    return [item["name"]] if "call_id" in item and "name" in item else []
+
+
+def outline(reply: Json) -> Json | None:
+    return None  # A stream's last event holds the whole reply.
+
+
+def streaming_body(body: Json, outline: Json | None) -> Json | None:
+    return None if body.get("background") else body | {"stream": True}
+
+
+def as_unstreamed(reply: Json, outline: Json | None) -> tuple[Json, bool]:
+    if reply.get("status") == "failed":  # Without a stream this is an HTTP error, which is retried.
+        raise not_understood(reply, "output")
+    return reply, True
+
+
 def assemble(events: Sequence[Json]) -> tuple[Json, bool]:
     reply: Json = {}
     done = []

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableBinding, RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
@@ -27,19 +27,23 @@ from agentguard.models.remote import (
     provider_tools_of,
 )
 from agentguard.models.remote.connection import Receipt
+from agentguard.models.remote.hidden_stream import with_hidden_stream
 from agentguard.models.remote.relay import Relay
 from agentguard.models.remote.role_order import with_fillers
 from agentguard.models.remote.temperature import is_too_cold
+from agentguard.wire.anthropic import cached_blocks
 from agentguard.wire.codec import TOP_LOGPROBS
 from agentguard_langgraph.convert import from_chat, to_chunk
 from agentguard_langgraph.model_settings import (
     can_set,
     innermost,
+    is_anthropic,
     is_openai,
     nested_places,
     places_in,
     quirks_of,
     values_of,
+    with_clients,
     with_settings,
 )
 from agentguard_langgraph.samples import (
@@ -75,7 +79,7 @@ class LangChainModel:
         self._provider = quirks_of(self.chat_model)
         self._rejected = RejectedParams(self._provider.rejects)
         self._body = _body_of(model, _Turn((), (), {}))
-        self.capabilities = Capabilities(provider_tools=provider_tools_of(self._body))
+        self.capabilities = _capabilities(self.chat_model, self._body)
         self.turn: _Turn | None = None
 
     def given(
@@ -85,7 +89,7 @@ class LangChainModel:
         model = copy.copy(self)
         model.turn = _Turn(messages, tools, options)
         model._body = _body_of(self._model, model.turn)
-        model.capabilities = Capabilities(provider_tools=provider_tools_of(model._body))
+        model.capabilities = _capabilities(self.chat_model, model._body)
         return model
 
     def with_note(self, note: str) -> LangChainModel:
@@ -104,6 +108,8 @@ class LangChainModel:
         prompt = request.prompt
         if self.turn is None:
             messages = list(map(from_chat, prompt.messages))
+            if request.repeats_system and is_anthropic(self.chat_model):
+                messages[0] = SystemMessage([*cached_blocks(messages[0].content)])
             options = {"tool_choice": prompt.tool_choice} if prompt.tool_choice else {}
             model = self.given(messages, prompt.tools.definitions, options)
             draw = yield from model.sample(request)
@@ -178,11 +184,13 @@ class LangChainModel:
             chunks = yield from relay.read(
                 lambda: model.stream(messages, config, **options),
                 lambda: model.astream(messages, config, **options),
-                partial(piece_of, "logprobs" in extras),
+                partial(piece_of, request, "logprobs" in extras),
                 request.meter,
             )
             message = assembled(self.name, chunks, relay.timed_out or receipt.stream_ended)
         else:
+            if request.watch:
+                model = with_hidden_stream(with_clients(model, self.chat_model), request)
             message = yield Call(
                 lambda: model.invoke(messages, config, **options),
                 lambda: model.ainvoke(messages, config, **options),
@@ -202,6 +210,12 @@ class LangChainModel:
             request.stream and (relay.timed_out or was_completed_by_guess(chunks))
         )
         return Reply(message.response_metadata.get("id"), [sample])
+
+
+def _capabilities(model: BaseChatModel, body: dict[str, Any]) -> Capabilities:
+    # Other classes include fakes and models in this process, which may not answer two at once.
+    is_hosted = is_openai(model) or is_anthropic(model)
+    return Capabilities(provider_tools=provider_tools_of(body), early_votes=is_hosted)
 
 
 def _role_and_content(message: BaseMessage) -> dict[str, Any]:

@@ -58,6 +58,19 @@ def is_openai(model: BaseChatModel) -> bool:
     return any(kind.__name__ == "BaseChatOpenAI" for kind in type(model).__mro__)
 
 
+def is_anthropic(model: BaseChatModel) -> bool:
+    """Return whether the model is ChatAnthropic or one of its relatives."""
+    return any(kind.__name__ == "ChatAnthropic" for kind in type(model).__mro__)
+
+
+def with_clients(model: BaseChatModel, original: BaseChatModel) -> BaseChatModel:
+    """Return a copy of the model that holds its SDK clients. ChatAnthropic makes them when used."""
+    model = model.model_copy()
+    for name in ("_client", "_async_client") if is_anthropic(model) else ():
+        vars(model)[name] = getattr(original, name)
+    return model
+
+
 def places_in(model: Any) -> Iterator[Mapping[str, Any]]:
     """Yield every mapping that holds settings of the model, the outermost binding first."""
     while not isinstance(model, BaseChatModel):

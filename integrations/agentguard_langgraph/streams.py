@@ -10,7 +10,7 @@ from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.messages.utils import message_chunk_to_message
 
 from agentguard import ModelError, ToolCall
-from agentguard.models import Piece
+from agentguard.models import Piece, Request
 from agentguard.models.remote.connection import Receipt
 from agentguard_langgraph.model_settings import (
     is_openai,
@@ -20,8 +20,10 @@ from agentguard_langgraph.samples import FINISH_KEYS, without_logprobs
 _ALWAYS_SAY_WHY_THEY_ENDED = ("openai", "anthropic")
 
 
-def piece_of(strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
+def piece_of(request: Request, strip_logprobs: bool, chunk: AIMessage) -> tuple[Piece, bool]:
     """Return a chunk as a piece to emit, and whether it is part of a call."""
+    for part in getattr(chunk, "tool_call_chunks", ()):
+        request.report_call(part["name"] or "")
     has_call = bool(getattr(chunk, "tool_call_chunks", None) or chunk.tool_calls)
     chunk = without_logprobs(chunk) if strip_logprobs else chunk
     return Piece(str(chunk.text), chunk.model_copy(update={"usage_metadata": None})), has_call

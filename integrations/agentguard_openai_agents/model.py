@@ -196,7 +196,9 @@ class _Request:
         address = str(getattr(getattr(self.model, "_client", None), "base_url", ""))
         handoffs = frozenset(handoff.tool_name for handoff in self.handoffs)
         situation = Situation(as_context(run.context), answer_tools=handoffs, plain_replies=True)
-        backend = FrameworkModel(self.name, address, own, self._send, body, run.rejected)
+        backend = FrameworkModel(
+            self.model, self.name, address, own, self._send, body, run.rejected
+        )
         return prompt, backend, situation
 
     def observe(self, run: Run, response: ModelResponse) -> None:
@@ -234,11 +236,13 @@ class _Request:
         result: ModelResponse = response
         return result
 
-    async def _send(self, added: Sequence[Message], follows: bool, changes: Json) -> Reply:
+    async def _send(
+        self, model: agents.Model, added: Sequence[Message], follows: bool, changes: Json
+    ) -> Reply:
         if follows:
-            request = replace(self, input=[*_folded(self.input), *added])
+            request = replace(self, model=model, input=[*_folded(self.input), *added])
         else:
-            request = _Request(self.model, None, added, ModelSettings(), [], None, [], self.tracing)
+            request = _Request(model, None, added, ModelSettings(), [], None, [], self.tracing)
         changes = dict(changes)
         if "seed" in changes:
             changes["extra_args"] = {"seed": changes.pop("seed")}

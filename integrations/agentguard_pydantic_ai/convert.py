@@ -122,9 +122,12 @@ def to_backend(
 
     first: list[ai.ModelResponse] = []
 
-    async def send(added: Sequence[Message], follows: bool, changes: Json) -> Reply:
+    async def send(model: Model, added: Sequence[Message], follows: bool, changes: Json) -> Reply:
         kinds: dict[str, Any] = {"system": ai.SystemPromptPart}
         parts = [kinds.get(m["role"], ai.UserPromptPart)(text_of(m)) for m in added]
+        if not follows and model.system == "anthropic":
+            # This is the judge, whose system message is the same for every write.
+            changes = changes | {"anthropic_cache_instructions": True}
         response = await model.request(
             [*(_folded(history) if follows else ()), *([ai.ModelRequest(parts)] if parts else ())],
             cast(ModelSettings, {**((settings or {}) if follows else {}), **changes}),
@@ -145,4 +148,6 @@ def to_backend(
         "conversation": own.get("openai_conversation_id"),
     }
     sampling = {name: own.get(name) for name in _SETTINGS}
-    return FrameworkModel(model.model_name, model.base_url or "", sampling, send, body, rejected)
+    return FrameworkModel(
+        model, model.model_name, model.base_url or "", sampling, send, body, rejected
+    )

@@ -9,9 +9,8 @@ from starlette.responses import JSONResponse, Response
 
 from agentguard import Action, Budget, BudgetError, Guard, InputError, ModelError, ToolCall
 from agentguard._internal.flow import MAX_CONCURRENT, run
-from agentguard.models import Prompt, quirks
+from agentguard.models import Prompt, meter, quirks
 from agentguard.models.openai import OpenAIModel
-from agentguard.models.remote import fanout
 from testkit.provider import Say, refunds
 from testkit.shop import ASK, TOOLS
 
@@ -248,7 +247,7 @@ def test_an_event_that_is_not_json_is_a_model_error(provider):
 
 @pytest.mark.parametrize("policy", ["auto", "soft-sc"])
 def test_a_hung_vote_does_not_hold_the_step(provider, decide, policy, monkeypatch):
-    monkeypatch.setattr(fanout, "LEAST_PATIENCE", 1)
+    monkeypatch.setattr(meter, "LEAST_PATIENCE", 1)
     provider.says, provider.faults = refunds(5), [None, "hang"]
     decision = decide(guard(provider, "openai-responses", policy=policy, k=3))
     assert (decision.usage.samples, len(provider.requests)) == (2, 3)

@@ -98,11 +98,13 @@ class Connection:
         *,
         once: bool = False,
         receipt: Receipt | None = None,
+        adapt: Callable[[Any], Any] = lambda client: client,
     ) -> Call:
         """Return a POST that gives the parsed reply, or a stream of events if the body asks.
 
         `options` are the SDK's request options. `once` turns off the retries of a client that the
-        guard made, while a user's client keeps its own.
+        guard made, while a user's client keeps its own. `adapt` turns the SDK's client into the one
+        that sends this request.
         """
         options, streams, notes = (
             dict(options or {}),
@@ -116,7 +118,7 @@ class Connection:
             options["max_retries"] = 0
 
         def post(client: Any) -> Any:
-            return client.post(
+            return adapt(client).post(
                 path,
                 body=body,
                 cast_to=object if streams else httpx2.Response,

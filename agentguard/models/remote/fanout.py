@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import logging
-import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from agentguard._internal.flow import Flow, Gather
@@ -13,9 +13,6 @@ from agentguard.models.protocol import Request, Sample
 
 logger = logging.getLogger("agentguard")
 
-LEAST_PATIENCE = 10.0
-"""The shortest time-out, in seconds, for later samples, however quick the first sample was."""
-_PATIENCE_FACTOR = 3
 _UNIQUE_ID_LENGTH = 20
 """A repeated response id marks a cached copy only at this length. Ollama's short ids collide."""
 
@@ -46,13 +43,6 @@ def draw_concurrently(
             meter.first_sample_seconds = time.monotonic() - started
         return reply
 
-    def deadline() -> float | None:
-        if meter.first_sample_seconds is None:
-            return meter.deadline
-        # A small server may write the samples one after another.
-        patience = meter.first_sample_seconds * (_PATIENCE_FACTOR + sum(sizes))
-        return min(started + max(patience, LEAST_PATIENCE), meter.deadline or math.inf)
-
     results: list[Reply | BaseException]
     if request.stream and count == 1:
         try:
@@ -60,6 +50,7 @@ def draw_concurrently(
         except Exception as error:
             results = [error]
     else:
+        deadline = partial(meter.deadline_for, sum(sizes), started)
         results = yield Gather([timed(index) for index in range(count)], deadline)
     samples = []
     for size, reply in zip(sizes, results, strict=False):

@@ -13,13 +13,15 @@ from agentguard.messages import Json, Message
 from agentguard.models.protocol import Capabilities, Draw, Request, Sample
 from agentguard.models.quirks import provider_at
 from agentguard.models.remote.fanout import Reply, draw_concurrently
+from agentguard.models.remote.hidden_stream import with_hidden_stream
 from agentguard.models.remote.optional_params import RejectedParams
 from agentguard.models.remote.provider_tools import check_request, provider_tools_of
 from agentguard.models.remote.temperature import Warming
 
-Send = Callable[[Sequence[Message], bool, Json], Awaitable[Reply]]
-"""Sends one request. It gets text messages, whether they follow the agent's own request or stand
-alone, and the settings to change. The reply's one sample must have `billed` set."""
+Send = Callable[[Any, Sequence[Message], bool, Json], Awaitable[Reply]]
+"""Sends one request. It gets the framework's model to use, text messages, whether those follow the
+agent's own request or stand alone, and the settings to change. The reply's one sample must have
+`billed` set."""
 
 
 @dataclass
@@ -27,6 +29,7 @@ class FrameworkModel:
     """One request of an agent to its model, as a back end. Create it on the agent's event loop.
 
     Attributes:
+        model: The framework's own model object.
         name: The model's name.
         address: The provider's base URL, or "" if it is unknown.
         settings: The agent's value, or None, of each sampling setting that the framework has.
@@ -35,6 +38,7 @@ class FrameworkModel:
         rejected: The parameters that each model rejects. Pass the same dict for every request.
     """
 
+    model: Any
     name: str
     address: str
     settings: Mapping[str, Any]
@@ -46,7 +50,9 @@ class FrameworkModel:
     _loop: asyncio.AbstractEventLoop = field(default_factory=asyncio.get_running_loop)
 
     def __post_init__(self) -> None:
-        self.capabilities = Capabilities(provider_tools=provider_tools_of(self.body))
+        self.capabilities = Capabilities(
+            provider_tools=provider_tools_of(self.body), early_votes=True
+        )
 
     def with_note(self, note: str) -> FrameworkModel:
         """Return this model with one more user message at the end of the agent's request."""
@@ -84,7 +90,8 @@ class FrameworkModel:
     def _send(self, request: Request, warming: Warming, changes: Json) -> Flow[Reply]:
         messages = request.prompt.messages if self._notes is None else self._notes
         request.meter.add(requests=1)
-        send = partial(self.send, messages, self._notes is not None, changes)
+        model = with_hidden_stream(self.model, request)
+        send = partial(self.send, model, messages, self._notes is not None, changes)
         reply: Reply = yield awaited(send, self._loop)
         sample: Sample = reply.samples[0]
         assert sample.billed

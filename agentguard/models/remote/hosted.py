@@ -17,6 +17,7 @@ from agentguard.models import quirks
 from agentguard.models.protocol import Capabilities, Draw, Piece, Request, Sample
 from agentguard.models.remote.connection import Connection, Receipt
 from agentguard.models.remote.fanout import Reply, draw_concurrently
+from agentguard.models.remote.hidden_stream import with_hidden_stream
 from agentguard.models.remote.logprobs import sample_from
 from agentguard.models.remote.optional_params import Learned
 from agentguard.models.remote.provider_tools import check_request, provider_tools_of
@@ -56,7 +57,7 @@ class HostedModel:
     ) -> None:
         self.name, self.connection, self.codec = name, connection, codec
         self.capabilities = Capabilities(
-            raw_logprobs=raw_logprobs, provider_tools=provider_tools_of(body)
+            raw_logprobs=raw_logprobs, provider_tools=provider_tools_of(body), early_votes=True
         )
         self._path, self._body, self._is_callers_body = codec.PATH, body, False
         self._options: Json = {}
@@ -168,6 +169,10 @@ class HostedModel:
         """Return the optional parameters for a body that the guard wrote itself."""
         return {"temperature": request.decoding_temperature}
 
+    def _cache_marks(self, request: Request, body: Json) -> Json:
+        """Return the parts of a body again, marked for a provider that caches only on request."""
+        return {}
+
     def _request_body(self, request: Request) -> Json:
         body, prompt = dict(self._body), request.prompt
         if not self._is_callers_body:
@@ -220,6 +225,7 @@ class HostedModel:
         optional |= warming.changes() | {"n": n if n > 1 else None}
         if not self._is_callers_body:
             optional |= {k: v for k, v in self._defaults(request).items() if k not in body}
+            optional |= self._cache_marks(request, body)
         takes_seed = self.codec.NAME == "chat" or "seed" in body
         if takes_seed and not (request.unguarded and self._is_callers_body):
             optional["seed"] = request.seed_of(index)
@@ -239,11 +245,19 @@ class HostedModel:
         once = self.capabilities.provider_tools == "write"
         meter.add(requests=1)
         call = self.connection.call(
-            self._path, sent, meter.deadline, self._options, once=once, receipt=receipt
+            self._path,
+            sent,
+            meter.deadline,
+            self._options,
+            once=once,
+            receipt=receipt,
+            adapt=partial(with_hidden_stream, request=request),
         )
         if request.stream:
 
             def describe(event: Json) -> tuple[Piece, bool]:
+                for tool in codec.tools_named(event):
+                    request.report_call(tool)
                 text, waits = codec.describe(event)
                 return Piece(text, as_asked(event)), waits
 
