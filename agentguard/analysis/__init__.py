@@ -5,7 +5,7 @@
   corpus.py, briefs.py   read each conversation once
   goals/                 what each user wanted
   completion/            whether each conversation reached its end
-  failures/              which conversations probably failed
+  failures/              which conversations probably failed, and the issues behind them
   summary/               rates, comparisons and notes, as the types in results.py
   repository.py          keeps the results in the store
 """

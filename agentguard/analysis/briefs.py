@@ -66,6 +66,11 @@ class Brief:
     """The agent's last words say, in English, that it could not do something."""
 
 
+def is_hand_off(tool: str) -> bool:
+    """Return whether a tool's name says that it passes the conversation to a person."""
+    return bool(_TO_A_PERSON.search(tool))
+
+
 def dialogue(messages: Iterable[Json]) -> list[Json]:
     """Return the messages without the system's and the developer's instructions."""
     return [message for message in messages if message["role"] not in ("system", "developer")]
@@ -106,6 +111,6 @@ def brief_of(conversation: Conversation) -> Brief:
         sum(bool(m.get("is_error") or reads_as_failure(text_of(m))) for m in results),
         len(calls) - len(set(calls)),
         tools,
-        any(map(_TO_A_PERSON.search, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),
+        any(map(is_hand_off, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),
         any(map(_GIVING_UP.search, closing[-1:])),
     )

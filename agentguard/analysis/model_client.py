@@ -66,6 +66,10 @@ class ModelClient:
                 raise ModelError(f"{error} The answers so far are kept: run it again.") from error
         return [answers[key] for key in keys]
 
+    def ask_uncached(self, question: str, max_tokens: int) -> str:
+        """Return the answer to one question, and keep nothing of it."""
+        return run(self._ask(question, max_tokens))
+
     @cached_property
     def _version(self) -> str | None:
         return version_of(self.model)

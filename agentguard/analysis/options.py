@@ -27,7 +27,7 @@ class Options(BaseModel):
     agent: str | None = None
     """Analyse only this agent's conversations, of a store that several agents share."""
     model: Any = None
-    """A language model or its name, for the methods that need one."""
+    """A language model or its name. It judges the issues' causes, and serves the methods below."""
     base_url: str | None = None
     goals: Literal["local", "guided", "named"] | None = None
     """By default "guided" if there is a model that nothing else uses, and otherwise "local"."""
@@ -65,8 +65,11 @@ class Options(BaseModel):
             raise InputError(f"The option {fault['loc'][0]} is wrong: {fault['msg']}.") from None
         has_other_use = self.completion != "learned" or self.trees
         self.goals = self.goals or ("guided" if self.model and not has_other_use else "local")
-        needs_model = has_other_use or self.goals != "local"
-        if needs_model and self.model is None:
+        if self.model is None and (has_other_use or self.goals != "local"):
             raise InputError("That method needs a language model: give --model.")
-        if not needs_model and self.model is not None:
-            raise InputError("These methods use no language model: leave --model out.")
+
+    @property
+    def judges_causes(self) -> bool:
+        """Whether the model is asked for the issues' causes. One that is being measured is not."""
+        is_measured = self.completion in ("lora", "prompted") or self.trees
+        return self.model is not None and not is_measured

@@ -1,35 +1,41 @@
-"""The whole analysis: read, find goals, judge completion, join the guard's records, and save."""
+"""The whole analysis: read, find goals, judge completion, find failures, and save."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from agentguard.analysis import repository
 from agentguard.analysis.completion.methods import find_endings
 from agentguard.analysis.corpus import read_corpus
+from agentguard.analysis.failures.diagnosis import MOST_DIAGNOSED, diagnose
+from agentguard.analysis.failures.outcome_model import FEWEST_OF_EACH
+from agentguard.analysis.failures.stage import find_failures, ranked_issues
 from agentguard.analysis.failures.trees import measure_trees
 from agentguard.analysis.goals.discovery import GoalFinder
 from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
-from agentguard.analysis.results import Analysis
+from agentguard.analysis.results import REPORTED_ISSUES, Analysis
 from agentguard.analysis.summary import comparison, statistics
 from agentguard.analysis.summary.findings import findings_of
 from agentguard.analysis.summary.notes import Note, notes_on
 from agentguard.errors import InputError
+from agentguard.messages import Json
 from agentguard.store import Store, agents, temporary_store
 from agentguard.store.cache import Cache
+from agentguard.store.issues import conversation_times
 from agentguard.store.outcomes import known_outcomes
 from agentguard.store.totals import guard_totals
+from agentguard.triage.issues import Issue
 
 
 def analyze(
     source: Store | str | os.PathLike[str] | Iterable[str | Path], **options: Any
 ) -> Analysis:
-    """Find users' goals in logged conversations, and how often each goal is finished.
+    """Find what users wanted in logged conversations, how often they got it, and what to fix.
 
     `source` is a store, which then keeps the results, or the paths of anything that
     `Store.import_files` reads. `options` are the fields of `Options`, such as `compare="v1,v2"`.
@@ -57,11 +63,14 @@ def analyze_store(
     cache = Cache(store if is_kept else None)
     client = ModelClient(options, cache)
     store.set_outcomes(options.outcomes)
+    with store.database.transaction() as connection:
+        outcomes = known_outcomes(connection)
 
-    corpus = read_corpus(store, ids, options)
+    corpus = read_corpus(store, ids, options, len(outcomes) >= 2 * FEWEST_OF_EACH)
     sides = comparison.sides(corpus.briefs, options.compare) if options.compare else None
     finder = GoalFinder(corpus, options, cache, client)
-    if calls := finder.most_calls() + (len(corpus.ids) if options.completion == "judge" else 0):
+    calls = finder.most_calls() + (len(corpus.ids) if options.completion == "judge" else 0)
+    if calls := calls + MOST_DIAGNOSED * options.judges_causes:
         options.announce(f"This takes up to about {calls:,} calls to {client.model.name}.")
 
     catalog = repository.load_goals(store)
@@ -70,14 +79,19 @@ def analyze_store(
     trees = measure_trees(store, corpus.ids, found.assigned.ids, options, client)
 
     totals = guard_totals(store.database, options.agent)
-    with store.database.transaction() as connection:
-        outcomes = known_outcomes(connection)
-    findings = findings_of(corpus.briefs, found, endings, totals, outcomes, trees)
+    goals = found.assigned.ids.tolist()
+    failures = find_failures(store, corpus, goals, endings, totals, outcomes, options)
+    findings = findings_of(corpus.briefs, found, endings, failures.risks, totals, outcomes, trees)
     summaries = statistics.summarise(catalog.known, findings, corpus.briefs)
+    names = {goal.id: goal.name for goal in summaries}
+    issues = ranked_issues(failures, findings, conversation_times(store.database), names)
     compared = comparison.compare(findings, summaries, *sides) if sides else None
     outcome_ids = dict.fromkeys(options.outcomes) | store.resolve(options.outcomes)
     notes = [Note(completion.problem)] if completion.problem else []
     notes += notes_on(findings, corpus.briefs, summaries, outcome_ids, trees)
+    if options.judges_causes:
+        options.progress("Judging causes")
+        notes += map(Note, diagnose(issues, store, client))
     analysis = Analysis(
         created=time.time(),
         embedder=found.embedder,
@@ -91,15 +105,26 @@ def analyze_store(
         comparison=compared,
         goals=summaries,
         conversations=findings,
+        risk_method=failures.risks.method,
+        issues=issues,
+        transcripts=_transcripts(store, issues),
     )
     has_others = options.agent and agents.names(store.database) != [options.agent]
     if is_kept and set(ids).issuperset(stored_ids) and not has_others:
         options.progress("Saving")
         unquoted = [note.wording.format("") for note in notes]
         kept = analysis.model_copy(update={"notes": unquoted})
-        repository.save(store, kept, catalog, completion.model, found.fitted_on)
+        repository.save(
+            store, kept, catalog, completion.model, found.fitted_on, failures.occurrences
+        )
     elif is_kept:
         analysis.notes.append(
             "These are only some of the store's conversations, so the results are not saved."
         )
     return analysis
+
+
+def _transcripts(store: Store, issues: Sequence[Issue]) -> dict[str, list[Json]]:
+    """Return the messages of the examples that the HTML report shows."""
+    ids = (e.conversation for issue in issues[:REPORTED_ISSUES] for e in issue.examples)
+    return {conversation.id: conversation.messages for conversation in store.conversations(ids)}

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import csv
 import io
+import textwrap
+from collections import defaultdict
 from typing import Literal
 
-from agentguard._internal.terminal import aligned
-from agentguard.messages import Record
+from pydantic import Field, model_validator
+
+from agentguard._internal.terminal import aligned, printable
+from agentguard.messages import Json, Record
+from agentguard.triage.issues import Issue, fix_first
+from agentguard.triage.tally import Tally
 
 Status = Literal["finished", "unfinished", "handed off", "ongoing", "waiting", "unknown"]
+RiskMethod = Literal["rank", "calibrated rank", "learned"]
 
+REPORTED_ISSUES = 10
+"""The HTML report holds the example conversations of this many issues."""
 _SHOWN_GOALS = 20
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -33,12 +42,14 @@ class Finding(Record):
     signs: list[str]
     """Its signs of failure, such as "tool errors"."""
     success: bool | None = None
-    """The real outcome, if one was given."""
+    """The real outcome, if one was given. With none, it is False if an audit found a wrong call."""
     escalations: int = 0
     confidence: float | None = None
     """The guard's lowest confidence in a guarded step."""
     tree: dict[str, float | None] | None = None
     work_left: str | None = None
+    likely_failed: bool = False
+    """It is known to have failed or, if it has no outcome, its risk is high."""
 
 
 class Rate(Record):
@@ -110,9 +121,9 @@ class Comparison(Record):
 
 
 class Analysis(Record):
-    """The result of `analyze`. Print it for a table of the goals."""
+    """The result of `analyze`. Print it for the three things to fix first, and the goals."""
 
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     created: float
     embedder: str
     goal_method: str
@@ -126,13 +137,47 @@ class Analysis(Record):
     alerts: list[str]
     comparison: Comparison | None = None
     goals: list[GoalSummary]
-    """Ordered by how many conversations are unfinished or known to have failed, most first."""
+    """Ordered by how many conversations went wrong, most first."""
     conversations: list[Finding]
+    risk_method: RiskMethod = "rank"
+    """What `failure_risk` is. "rank" uses no outcomes. "calibrated rank" is the same order as
+    probabilities, and "learned" is a better order that was learned from outcomes."""
+    issues: list[Issue] = []
+    """The recurring problems, the one that accounts for most failures first."""
+    transcripts: dict[str, list[Json]] = Field({}, exclude=True, repr=False)
+    """The messages of the examples, by conversation id, for the HTML report. JSON omits them."""
+
+    @model_validator(mode="after")
+    def _from_version_1(self) -> Analysis:
+        if self.version == 1:
+            tallies = defaultdict[int, Tally](Tally)
+            for finding in self.conversations:
+                tallies[finding.goal][finding.status, finding.success] += 1
+            for goal in self.goals:
+                own = tallies[goal.id]
+                goal.failed, goal.went_wrong = own.with_outcome(False), own.went_wrong
+                goal.health = own.health
+            self.version = 2
+        return self
+
+    @property
+    def fix_first(self) -> list[Issue]:
+        """The three issues to fix first, or fewer if the others seem to do no harm."""
+        return fix_first(self.issues)
+
+    @property
+    def tally(self) -> Tally:
+        """All the conversations, counted by status and outcome."""
+        return Tally((finding.status, finding.success) for finding in self.conversations)
 
     def __str__(self) -> str:
         finished = f", {self.completion} finished" if self.completion else ""
         found = f"{len(self.goals)} goal{'s' * (len(self.goals) != 1)}"
-        lines = [f"{len(self.conversations):,} conversations, {found}{finished}", "", self._table()]
+        figures = self.tally.figures()
+        if known := figures["succeeded"] + figures["failed"]:
+            finished += f", {figures['failed']:,} failed of {known:,} with a known outcome"
+        lines = [f"{len(self.conversations):,} conversations, {found}{finished}", ""]
+        lines += [*self._things_to_fix(), self._table()]
         if len(self.goals) > _SHOWN_GOALS:
             lines.append(f"and {len(self.goals) - _SHOWN_GOALS} more: see --json or --html.")
         if self.comparison:
@@ -151,15 +196,30 @@ class Analysis(Record):
         remarks = [[remark] for remark in (*stability, *self.notes, *self.alerts)]
         return "\n".join([*lines, "", aligned(remarks)]).rstrip()
 
+    def _things_to_fix(self) -> list[str]:
+        lines = ["Fix first:"] if self.fix_first else []
+        for number, issue in enumerate(self.fix_first, 1):
+            examples = ", ".join(f"{e.conversation} (message {e.message})" for e in issue.examples)
+            paragraphs = [f"{issue.title}. {issue.evidence}"]
+            paragraphs += [f"A model judges the cause to be: {issue.cause}"] * bool(issue.cause)
+            for at, text in enumerate([*paragraphs, issue.advice, f"Examples: {examples}"]):
+                first, *rest = textwrap.wrap(
+                    printable(text), 97, break_on_hyphens=False, break_long_words=False
+                )
+                lines += [("   " if at else f"{number}. ") + first, *(f"   {r}" for r in rest)]
+            lines.append("")
+        return lines
+
     def _table(self) -> str:
         has_outcomes = any(goal.success for goal in self.goals)
         rates = ["finished (95%)", *["succeeded (95%)"] * has_outcomes]
-        counted = ["unfinished", "handed off", "likely failed", "escalations"]
+        counted = ["went wrong", "unfinished", "handed off", "likely failed", "escalations"]
         rows = [["goal", "", "conversations", *rates, *counted]]
         for goal in self.goals[:_SHOWN_GOALS]:
             name = goal.name + " (new)" * goal.is_new
             shares = [share or "-" for share in (goal.completion, goal.success)[: len(rates)]]
-            counts = goal.unfinished, goal.handed_off, goal.likely_failures, goal.escalations
+            counts = [goal.went_wrong, goal.unfinished, goal.handed_off]
+            counts += [goal.likely_failures, goal.escalations]
             rows.append(
                 list(map(str, [goal.id, name, f"{goal.conversations:,}", *shares, *counts]))
             )

@@ -12,10 +12,12 @@ from agentguard.errors import InputError
 from agentguard.messages import Json
 from agentguard.store.agents import in_conversations_of
 from agentguard.store.database import Database, batches, rows_in, upsert
+from agentguard.store.issues import Occurrence, replace_issues
 from agentguard.store.outcomes import FAILED, SUCCEEDED, given_outcomes
 from agentguard.store.reviews import OPEN
 from agentguard.store.schema import conversations, documents, findings, goals, reviews
 from agentguard.traces.conversation import plain
+from agentguard.triage.issues import Pattern
 from agentguard.triage.tally import NO_REQUEST as NO_REQUEST
 from agentguard.triage.tally import Tally
 
@@ -93,6 +95,8 @@ def save_analysis(
     new_goals: Iterable[Json],
     new_findings: Iterable[Json],
     new_documents: Mapping[str, Json],
+    patterns: Mapping[str, Pattern] = {},
+    occurrences: Iterable[Occurrence] = (),
 ) -> None:
     """Store all the results of one analysis in one transaction.
 
@@ -119,6 +123,7 @@ def save_analysis(
         for part in batches(new_findings, 5000):
             by_id = {finding.pop("id"): finding for finding in part}
             _save_findings(connection, by_id, merged, outcomes)
+        replace_issues(connection, patterns, occurrences)
         unname_empty_goals(connection)
         drop_deleted_examples(connection)
 

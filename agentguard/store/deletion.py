@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Table, exists, select
 from agentguard.store import schema
 from agentguard.store.analyses import drop_deleted_examples, unname_empty_goals
 from agentguard.store.database import batches, database_time, rows_in, upsert
+from agentguard.store.issues import forget_deleted_sources
 from agentguard.store.links import former_ids
 from agentguard.store.schema import (
     cache,
@@ -36,6 +37,7 @@ def delete_conversations(connection: Connection, ids: list[str]) -> int:
     tables = [table for table in schema.metadata.tables.values() if "conversation" in table.c]
     count = delete_rows(connection, ids, tables)
     drop_deleted_examples(connection)
+    forget_deleted_sources(connection)
     if count and unname_empty_goals(connection):
         # The cache's rows that belong to no conversation hold a model's names for goals.
         connection.execute(cache.delete().filter_by(conversation=None))

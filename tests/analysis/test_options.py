@@ -11,7 +11,6 @@ from agentguard.analysis.options import Options
         ({"trees": -1}, "trees is wrong"),
         ({"idle": 5}, "idle is wrong"),
         ({"completion": "judge"}, "needs a language model"),
-        ({"model": "openai:m", "goals": "local"}, "leave --model out"),
     ],
 )
 def test_an_option_that_cannot_be_used_is_named(given, message):

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import compress, pairwise
+from itertools import compress, pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,22 +19,23 @@ from agentguard.messages import Json, text_of
 from agentguard.traces.conversation import Conversation
 from agentguard.traces.dialects import calls_of
 
-FEATURE_COUNT = 1 << 17
+_MESSAGE_FEATURES, _PROGRESS_FEATURES = 1 << 17, 1 << 14
+FEATURE_COUNT = _MESSAGE_FEATURES + _PROGRESS_FEATURES
 _WEIGHTS = (1.0, 1.0, 0.7)
 """The weights of the words of the last message, and of the two messages before it."""
 _CUTS = 3
 # Chinese, Japanese and Thai have no spaces, so each of their characters counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff\u0e00-\u0e7f]|\w+|[?!\uff1f]")
+WORD = re.compile(r"[\u3040-\u9fff\u0e00-\u0e7f]|\w+|[?!\uff1f]")
 
 
 def _shape_and_terms(message: Json) -> tuple[str, list[str]]:
     """Return a message's shape (its role, any question, the tools called) and its words."""
     text, role = text_of(message), message["role"][0]
-    words = _WORD.findall(text[:200].lower())[:25] + _WORD.findall(text[200:][-200:].lower())[-25:]
+    words = WORD.findall(text[:200].lower())[:25] + WORD.findall(text[200:][-200:].lower())[-25:]
     shape = role + ("?" if words[-1:] == ["?"] else "" if words else "0")
     for call in calls_of(message):
         shape += "+" + call["function"]["name"]
-        words += ["@" + word for word in _WORD.findall(call["function"]["arguments"][:100].lower())]
+        words += ["@" + word for word in WORD.findall(call["function"]["arguments"][:100].lower())]
     terms = [*words, *map(" ".join, pairwise(words)), *(f"${word}" for word in words[-3:])]
     return ascii(shape), [role + term for term in dict.fromkeys(terms)]
 
@@ -51,12 +52,35 @@ def _features(messages: Sequence[Json], length: int) -> list[tuple[str, float]]:
     return features
 
 
+def _progress(messages: Sequence[Json], length: int) -> list[tuple[str, float]]:
+    """Describe how far the work has got, by the latest result of a tool."""
+    results = (messages[at] for at in reversed(range(length)) if messages[at]["role"] == "tool")
+    latest, speaker = next(results, None), messages[length - 1]["role"] if length else ""
+    words = dict.fromkeys(WORD.findall(text_of(latest)[:200].lower()) if latest else ())
+    return [(f"{speaker} {bool(latest)}", 0.5), *((w, 0.7 / len(words) ** 0.5) for w in words)]
+
+
 def feature_rows(prefixes: Sequence[tuple[Sequence[Json], int]]) -> Any:
     """Return a sparse row for each pair of messages and the length at which they stop."""
     if not prefixes:
         return sparse.csr_matrix(np.zeros((0, FEATURE_COUNT), np.float32))
-    hasher = FeatureHasher(FEATURE_COUNT, input_type="pair", dtype=np.float32)
-    return hasher.transform(_features(*prefix) for prefix in prefixes)
+    blocks = (
+        FeatureHasher(size, input_type="pair", dtype=np.float32).transform(starmap(read, prefixes))
+        for size, read in ((_MESSAGE_FEATURES, _features), (_PROGRESS_FEATURES, _progress))
+    )
+    return sparse.hstack(list(blocks), format="csr")
+
+
+def _odds_factor(messages: Sequence[Json]) -> float:
+    """Return how many times likelier than usual it is that a conversation ending so is finished.
+
+    Once tools have run and the agent has reported back, many users leave without a goodbye. Most
+    conversations do go on from such a reply, so cut-off copies make it look unfinished.
+    """
+    last = messages[-1] if messages else {"role": ""}
+    if last["role"] != "assistant" or calls_of(last) or all(m["role"] != "tool" for m in messages):
+        return 1
+    return 3 if re.search("[?\uff1f\u061f]", text_of(last)) else 10
 
 
 def _state(messages: Sequence[Json], length: int) -> tuple[str, str]:
@@ -88,13 +112,14 @@ class EndFeatures:
     """The features of whole conversations and of their cut-off copies.
 
     `whole` has a row for each conversation, and `states` has the `_state` that each ends in. `cut`
-    has a row for each of `cuts`.
+    has a row for each of `cuts`. `odds_factors` has each conversation's `_odds_factor`.
     """
 
     whole: Any
     states: list[tuple[str, str]]
     cut: Any
     cuts: list[Cut]
+    odds_factors: Any
 
     @classmethod
     def of(cls, conversations: Sequence[Conversation], seeds: Mapping[str, int]) -> EndFeatures:
@@ -112,7 +137,9 @@ class EndFeatures:
                 share = len(states) / len(even) * (length in even)
                 cuts.append(Cut(id, length in hard, states[length], share))
         ends = [(messages, len(messages)) for messages in said.values()]
-        return cls(feature_rows(ends), [_state(*end) for end in ends], feature_rows(places), cuts)
+        factors = np.array(list(map(_odds_factor, said.values())))
+        end_states = [_state(*end) for end in ends]
+        return cls(feature_rows(ends), end_states, feature_rows(places), cuts, factors)
 
     @classmethod
     def joined(cls, parts: Sequence[EndFeatures]) -> EndFeatures:
@@ -122,6 +149,7 @@ class EndFeatures:
             [state for part in parts for state in part.states],
             sparse.vstack([part.cut for part in parts], format="csr"),
             [cut for part in parts for cut in part.cuts],
+            np.concatenate([part.odds_factors for part in parts]),
         )
 
     def only(self, conversations: Any, cuts: Any) -> EndFeatures:
@@ -131,6 +159,7 @@ class EndFeatures:
             list(compress(self.states, conversations)),
             self.cut[cuts],
             list(compress(self.cuts, cuts)),
+            self.odds_factors[conversations],
         )
 
     def broken_off(self) -> Any:

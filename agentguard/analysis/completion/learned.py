@@ -49,12 +49,12 @@ class EndingModel:
         """Return the form that a store keeps, without the weights that are close to 0."""
         places = np.flatnonzero(np.abs(self.weights) > 1e-3)
         values = self.weights[places].astype(float).round(4).tolist()
-        return {"version": 1, "bias": self.bias, "places": places.tolist(), "values": values}
+        return {"version": 2, "bias": self.bias, "places": places.tolist(), "values": values}
 
     @classmethod
     def from_json(cls, stored: Json) -> EndingModel:
-        """Read what `to_json` gave."""
-        if stored["version"] != 1:
+        """Read what `to_json` gave. Version 1 lacks the last features, whose weights are then 0."""
+        if stored["version"] > 2:
             raise InputError("The completion model is from a newer agentguard: upgrade.")
         weights = np.zeros(FEATURE_COUNT)
         weights[stored["places"]] = stored["values"]
@@ -149,7 +149,7 @@ def score_by_logs(
         np.mean([m.weights for m in models], 0), float(np.mean([m.bias for m in models]))
     )
     return CompletionScores(
-        _with_prior(chances, _finished_share(chances)),
+        expit(logit(chances) + logit(_finished_share(chances)) + np.log(features.odds_factors)),
         mean,
         float(f1_score(truth, scores > 0.5, sample_weight=balance)),
     )

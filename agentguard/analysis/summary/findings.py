@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.completion.methods import Ending
-from agentguard.analysis.failures.risk import failure_risks
+from agentguard.analysis.failures.risk import Risks
 from agentguard.analysis.goals.discovery import FoundGoals
 from agentguard.analysis.results import Finding
 from agentguard.messages import Json
@@ -17,6 +17,7 @@ def findings_of(
     briefs: Sequence[Brief],
     goals: FoundGoals,
     endings: Sequence[Ending],
+    risks: Risks,
     guard_totals: Mapping[str, GuardTotals],
     outcomes: Mapping[str, bool],
     trees: Mapping[int, Json | None],
@@ -24,9 +25,6 @@ def findings_of(
     """Join what each stage found into one finding for each conversation, in the same order."""
     assigned = goals.assigned
     totals = [guard_totals.get(brief.id, GuardTotals()) for brief in briefs]
-    escalations = [total.escalations for total in totals]
-    unfinished = [ending.status == "unfinished" for ending in endings]
-    risks, signs = failure_risks(briefs, assigned.ids, escalations, unfinished, outcomes)
     return [
         Finding(
             id=brief.id,
@@ -35,15 +33,16 @@ def findings_of(
             fit=round(float(assigned.fit[at]), 3),
             poor_fit=bool(assigned.poor[at]) or not brief.request,
             status=ending.status,
-            complete=None if ending.p_complete is None else not unfinished[at],
+            complete=None if ending.p_complete is None else ending.status != "unfinished",
             p_complete=None if ending.p_complete is None else round(ending.p_complete, 4),
-            failure_risk=round(float(risks[at]), 4),
-            signs=signs[at],
+            failure_risk=round(float(risks.values[at]), 4),
+            signs=risks.signs[at],
             success=outcomes.get(brief.id),
-            escalations=escalations[at],
+            escalations=totals[at].escalations,
             confidence=totals[at].confidence,
             tree=trees.get(at),
             work_left=ending.work_left,
+            likely_failed=not outcomes.get(brief.id, not risks.is_high(at)),
         )
         for at, (brief, ending) in enumerate(zip(briefs, endings, strict=True))
     ]

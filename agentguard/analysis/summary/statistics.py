@@ -15,7 +15,6 @@ from agentguard.analysis.results import Finding, GoalSummary, Rate
 from agentguard.triage.tally import Tally, worst_first
 
 _EXAMPLES = 3
-_LIKELY_FAILED = 0.85
 _SETTLED = ("finished", "unfinished", "handed off")
 
 
@@ -46,12 +45,6 @@ def by_goal(findings: Iterable[Finding]) -> dict[int, list[Finding]]:
     for finding in findings:
         groups.setdefault(finding.goal, []).append(finding)
     return groups
-
-
-def _likely_failed(finding: Finding) -> bool:
-    if finding.success is not None:
-        return not finding.success
-    return finding.failure_risk > _LIKELY_FAILED and bool(finding.signs)
 
 
 def _map_places(goals: Sequence[Goal]) -> list[list[float]]:
@@ -88,7 +81,7 @@ def summarise(
                 unfinished=sum(finding.status == "unfinished" for finding in own),
                 handed_off=sum(finding.status == "handed off" for finding in own),
                 poor_fits=sum(finding.poor_fit for finding in own),
-                likely_failures=sum(map(_likely_failed, own)),
+                likely_failures=sum(finding.likely_failed for finding in own),
                 failed=tallies[goal.id].with_outcome(False),
                 went_wrong=tallies[goal.id].went_wrong,
                 health=tallies[goal.id].health,
