@@ -22,6 +22,7 @@ PAGES = [*(path for _, path, _ in dashboard.PAGES), "/inbox?audits=1"]
 API = [
     "/api/decided",
     "/api/overview",
+    "/api/issues",
     "/api/reviews",
     "/api/conversations",
     "/api/goals",

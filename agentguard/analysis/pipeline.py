@@ -18,7 +18,7 @@ from agentguard.analysis.failures.trees import measure_trees
 from agentguard.analysis.goals.discovery import GoalFinder
 from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
-from agentguard.analysis.results import REPORTED_ISSUES, Analysis
+from agentguard.analysis.results import Analysis
 from agentguard.analysis.summary import comparison, statistics
 from agentguard.analysis.summary.findings import findings_of
 from agentguard.analysis.summary.notes import Note, notes_on
@@ -29,6 +29,7 @@ from agentguard.store.cache import Cache
 from agentguard.store.issues import conversation_times
 from agentguard.store.outcomes import known_outcomes
 from agentguard.store.totals import guard_totals
+from agentguard.traces.conversation import instructs
 from agentguard.triage.issues import Issue
 
 
@@ -125,6 +126,13 @@ def analyze_store(
 
 
 def _transcripts(store: Store, issues: Sequence[Issue]) -> dict[str, list[Json]]:
-    """Return the messages of the examples that the HTML report shows."""
-    ids = (e.conversation for issue in issues[:REPORTED_ISSUES] for e in issue.examples)
-    return {conversation.id: conversation.messages for conversation in store.conversations(ids)}
+    """Return the messages of the examples that the HTML report shows.
+
+    A report is made to be passed on, so the text of the system prompt is left out of it.
+    """
+    ids = (e.conversation for issue in issues[: Analysis.reported_issues] for e in issue.examples)
+    hidden = {"content": "(The instructions are left out.)"}
+    return {
+        conversation.id: [m | hidden if instructs(m) else m for m in conversation.messages]
+        for conversation in store.conversations(ids)
+    }

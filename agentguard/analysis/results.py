@@ -6,7 +6,7 @@ import csv
 import io
 import textwrap
 from collections import defaultdict
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field, model_validator
 
@@ -18,8 +18,6 @@ from agentguard.triage.tally import Tally
 Status = Literal["finished", "unfinished", "handed off", "ongoing", "waiting", "unknown"]
 RiskMethod = Literal["rank", "calibrated rank", "learned"]
 
-REPORTED_ISSUES = 10
-"""The HTML report holds the example conversations of this many issues."""
 _SHOWN_GOALS = 20
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -122,6 +120,9 @@ class Comparison(Record):
 
 class Analysis(Record):
     """The result of `analyze`. Print it for the three things to fix first, and the goals."""
+
+    reported_issues: ClassVar[int] = 10
+    """The HTML report holds the example conversations of this many issues."""
 
     version: Literal[1, 2] = 2
     created: float

@@ -21,6 +21,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from agentguard.pages.axes import axis_top
 from agentguard.pages.review_items import label_of, labels_for, reviewers_choice
 from agentguard.pages.text import prose, spelled_out
 from agentguard.pages.transcript import turns_of
@@ -63,6 +64,7 @@ _environment.globals.update(
     policy=CONTENT_POLICY,
     now=time.time,
     link=link,
+    axis_top=axis_top,
     tree_layout=tree_layout,
     turns_of=turns_of,
     label_of=label_of,

@@ -60,6 +60,12 @@ def tallies(database: Database, since: float = 0, agent: str | None = None) -> d
     return dict(found)
 
 
+def count_ongoing(database: Database) -> int:
+    """Return how many analysed conversations were, or have since been, too recent to judge."""
+    with database.transaction() as connection:
+        return connection.scalar(select(func.count()).where(findings.c.status == "ongoing")) or 0
+
+
 def finding_of(database: Database, conversation: str) -> Json | None:
     """Return what the last analysis found about a conversation, if it has been analysed."""
     with database.transaction() as connection:

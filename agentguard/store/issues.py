@@ -97,7 +97,7 @@ def forget_deleted_sources(connection: Connection) -> None:
     connection.execute(issues.delete().where(~exists().where(occurrences.c.issue == issues.c.id)))
     for id, body in connection.execute(select(issues)).all():
         if (sources := set(body["judged_from"])) and _stored(connection, sources) != sources:
-            unjudged = body | {"cause": None, "fix": None, "judged_from": []}
+            unjudged = body | {"cause": None, "fix": None, "judged_by": None, "judged_from": []}
             upsert(connection, issues, [{"id": id, "body": unjudged}])
 
 

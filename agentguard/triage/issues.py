@@ -34,6 +34,7 @@ class Pattern(Record):
         detail: The error's text, the rule's or the argument's name, or the goal's id.
         cause: Why it happens, as judged by a language model that read the examples.
         fix: What that model suggests.
+        judged_by: That model's name.
         judged_from: The ids of the conversations that the model read.
     """
 
@@ -42,6 +43,7 @@ class Pattern(Record):
     detail: str = ""
     cause: str | None = None
     fix: str | None = None
+    judged_by: str | None = None
     judged_from: list[str] = []
 
 

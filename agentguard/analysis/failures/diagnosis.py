@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Sequence
 
 from agentguard.analysis.model_client import ModelClient, transcript
+from agentguard.errors import ModelError
 from agentguard.messages import Json
 from agentguard.store import Store
+from agentguard.store.issues import patterns
 from agentguard.traces.conversation import instructs
 from agentguard.triage.issues import Issue
+
+logger = logging.getLogger("agentguard")
 
 MOST_DIAGNOSED = 5
 
@@ -20,22 +25,36 @@ _LINE = re.compile(r"^\W*(cause|fix)\W*:[\s*]*(\S.*)$", re.I | re.M)
 
 
 def diagnose(issues: Sequence[Issue], store: Store, client: ModelClient) -> list[str]:
-    """Give the first five issues a cause and a fix, and return any notes for the reader."""
-    unusable = 0
+    """Give the first five issues a cause and a fix, and return any notes for the reader.
+
+    The store's last analysis is the cache: its answer is kept if the model and the examples are
+    the same. An answer may quote any of the examples, and the store erases it with any of them.
+    """
+    earlier, notes = patterns(store.database), []
     for issue in issues[:MOST_DIAGNOSED]:
-        steps = {example.conversation: example.message for example in issue.examples}
-        logs = list(store.conversations(steps))
-        question = diagnosis_question(issue.title, [(c.messages, steps.get(c.id, 0)) for c in logs])
-        # The answer may quote any of the examples, so no one conversation could own it in a cache.
-        answer = client.ask_uncached(question, _MAX_TOKENS)
-        lines = {name.lower(): text[:_LONGEST_ANSWER] for name, text in _LINE.findall(answer)[::-1]}
-        if len(lines) == 2:
-            issue.cause, issue.fix, issue.judged_from = lines["cause"], lines["fix"], list(steps)
+        sources = sorted(example.conversation for example in issue.examples)
+        last = earlier.get(issue.id)
+        if last and (last.judged_by, last.judged_from) == (client.model.name, sources):
+            issue.cause, issue.fix = last.cause, last.fix
         else:
-            unusable += 1
-    return [f"The model's answer had no cause and fix for {unusable} of the issues."] * bool(
-        unusable
-    )
+            try:
+                issue.cause, issue.fix = _judge(issue, store, client)
+            except ModelError as error:
+                logger.warning("The model could not judge an issue's cause: %s", error)
+                notes.append("The model failed before it had judged every cause: see the log.")
+                break
+        issue.judged_by, issue.judged_from = client.model.name, sources
+    if count := sum(bool(issue.judged_by) and not issue.cause for issue in issues):
+        notes.append(f"The model's answer had no cause and fix for {count} of the issues.")
+    return notes
+
+
+def _judge(issue: Issue, store: Store, client: ModelClient) -> tuple[str | None, str | None]:
+    steps = {example.conversation: example.message for example in issue.examples}
+    examples = [(c.messages, steps.get(c.id, 0)) for c in store.conversations(steps)]
+    answer = client.ask_uncached(diagnosis_question(issue.title, examples), _MAX_TOKENS)
+    lines = {name.lower(): text[:_LONGEST_ANSWER] for name, text in _LINE.findall(answer)[::-1]}
+    return (lines["cause"], lines["fix"]) if len(lines) == 2 else (None, None)
 
 
 def diagnosis_question(title: str, examples: Sequence[tuple[Sequence[Json], int]]) -> str:

@@ -30,7 +30,10 @@ def notes_on(
 ) -> Iterator[Note]:
     """Yield the notes that apply. `outcome_ids` maps given outcomes' ids to stored ids, or None."""
     if recent := sum(finding.status == "ongoing" for finding in findings):
-        yield Note(f"{recent:,} may still be going on, and are in no rate: see --idle-minutes.")
+        yield Note(
+            f"{recent:,} may still be going on, and are in no rate. "
+            "To count them as over, give --idle-minutes 0."
+        )
     # If the agent often gives up in the same words, those are learned as a way to finish.
     given_up = Counter(
         finding.goal

@@ -25,7 +25,10 @@ async function refresh(afterChange) {
   if (!html) return;
   const fresh = new DOMParser().parseFromString(html, "text/html");
   document.title = fresh.title;
-  for (const part of all("[data-fresh]", fresh)) one(`[data-fresh=${part.dataset.fresh}]`)?.replaceWith(part.cloneNode(true));
+  for (const part of all("[data-fresh]", fresh)) {
+    const shown = one(`[data-fresh=${part.dataset.fresh}]`);
+    if (shown && !shown.isEqualNode(part)) shown.replaceWith(part.cloneNode(true));
+  }
   page.update(fresh, afterChange);
 }
 

@@ -25,6 +25,7 @@ from agentguard.web.dashboard import (
     decided,
     goals,
     inbox,
+    issues,
     overview,
     settings,
 )
@@ -32,6 +33,7 @@ from agentguard.web.dashboard.site import Site, choose_agent
 
 PAGES = [
     ("Overview", "/", overview.routes),
+    ("Issues", "/issues", issues.routes),
     ("Inbox", "/inbox", inbox.routes),
     ("Decided", "/decided", decided.routes),
     ("Conversations", "/conversations", conversations.routes),

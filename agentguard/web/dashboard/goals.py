@@ -1,4 +1,4 @@
-"""The Goals page: what users wanted, renaming and merging goals, and starting an analysis."""
+"""The Goals page: what users wanted, and renaming and merging goals."""
 
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from agentguard.messages import Json
 from agentguard.store import Store, agents, analyses, conversations
 from agentguard.store.database import Database
 from agentguard.triage.tally import worst_first
-from agentguard.web.analysis_job import AnalysisJob
+from agentguard.web.dashboard.issues import analysis_state
 from agentguard.web.dashboard.site import Site
 from agentguard.web.requests import json_body
 
@@ -25,11 +25,11 @@ class GoalChange(BaseModel):
 
 def routes(site: Site) -> APIRouter:
     """Return the routes of the Goals page."""
-    router, job = APIRouter(), AnalysisJob(site.store)
+    router = APIRouter()
 
     @router.get("/api/goals")
     def data() -> Json:
-        return {**_goal_table(site.store, site.agent), "job": job.state}
+        return {**_goal_table(site.store, site.agent), **analysis_state(site)}
 
     @router.get("/goals")
     def page() -> Response:
@@ -42,10 +42,6 @@ def routes(site: Site) -> APIRouter:
         if change.merge_into is not None:
             analyses.merge_goal(site.store.database, id, change.merge_into)
         return {}
-
-    @router.post("/api/analysis")
-    def start_analysis() -> Json:
-        return job.start()
 
     return router
 

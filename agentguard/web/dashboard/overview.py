@@ -1,4 +1,4 @@
-"""The Overview page: totals over a period, and the goals that fail most."""
+"""The Overview page: the three things to fix first, and the totals of a period."""
 
 import math
 import time
@@ -7,9 +7,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from agentguard.messages import Json
-from agentguard.store import totals
+from agentguard.store import analyses, totals
 from agentguard.store.database import Database
-from agentguard.web.dashboard.goals import goal_rates
+from agentguard.triage.issues import fix_first
+from agentguard.triage.tally import Tally, worst_first
+from agentguard.web.dashboard.issues import analysis_state, ranked_issues, with_examples
 from agentguard.web.dashboard.site import Site
 
 Days = Annotated[float | None, Query(ge=0, le=3660)]
@@ -18,6 +20,7 @@ _HOUR = 3600
 _SHORTEST_HOURS = 12
 _MOST_BARS = 28
 _SHOWN_GOALS = 8
+_OVERALL = ("completion", "settled", "success", "succeeded", "failed")
 _NOT_BY_AGENT = ("samples", "tokens", "seconds")
 
 
@@ -31,7 +34,7 @@ def routes(site: Site) -> APIRouter:
 
     @router.get("/")
     def page(days: Days = None) -> Response:
-        return site.page("overview.html", **data(days))
+        return site.page("overview.html", **data(days), **analysis_state(site))
 
     return router
 
@@ -49,14 +52,18 @@ def _overview(database: Database, days: float | None, agent: str | None) -> Json
     hours = totals.hourly_totals(database, start, agent)
     periods = [(bar * _HOUR, (bar + width) * _HOUR) for bar in bars]
     counts = totals.count_conversations(database, periods, agent)
-    goals = goal_rates(database, start * _HOUR, agent)
-    finished, settled = (sum(goal[name] for goal in goals) for name in ("finished", "settled"))
+    (stored,) = totals.count_conversations(database, [(first or 0, (last or 0) + 1)], agent)
+    since = start * _HOUR if days else 0
+    issues = ranked_issues(database, since, agent)
     return {
         "days": days,
         "is_empty": last is None,
         "conversations": sum(counts),
+        "stored": stored,
         **_rates(hours, agent),
-        "completion": finished / settled if settled else None,
+        **_results(database, since, agent),
+        "fix_first": with_examples(database, fix_first(issues), since, agent),
+        "issue_count": len(issues),
         "series": [
             {
                 "time": bar * _HOUR,
@@ -65,7 +72,19 @@ def _overview(database: Database, days: float | None, agent: str | None) -> Json
             }
             for bar, count in zip(bars, counts, strict=True)
         ],
-        "goals": goals[:_SHOWN_GOALS],
+    }
+
+
+def _results(database: Database, since: float, agent: str | None) -> Json:
+    """Return how the analysed conversations went, overall and for the worst goals."""
+    tallies, names = analyses.tallies(database, since, agent), analyses.goal_names(database)
+    overall = Tally()
+    for tally in tallies.values():
+        overall.update(tally)
+    figures, worst = overall.figures(), worst_first(tallies)[:_SHOWN_GOALS]
+    return {
+        **{name: figures[name] for name in _OVERALL},
+        "goals": [{"id": id, "name": names.get(id), **tallies[id].figures()} for id in worst],
     }
 
 

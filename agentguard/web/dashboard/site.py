@@ -16,6 +16,7 @@ from agentguard.reviews import ReviewQueue
 from agentguard.risk.calibration import Calibration
 from agentguard.store import Store, agents
 from agentguard.traces.conversation import MAX_ID_LENGTH
+from agentguard.web.analysis_job import AnalysisJob
 from agentguard.web.users import User, current_user, is_for_reviewers
 
 _NOT_FILTERS = ("agent", "page", "shown")
@@ -50,6 +51,7 @@ class Site:
         webhook: Webhook | None,
     ) -> None:
         self.store, self.queue, self.calibration = store, ReviewQueue(store, webhook), calibration
+        self.job = AnalysisJob(store)
         self._operators_menu: dict[str, str] = {}
         self._reviewers_menu: dict[str, str] = {}
 
