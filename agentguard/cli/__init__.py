@@ -12,13 +12,14 @@ from typing import Any
 import typer
 
 from agentguard._internal.terminal import printable
-from agentguard.cli import options, reviewers, rules, settings
+from agentguard.cli import cases, options, reviewers, rules, settings
 from agentguard.cli.analyze import analyze
 from agentguard.cli.ask import ask
 from agentguard.cli.backtest import backtest
 from agentguard.cli.calibrate import calibrate
 from agentguard.cli.doctor import doctor
 from agentguard.cli.init import init
+from agentguard.cli.report import price, report
 from agentguard.cli.review import review
 from agentguard.cli.serve import serve
 from agentguard.cli.traces import delete, export, import_
@@ -62,10 +63,13 @@ def build() -> typer.Typer:
         backtest,
         calibrate,
         review,
+        report,
+        price,
         serve,
     )
     for command in commands:
         app.command(command.__name__.rstrip("_"))(_with_config(command))
+    app.add_typer(cases.app, name="cases")
     app.add_typer(reviewers.app, name="reviewers")
     app.add_typer(rules.app, name="rules")
     app.add_typer(settings.app, name="settings")

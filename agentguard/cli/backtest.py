@@ -119,10 +119,7 @@ def read_logged(
     """Read the steps and labels that a command's options name. Files outrank the store."""
     from agentguard.backtest import read_labels, read_steps, with_reviews
 
-    try:
-        system = instructions.read_text("utf-8-sig") if instructions else None
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the instructions in {instructions} ({error}).") from None
+    system = read_instructions(instructions)
     given = read_labels(labels) if labels else {}
     opened = None if files else options.existing_store(store, agent)
     steps = read_steps(
@@ -130,6 +127,14 @@ def read_logged(
     )
     steps, reviewed = with_reviews(steps, opened) if opened else (steps, {})
     return Logged(steps, reviewed | given)
+
+
+def read_instructions(path: Path | None) -> str | None:
+    """Return the system message in a file, if a file was named."""
+    try:
+        return path.read_text("utf-8-sig") if path else None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the instructions in {path} ({error}).") from None
 
 
 def step_facts(context: list[str] | None, now: str | None) -> dict[str, Any]:

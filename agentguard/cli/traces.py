@@ -159,22 +159,17 @@ def export(
     since: Annotated[str | None, Option(help="Only from this date or time on.")] = None,
     decisions: Annotated[bool, Option("--decisions", help="Add the guard's decisions.")] = False,
 ) -> None:
-    """Write the stored conversations as JSON Lines."""
-    from agentguard.traces.formats.times import seconds_of
+    """Write the stored conversations as JSON Lines, with their verdicts, labels and outcomes."""
+    from agentguard.reviews.export import exported
 
     if ids and since:
         raise InputError("Give ids or --since, not both.")
-    start = seconds_of(since)
-    if since and (start or 0) < _YEAR_1980:
-        raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
+    start = start_of(since)
     source = options.existing_store(store, agent)
     _check_agent(source, ids, agent)
     try:
-        for conversation in source.conversations(ids or source.ids(start, agent=agent)):
-            record = conversation.to_json()
-            if decisions:
-                made = source.decisions(conversation.id, agent=agent)
-                record["decisions"] = [decision.model_dump(mode="json") for decision in made]
+        chosen = source.conversations(ids or source.ids(start, agent=agent))
+        for record in exported(source, chosen, agent, decisions):
             print(json.dumps(record))
         sys.stdout.flush()
     except BrokenPipeError:  # The reader, such as head, has had enough.
@@ -182,6 +177,16 @@ def export(
         return
     if missing := set(ids or ()) - source.resolve(ids or ()).keys():
         raise InputError(f"There is no conversation {min(missing)!r}.")
+
+
+def start_of(since: str | None) -> float | None:
+    """Read the value of --since as seconds since 1970."""
+    from agentguard.traces.formats.times import seconds_of
+
+    start = seconds_of(since)
+    if since and (start or 0) < _YEAR_1980:
+        raise InputError(f"--since {since} names no day: write it as 2026-12-31.")
+    return start
 
 
 def _check_agent(store: "Store", ids: list[str] | None, agent: str | None) -> None:

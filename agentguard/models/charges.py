@@ -44,11 +44,12 @@ class Charge:
 
     def as_first_reply(self, samples: int) -> list[Charge]:
         """Give the agent the prompt and one sample of this reply, and the guard the others."""
-        own = self.completion_tokens // max(samples, 1)
-        if not (rest := self.completion_tokens - own):
+        if samples <= 1:
             return [replace(self, payer="agent")]
+        own = self.completion_tokens // samples
+        rest = self.completion_tokens - own
         # A provider states one price for the whole reply, so it is divided by the tokens.
-        share = rest / (self.prompt_tokens + self.completion_tokens)
+        share = rest / max(self.prompt_tokens + self.completion_tokens, 1)
         return [
             replace(
                 self,

@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentguard.messages import Json, PastCall
+from agentguard.reviews.answers import short_answer
 from agentguard.reviews.items import CallResult, ending_columns
 from agentguard.reviews.verdicts import ResolvedCall, Verdict, resolve
 from agentguard.risk import Decision
@@ -48,6 +49,7 @@ def decide(table: ReviewTable, decision: Decision, verdict: Verdict, reviewer: s
             mode="json", exclude={**dict.fromkeys(_WORDS, True), "calls": {"__all__": _WORDS}}
         ),
         "turned_down": resolution.turned_down,
+        "answer": short_answer(decision, verdict, resolution.turned_down),
         "correct": accepted,
         "reviewer": reviewer,
         "decided": time.time(),

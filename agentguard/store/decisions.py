@@ -1,4 +1,4 @@
-"""Storing a guard's own steps: their messages, their decisions and the hourly totals."""
+"""Storing a guard's own steps: their messages, their decisions and the running totals."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from agentguard.messages import Json
 from agentguard.risk import Decision
 from agentguard.store import schema
 from agentguard.store.appending import append_steps
+from agentguard.store.daily_totals import add_to_days
 from agentguard.store.database import Database, rows_in, upsert
 from agentguard.store.deletion import deletion_times
 from agentguard.store.ingest import IngestBatch
+from agentguard.store.profiles import add_profiles
 from agentguard.store.reviews import ReviewTable
 from agentguard.store.search import index_later
 from agentguard.traces import Step
@@ -49,8 +51,10 @@ def add_steps(
             decision.conversation_id = homes[decision.id]
         upsert(connection, table, [_row(*pair) for pair in steps], keep=True)
         index_later(connection, (home for id, home in homes.items() if id not in skipped))
+        profiles = add_profiles(connection, (decision for _, decision in steps))
         update_reviews(ReviewTable(connection), steps)
-        # Every writer changes this hour's row, so it is locked last and for the shortest time.
+        # Every writer changes the totals, so their rows are locked last and for the shortest time.
+        add_to_days(connection, [(step.end or 0, decision) for step, decision in steps], profiles)
         upsert(connection, schema.hours, _totals(steps), add=True)
 
 

@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, func, null, select
 
 from agentguard.messages import Json
+from agentguard.risk import Decision
 from agentguard.store.agents import by_agent
 from agentguard.store.database import Database, batches, rows_in, upsert
 from agentguard.store.ids import id_forms
+from agentguard.store.profiles import add_profiles
 from agentguard.store.schema import decisions, reviews
 
 OPEN = ("pending", "decided")
@@ -24,6 +26,7 @@ _IS_OPEN = reviews.c.status.in_(OPEN)
 _PENDING = reviews.c.status == "pending"
 _SAMPLED = reviews.c.sampled.is_(True)
 _UNLABELLED = _SAMPLED & reviews.c.correct.is_(None) & ~_PENDING
+_MASKED = select(*(c for c in reviews.c if c.name != "waiting"), null().label("waiting"))
 
 
 @contextmanager
@@ -68,6 +71,24 @@ class ReviewTable:
     def labelled(self) -> Sequence[Any]:
         """Return the items that have a verdict or a label, oldest first."""
         return self._rows(reviews.c.correct.is_not(None))
+
+    def masked(self, ids: Iterable[str]) -> Sequence[Any]:
+        """Return these items without the unmasked copy that an open item keeps, oldest first."""
+        rows = rows_in(self._connection, _MASKED, reviews.c.id, ids)
+        return sorted(rows, key=lambda row: row.created)
+
+    def masked_in(self, conversations: Iterable[str], agent: str | None = None) -> Sequence[Any]:
+        """Like `masked`, for all the items of these stored conversations."""
+        query = _MASKED.where(by_agent(reviews, agent))
+        rows = rows_in(self._connection, query, reviews.c.conversation, conversations)
+        return sorted(rows, key=lambda row: row.created)
+
+    def judged_ids(self, is_mistake: bool, since: float, agent: str | None) -> Sequence[str]:
+        """Return the ids of the items that were found wrong, or else right, latest first."""
+        is_right = reviews.c.correct & func.coalesce(reviews.c.observed_correct, True)
+        query = select(reviews.c.id).where(reviews.c.correct.is_not(None), by_agent(reviews, agent))
+        query = query.where(~is_right if is_mistake else is_right, reviews.c.created >= since)
+        return self._connection.scalars(query.order_by(reviews.c.created.desc())).all()
 
     def counts(self, agent: str | None = None) -> dict[str, int]:
         """Return how many items are `pending`, and how many `audits` lack a label."""
@@ -135,7 +156,20 @@ class ReviewTable:
 
     def add(self, rows: Sequence[Json], *, keep: bool = False) -> None:
         """Insert rows. One with the same id is overwritten, unless `keep` is set."""
+        made = (Decision.model_validate(row["decision"]) for row in rows)
+        ids = add_profiles(self._connection, made)
+        rows = [row | {"profile": id} for row, id in zip(rows, ids, strict=True)]
         upsert(self._connection, reviews, rows, keep=keep)
+
+    def without_profile(self, limit: int) -> Sequence[Any]:
+        """Return some of the items that an earlier version stored, which have no profile yet."""
+        query = select(reviews).where(reviews.c.profile.is_(None)).limit(limit)
+        return self._connection.execute(query).all()
+
+    def set_profiles(self, made: Sequence[Decision]) -> None:
+        """Give the items of these decisions their profiles."""
+        for decision, id in zip(made, add_profiles(self._connection, made), strict=True):
+            self.update([decision.id], {"profile": id})
 
     def update(
         self, ids: Sequence[str], changes: Json, statuses: Collection[str] = (), **equal: Any

@@ -122,6 +122,47 @@ hours = Table(
 )
 """Running totals, which hold nothing personal and outlive their conversations."""
 
+profiles = Table(
+    "profiles",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),  # A hash of the body.
+    Column("body", Document, nullable=False),
+)
+"""What the guard did in a step, without the step's content: see profiles.py."""
+
+daily_steps = Table(
+    "daily_steps",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("agent", Text, primary_key=True),  # Empty for an agent that has no name.
+    Column("profile", BigInteger, primary_key=True, autoincrement=False),
+    Column("steps", BigInteger, nullable=False),
+    Column("audits", BigInteger, nullable=False),
+    Column("seconds", Double, nullable=False),
+)
+"""The report's totals. Like `hours`, they and `daily_tokens` outlive their conversations."""
+
+daily_tokens = Table(
+    "daily_tokens",
+    metadata,
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    Column("agent", Text, primary_key=True),
+    Column("observed", Boolean, primary_key=True),
+    Column("payer", Text, primary_key=True),  # "agent", "guard" or "both".
+    Column("model", Text, primary_key=True),
+    Column("basis", Text, primary_key=True),  # What is known: "stated" cost, "tokens" or "nothing".
+    Column("size", Integer, primary_key=True, autoincrement=False),  # See daily_totals.SIZE_STEP.
+    Column("requests", BigInteger, nullable=False),
+    *(
+        Column(f"{kind}_tokens", BigInteger, nullable=False)
+        for kind in ("prompt", "completion", "cached", "cache_write")
+    ),
+    Column("cost", Double, nullable=False),
+)
+
+uncounted = Table("uncounted", metadata, Column("id", Text, primary_key=True))
+"""The decisions from before the daily totals were kept, until a report has counted them."""
+
 reviews = Table(
     "reviews",
     metadata,
@@ -153,6 +194,13 @@ reviews = Table(
     Column("results", Document),
     Column("wake_at", Double, index=True),  # When a worker should next wake the paused run.
     Column("resume", Document),  # What that worker needs, unmasked, until the run is woken.
+    Column("profile", BigInteger, index=True),
+    Column("answer", Text),  # The verdict in short: see reviews/answers.py.
+    Index(
+        "reviews_for_report",
+        *("created", "profile", "agent", "status", "answer", "sampled", "correct"),
+        *("observed_correct", "decided", "deadline", "source", "reviewer"),
+    ),
     Index("reviews_by_agent", "agent", "conversation"),
     Index("reviews_by_status", "status", "created"),
     Index("reviews_by_label_time", "sampled", "decided"),

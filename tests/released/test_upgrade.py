@@ -14,6 +14,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Store, calibrate
+from agentguard.cases import add_cases
+from agentguard.report import build_report
 from agentguard.store.listing import Filter, list_conversations
 from agentguard.store.search import Query
 from agentguard_langgraph import GuardedChatModel, resume
@@ -146,3 +148,25 @@ def test_a_call_that_a_paused_decision_had_seen_rejected_is_blocked():
 def test_a_paused_decision_from_a_newer_release_is_refused():
     with pytest.raises(InputError, match="upgrade agentguard"):
         Pending.load(json.loads((HERE / "pause.json").read_text()) | {"version": 3})
+
+
+def test_the_report_counts_its_steps_and_verdicts_once(old_store):
+    recorded = sum(len(old_store.decisions(id)) for id in old_store.ids())
+    report = build_report(old_store)
+    total = report.enforced.total
+    assert (report.enforced.steps, report.left_out) == (recorded, 0)
+    assert (total.escalated, total.waiting, total.expired) == (4, 1, 1)
+    assert (total.caught + total.false_alarms, total.misses.labelled) == (2, 50)
+    assert build_report(old_store) == report
+
+
+def test_a_report_that_must_be_quick_says_what_it_left_out(old_store, monkeypatch):
+    monkeypatch.setattr("agentguard.report.earlier._BATCH", 9)
+    report = build_report(old_store, catch_up=False)
+    assert report.left_out > 0
+    assert "Run `agentguard report` once" in report.notes[0]
+
+
+def test_its_reviews_become_cases(old_store, tmp_path):
+    cases = add_cases(tmp_path / "cases.json", old_store).cases
+    assert "audited right" in {case.review for case in cases}

@@ -27,6 +27,7 @@ from agentguard.web.dashboard import (
     inbox,
     issues,
     overview,
+    report,
     settings,
 )
 from agentguard.web.dashboard.site import Site, choose_agent
@@ -38,6 +39,7 @@ PAGES = [
     ("Decided", "/decided", decided.routes),
     ("Conversations", "/conversations", conversations.routes),
     ("Goals", "/goals", goals.routes),
+    ("Report", "/report", report.routes),
     ("Calibration", "/calibration", calibration.routes),
     ("Settings", "/settings", settings.routes),
 ]

@@ -1,6 +1,7 @@
 """Add full-text search, and list conversations by their outcome."""
 
 import json
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,6 +25,7 @@ _SEARCH_TERMS = {
 
 
 def upgrade() -> None:
+    _add_report()
     _add_issues()
     op.add_column("outcomes", sa.Column("conversation", sa.Text))
     op.create_index("ix_outcomes_conversation", "outcomes", ["conversation"])
@@ -76,3 +78,39 @@ def _add_search() -> None:
     # The server indexes these later. Doing it here would lock out every agent meanwhile.
     op.create_table("unindexed", sa.Column("conversation", sa.Text, primary_key=True))
     op.execute("INSERT INTO unindexed SELECT id FROM conversations")
+
+
+def _add_report() -> None:
+    def key(name: str, kind: type[sa.types.TypeEngine[Any]]) -> sa.Column[Any]:
+        return sa.Column(name, kind, primary_key=True, autoincrement=False)
+
+    op.create_table(
+        "profiles", key("id", sa.BigInteger), sa.Column("body", sa.LargeBinary, nullable=False)
+    )
+    op.create_table(
+        "daily_steps",
+        key("day", sa.Integer),
+        key("agent", sa.Text),
+        key("profile", sa.BigInteger),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("steps", "audits")),
+        sa.Column("seconds", sa.Double, nullable=False),
+    )
+    tokens = [f"{kind}_tokens" for kind in ("prompt", "completion", "cached", "cache_write")]
+    op.create_table(
+        "daily_tokens",
+        key("day", sa.Integer),
+        key("agent", sa.Text),
+        key("observed", sa.Boolean),
+        *(key(name, sa.Text) for name in ("payer", "model", "basis")),
+        key("size", sa.Integer),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("requests", *tokens)),
+        sa.Column("cost", sa.Double, nullable=False),
+    )
+    op.create_table("uncounted", key("id", sa.Text))
+    op.execute("INSERT INTO uncounted SELECT id FROM decisions")
+    op.add_column("reviews", sa.Column("profile", sa.BigInteger))
+    op.add_column("reviews", sa.Column("answer", sa.Text))
+    op.create_index("ix_reviews_profile", "reviews", ["profile"])
+    counted = "created profile agent status answer sampled correct observed_correct"
+    timed = "decided deadline source reviewer"
+    op.create_index("reviews_for_report", "reviews", f"{counted} {timed}".split())
