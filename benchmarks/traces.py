@@ -237,6 +237,7 @@ def pages(folder):
         guard.flush()
         for item in queue.audits(2000):
             queue.label(item.id, rng.random() > 0.02, reviewer="benchmark")
+        store.set_outcomes({id: rng.random() > 0.3 for id in ids})
         body = decision.model_dump(mode="json")
         with store.database.exclusive() as connection:
             for step in range(3):
@@ -260,6 +261,9 @@ def pages(folder):
         "/conversations?status=finished",
         "/conversations?escalated=1",
     ]
+    searches = ["the", "thank+you+for+the", "hotel+monday", "hotel&said_by=user&status=finished"]
+    paths += [f"/conversations?q={words}" for words in searches]
+    paths += ["/conversations?outcome=failed", "/decided", "/inbox?audits=1"]
     paths += ["/conversations/guarded-1", "/goals", "/calibration"]
     rows = []
     with server(path) as client:

@@ -9,6 +9,8 @@ import httpx2
 
 from agentguard import Guard, ReviewQueue, ScriptedModel
 from agentguard.config import Config
+from agentguard.models import Prompt
+from agentguard.reviews import ReviewClient
 from agentguard.web import build_app, dashboard
 from testkit.agents import Shop
 from testkit.chats import user
@@ -55,6 +57,16 @@ def queue_refunds(store, *orders, **settings):
         thread = {"configurable": {"thread_id": order}}
         shop.graph.invoke({"messages": [user(f"Refund order {order}")]}, thread)
     shop.middleware[0].guard.flush()
+
+
+def queue_step(store, script, messages, tools):
+    """Put one step in the inbox, with the script's replies as its candidates. Return its id."""
+    held = {tool["function"]["name"]: "always" for tool in tools}
+    guard = Guard(ScriptedModel(lambda prompt: script), store=store, seed=0, per_tool=held)
+    decision = guard.decide(messages, tools)
+    ReviewClient(store, guard.config).submit(decision, Prompt.checked(messages, tools), "test", 600)
+    guard.flush()
+    return decision.id
 
 
 def text_of_page(store, path, *model, **settings):

@@ -75,11 +75,20 @@ def _describe(item: "Item", waiting: int) -> str:
     decision = item.decision
     whose = f" of {item.agent}" if item.agent else ""
     lines = ["", f"── conversation {item.conversation_id}{whose} ({waiting:,} waiting)"]
-    earlier = [m for m in item.messages[:-_SHOWN_MESSAGES] if m["role"] == "user"]
-    for message in earlier + item.messages[-_SHOWN_MESSAGES:]:
-        lines.append(f"{message['role']:<12}{one_line(message)[:_SHOWN_CHARACTERS]}")
+    for message, left_out in item.dialogue:
+        lines += [f"{'':<12}({left_out:,} left out)"] * bool(left_out)
+        lines.append(f"{message['role']:<12}{one_line(message)}")
+    if len(item.since_user) > _SHOWN_MESSAGES:
+        lines.append(f"{'':<12}(earlier look-ups left out)")
+    for message in item.since_user[-_SHOWN_MESSAGES:]:
+        text = one_line(message)
+        cut = "…" * (len(text) > _SHOWN_CHARACTERS)
+        lines.append(f"{message['role']:<12}{text[:_SHOWN_CHARACTERS]}{cut}")
     unsaid = (s for s in decision.signals if s.message.lower() not in decision.reason.lower())
     notes = [f"evidence    {signal.message}" for signal in unsaid]
+    notes += dict.fromkeys(f"record      {own.id}: {own}" for own in item.records.values())
+    if not item.can_run:
+        notes.append("No request can collect a verdict on this action, so yours is only a label.")
     if doubtful := item.doubtful_argument:
         notes.append(f"least sure  {doubtful[0]} ({doubtful[1]:.2f})")
     return "\n".join([*map(printable, lines), "", str(decision), *map(printable, notes)])

@@ -21,15 +21,18 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader
 from markupsafe import Markup
 
+from agentguard.pages.arguments import arguments_of, counterparts, marked
 from agentguard.pages.axes import axis_top
+from agentguard.pages.edit_form import edit_form
 from agentguard.pages.review_items import label_of, labels_for, reviewers_choice
 from agentguard.pages.text import prose, spelled_out
-from agentguard.pages.transcript import turns_of
+from agentguard.pages.transcript import content_of, turns_of
 from agentguard.pages.tree_layout import tree_layout
 
 _STATIC = files(__name__) / "static"
 _STYLE = (_STATIC / "style.css").read_text("utf-8")
-_SCRIPT = "\n".join((_STATIC / name).read_text("utf-8") for name in ("site.js", "inbox.js"))
+_SCRIPTS = ("site.js", "edit_form.js", "inbox.js")
+_SCRIPT = "\n".join((_STATIC / name).read_text("utf-8") for name in _SCRIPTS)
 
 
 def _hash(text: str) -> str:
@@ -67,6 +70,11 @@ _environment.globals.update(
     axis_top=axis_top,
     tree_layout=tree_layout,
     turns_of=turns_of,
+    content_of=content_of,
+    arguments_of=arguments_of,
+    counterparts=counterparts,
+    marked=marked,
+    edit_form=edit_form,
     label_of=label_of,
     labels_for=labels_for,
     reviewers_choice=reviewers_choice,

@@ -39,7 +39,7 @@ def turns_of(messages: Sequence[Json]) -> list[Turn]:
     unanswered: dict[str, tuple[Turn, ShownCall]] = {}
     for place, message in enumerate(messages):
         is_result = message["role"] == "tool"
-        text = _laid_out(_content(message)) if is_result else _content(message)
+        text = _laid_out(content_of(message)) if is_result else content_of(message)
         if is_result and (asked := unanswered.pop(str(message.get("tool_call_id")), None)):
             turn, call = asked
             call.result, call.result_place = text, place
@@ -53,7 +53,7 @@ def turns_of(messages: Sequence[Json]) -> list[Turn]:
     return turns
 
 
-def _content(message: Json) -> str:
+def content_of(message: Json) -> str:
     """Return a message's text, with a mark such as "[image]" for each part that is not text."""
     parts = message["content"] if isinstance(message.get("content"), list) else ()
     kinds = (str(p.get("type", "data")) for p in parts if isinstance(p, dict) and "text" not in p)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from agentguard.messages import Action, Json, Record, ToolCall
+from agentguard.messages import Action, Json, Record, ToolCall, text_of
+from agentguard.messages.history import current_turn, is_from_user
+from agentguard.reviews.mentions import RecordSummary, records_behind
 from agentguard.reviews.verdicts import Verdict
 from agentguard.risk import Decision
+from agentguard.traces.conversation import instructs
 
 Status = Literal["pending", "decided", "delivered", "expired", "voided", "audit"]
 Ending = Literal["ran", "did not run", "unknown"]
@@ -23,6 +26,13 @@ class CallResult(Record):
     why: str | None = None
 
 
+class Utterance(NamedTuple):
+    """A message of `Item.dialogue`, and how many messages were left out just before it."""
+
+    message: Json
+    left_out: int
+
+
 class Item(Record):
     """One escalation or audit in the review queue.
 
@@ -32,8 +42,14 @@ class Item(Record):
         source: The framework's name for a paused run, "request" for a request that waits, and
             "application" for a verdict from `on_escalate`. An audit has none.
         decision: The decision. It is unmasked while it waits, because it is what would run.
-        messages: The latest messages, and all of the user's earlier ones.
+        messages: The latest messages. Of the earlier ones, all of the user's, each after the words
+            of the agent that it answers.
+        places: The index of each of `messages` in the step's history. It is empty for an item that
+            an earlier version stored.
         omitted: How many earlier messages are not in `messages`.
+        records: What earlier tool results say about the ids in the candidates' calls.
+        can_run: False if the request has been answered already and cannot come back for the
+            verdict, because it had no conversation id. The verdict is then only a label.
         tools: The definitions of the tools that the candidates call.
         verdict: The reviewer's answer, once there is one.
         turned_down: The positions of the calls that the reviewer did not accept as they stood.
@@ -53,7 +69,10 @@ class Item(Record):
     deadline: float | None
     decision: Decision
     messages: list[dict[str, Any]]
+    places: list[int] = []
     omitted: int = 0
+    records: dict[str, RecordSummary] = {}
+    can_run: bool = True
     tools: list[dict[str, Any]]
     verdict: Verdict | None
     turned_down: list[int] = []
@@ -70,7 +89,10 @@ class Item(Record):
         """Read a row of the store's reviews table."""
         fields = {**row._mapping, **row.context, **(row.waiting or {})}
         lists = {name: fields[name] or [] for name in ("turned_down", "results")}
-        return cls.model_validate(fields | lists | {"conversation_id": row.conversation})
+        # A request that waits, or that a retry can rejoin, is stored with the key of its turn.
+        can_run = row.source != "request" or bool(row.turn) or "places" not in row.context
+        derived = {"conversation_id": row.conversation, "can_run": can_run}
+        return cls.model_validate(fields | lists | derived)
 
     @property
     def taken(self) -> Action:
@@ -85,6 +107,33 @@ class Item(Record):
             for action in (self.taken, self.decision.action)
         )
         return taken != chosen
+
+    @property
+    def dialogue(self) -> list[Utterance]:
+        """Everything that the user said, each message after the agent's words that it answers."""
+        said: list[Utterance] = []
+        # An item with no `places` has all of its gaps before its latest messages.
+        latest = len(self.messages) - _CONTEXT_MESSAGES
+        places = self.places or [
+            n + self.omitted * (n >= latest) for n in range(len(self.messages))
+        ]
+        offer, previous = None, -1
+        for place, message in zip(places, self.messages, strict=True):
+            if message["role"] == "assistant" and text_of(message):
+                offer = place, message
+            elif instructs(message) and place == previous + 1:
+                previous = place  # The system prompt is no part of what was said.
+            elif is_from_user(message):
+                for at, own in filter(None, [offer, (place, message)]):
+                    said.append(Utterance(own, at - previous - 1))
+                    previous = at
+                offer = None
+        return said
+
+    @property
+    def since_user(self) -> list[Json]:
+        """The kept messages that follow the user's last one, such as the agent's look-ups."""
+        return [dict(message) for message in current_turn(self.messages)]
 
     @property
     def answer_is_tool_result(self) -> bool:
@@ -102,8 +151,9 @@ class Item(Record):
 
 def new_row(masked: Decision, messages: list[Json], tools: Sequence[Any], now: float) -> Json:
     """Return the columns that every new item has. The decision and messages are already masked."""
-    earlier = [m for m in messages[:-_CONTEXT_MESSAGES] if m["role"] == "user"]
-    called = {call.name for c in masked.candidates for call in c.action.tool_calls}
+    places, actions = _kept(messages), [masked.action, *(c.action for c in masked.candidates)]
+    calls = [call for own in [*actions, masked.observed] if own for call in own.tool_calls]
+    called, records = {call.name for call in calls}, records_behind(calls, messages)
     return {
         "id": masked.id,
         "agent": masked.agent,
@@ -112,11 +162,24 @@ def new_row(masked: Decision, messages: list[Json], tools: Sequence[Any], now: f
         "sampled": masked.sampled,
         "decision": masked.model_dump(mode="json", exclude={"tree"}),
         "context": {
-            "messages": earlier + messages[-_CONTEXT_MESSAGES:],
-            "omitted": len(messages[:-_CONTEXT_MESSAGES]) - len(earlier),
+            "messages": [messages[at] for at in places],
+            "places": places,
+            "omitted": len(messages) - len(places),
+            "records": {key: record.model_dump() for key, record in records.items()},
             "tools": [tool for tool in tools if tool["function"]["name"] in called],
         },
     }
+
+
+def _kept(messages: list[Json]) -> list[int]:
+    """Return the indexes of the messages that an item keeps: see `Item.messages`."""
+    kept, offer = set(range(len(messages))[-_CONTEXT_MESSAGES:]), None
+    for at, message in enumerate(messages):
+        if message["role"] == "user":
+            kept |= {at} if offer is None else {at, offer}
+        elif message["role"] == "assistant" and text_of(message):
+            offer = at
+    return sorted(kept)
 
 
 def ending_columns(results: Sequence[CallResult]) -> Json:

@@ -71,10 +71,16 @@ class ReviewQueue:
 
         `reviewer`, `outcome` and `agent` keep only the items that have that value.
         """
-        filters = {"reviewer": as_id(reviewer), "outcome": outcome, "agent": as_id(agent or "")}
         with self._table() as table:
-            rows = table.closed(limit, offset, {k: v for k, v in filters.items() if v})
+            rows = table.closed(limit, offset, _columns(reviewer, outcome, agent))
         return list(map(Item.from_row, rows))
+
+    def count_closed(
+        self, *, reviewer: str = "", outcome: str = "", agent: str | None = None
+    ) -> int:
+        """Return how many items `closed` has with these filters."""
+        with self._table() as table:
+            return table.count_closed(_columns(reviewer, outcome, agent))
 
     def of_conversation(self, conversation: str) -> list[Item]:
         """Return all of one conversation's items, oldest first."""
@@ -190,6 +196,11 @@ class ReviewQueue:
         with review_table(self.store.database) as table:
             states.expire(table)
             yield table
+
+
+def _columns(reviewer: str, outcome: str, agent: str | None) -> dict[str, str]:
+    filters = {"reviewer": as_id(reviewer), "outcome": outcome, "agent": as_id(agent or "")}
+    return {name: value for name, value in filters.items() if value}
 
 
 def _label(row: Any) -> Label:

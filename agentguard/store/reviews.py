@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, null, select
+from sqlalchemy import ColumnElement, Connection, and_, func, null, select
 
 from agentguard.messages import Json
 from agentguard.risk import Decision
@@ -24,6 +24,7 @@ HELD = "request"
 _GRACE_SECONDS = 5
 _IS_OPEN = reviews.c.status.in_(OPEN)
 _PENDING = reviews.c.status == "pending"
+_CLOSED = reviews.c.decided.is_not(None) | reviews.c.status.in_(("expired", "voided"))
 _SAMPLED = reviews.c.sampled.is_(True)
 _UNLABELLED = _SAMPLED & reviews.c.correct.is_(None) & ~_PENDING
 _MASKED = select(*(c for c in reviews.c if c.name != "waiting"), null().label("waiting"))
@@ -63,10 +64,13 @@ class ReviewTable:
 
     def closed(self, limit: int, offset: int, equal: Json) -> Sequence[Any]:
         """Return the closed items whose columns have these values, latest first."""
-        is_closed = reviews.c.decided.is_not(None) | reviews.c.status.in_(("expired", "voided"))
         latest = func.coalesce(reviews.c.decided, reviews.c.created).desc()
-        query = select(reviews).where(is_closed).filter_by(**equal).order_by(latest, reviews.c.id)
+        query = select(reviews).where(_CLOSED).filter_by(**equal).order_by(latest, reviews.c.id)
         return self._connection.execute(query.offset(offset).limit(limit)).all()
+
+    def count_closed(self, equal: Json) -> int:
+        """Return how many closed items have these values in their columns."""
+        return self._count(and_(_CLOSED, *(reviews.c[name] == equal[name] for name in equal)))
 
     def labelled(self) -> Sequence[Any]:
         """Return the items that have a verdict or a label, oldest first."""

@@ -8,7 +8,7 @@ let selected, ignoreKeysUntil = 0, lastClosedAt = 0, isUsingKeys = false;
 
 const openCards = () => all(".item:not(.closed)");
 const openForm = (card) => one("form[data-name]:not([hidden])", card);
-const isTyping = () => document.activeElement.matches("textarea:enabled, input:enabled, select");
+const isTyping = () => document.activeElement.matches("textarea:enabled, input:enabled, select:enabled");
 const box = (card) => one(".proposal", card).getBoundingClientRect();
 const isOnScreen = (card) => box(card).top > -box(card).height / 4 && box(card).top < innerHeight - Math.min(box(card).height, 160);
 const offCentre = (card) => Math.abs(box(card).top + box(card).bottom - innerHeight);
@@ -69,12 +69,10 @@ function updateInbox(fresh) {
   if (!selected && openCards()[0] === arrivals[0]) select(arrivals[0], hadSelection ? REFRESH_MS : READING_MS);
 }
 
-// Returns the JSON for one call. Its arguments go as typed: parsing them would round large numbers.
 function callVerdict(fields) {
-  const type = one(":checked", fields)?.value ?? "edit", typed = one("[data-arguments]", fields).value;
+  const type = one("[type=radio]:checked", fields)?.value ?? "edit";
   if (type !== "edit") return JSON.stringify({ type, message: one(`[data-for=${type}] textarea`, fields)?.value });
-  JSON.parse(typed);
-  return `{"type":"edit","arguments":${typed}}`;
+  return `{"type":"edit","arguments":${jsonOf(one(".field", fields)) || "{}"}}`;
 }
 
 function verdictOf(form, button) {
@@ -90,12 +88,12 @@ async function decide(card, form, button) {
   try {
     body = verdictOf(form, button);
   } catch (error) {
-    return showError(form, `That is not JSON: ${error.message}`);
+    return showError(form, error.message);
   }
   disableButtons(card, true);
   if (await send(form, body)) {
     const next = card === selected && (neighbour(card, 1) ?? neighbour(card, -1));
-    for (const field of all("textarea, input", card)) field.disabled = true;
+    for (const field of all("textarea, input, select", card)) field.disabled = true;
     closeCard(card);
     if (next) select(next, READING_MS);
     if (next && isUsingKeys) reveal(next); // With a mouse, this would move a card under the pointer.
@@ -106,7 +104,11 @@ async function decide(card, form, button) {
 
 function showForm(card, name) {
   for (const form of all("form[data-name]", card)) form.hidden = form.dataset.name !== name;
-  if (name) one("input, textarea", openForm(card)).focus();
+  if (!name) return;
+  // An edit of one call starts at the argument that the guard doubts.
+  const doubted = one(".doubt code", card)?.textContent, form = openForm(card);
+  const start = all("fieldset > .field > .members > .field", form).find((field) => field.dataset.label === doubted);
+  one("input, select, textarea, button", start ?? form).focus();
 }
 
 function onKey(event) {
@@ -114,6 +116,7 @@ function onKey(event) {
   isUsingKeys = true;
   if (form && key === "escape") showForm(form.closest(".item"));
   if (form && key === "enter" && (event.ctrlKey || event.metaKey)) one("button.main", form).click();
+  if (form && key === "enter" && target.matches("input")) event.preventDefault(); // It would send half an edit.
   if (isTyping() || event.ctrlKey || event.metaKey || event.altKey || !/^\w$/.test(key)) return;
   if (selected && openForm(selected)) return showForm(selected, openForm(selected).dataset.name);
   if (!selected || key === "j" || key === "k") {

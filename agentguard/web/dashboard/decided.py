@@ -27,14 +27,14 @@ def routes(site: Site) -> APIRouter:
     @router.get("/api/decided")
     @for_reviewers
     def data(filters: Annotated[Filters, Query()]) -> Json:
-        items = site.queue.closed(
-            _PAGE_SIZE + 1,
-            offset=filters.page * _PAGE_SIZE,
-            reviewer=filters.reviewer.strip(),
-            outcome=filters.outcome,
-            agent=site.agent,
-        )
-        return {"items": items[:_PAGE_SIZE], "has_more": len(items) > _PAGE_SIZE}
+        wanted: Json = {
+            "reviewer": filters.reviewer.strip(),
+            "outcome": filters.outcome,
+            "agent": site.agent,
+        }
+        offset, total = filters.page * _PAGE_SIZE, site.queue.count_closed(**wanted)
+        items = site.queue.closed(_PAGE_SIZE, offset=offset, **wanted)
+        return {"items": items, "total": total, "has_more": total > offset + _PAGE_SIZE}
 
     @router.get("/decided")
     @for_reviewers

@@ -82,6 +82,9 @@ class Site:
         shared = {
             "menu": menu,
             "user": self.user,
+            # This name has no password. Even so, only operators need to know where the store is.
+            "store_name": self.store.database.name if self.user.is_operator else "PATH_OR_URL",
+            "address": str(request.base_url).removesuffix("/"),
             "counts": self.queue.counts(agent=self.agent),
             "link": partial(link, agent=self.agent),
             "chosen_agent": self.agent,

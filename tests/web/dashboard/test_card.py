@@ -15,10 +15,17 @@ from agentguard.risk.rules import Rule
 from agentguard_langgraph import resume
 from agentguard_openai import wrap
 from testkit.agents import CONFIG, Shop
-from testkit.chats import says, user
-from testkit.dashboard import OPERATOR, TWO_REFUNDS, observed_audit, serving, text_of_page
+from testkit.chats import calls, result, says, user
+from testkit.dashboard import (
+    OPERATOR,
+    TWO_REFUNDS,
+    observed_audit,
+    queue_step,
+    serving,
+    text_of_page,
+)
 from testkit.provider import refunds
-from testkit.shop import ASK, TOOLS, ask, refund
+from testkit.shop import ASK, TOOLS, ask, call, refund, tool
 from testkit.stores import UNSURE, next_item, paused
 
 
@@ -38,7 +45,7 @@ def test_each_of_two_parallel_calls_gets_its_own_verdict_and_ending(store, visit
         first.get_by_label("Reject", exact=True).check()
         first.get_by_label("not sent to the user").fill("Refunded already.")
         second.get_by_label("Edit", exact=True).check()
-        second.get_by_label("Arguments").fill('{"order": "B", "amount": 3}')
+        second.get_by_label("amount").fill("3")
         page.get_by_role("button", name="Send the verdicts").click()
         expect(page.locator(".outcome")).to_contain_text("call by call by Ann. Not run yet")
         finish(shop, store)
@@ -85,6 +92,34 @@ def test_approving_a_request_whose_client_has_gone_says_that_it_did_not_run(lite
         expect(page.locator(".outcome")).to_contain_text("Did not run. The request")
 
 
+def test_a_verdict_that_no_request_can_collect_is_said_to_be_only_a_label(lite, visit, provider):
+    provider.says = refunds(1, 2, 3)
+    with serving(lite, "openai:m", base_url=provider.url, k=3) as url:
+        ask(openai.OpenAI(base_url=f"{url}/v1", api_key="agent"))
+        page = visit(url, "/inbox")
+        expect(page.locator(".item")).to_contain_text("This action cannot run")
+        page.get_by_role("button", name="Approve").click()
+        expect(page.locator(".outcome")).to_contain_text("Did not run. No request can collect")
+
+
+def test_the_card_shows_records_differences_and_gaps(store, visit):
+    lamps = {"L1": {"item_id": "L1", "price": 20}, "L2": {"item_id": "L2", "price": 35}}
+    product = json.dumps({"product_id": "P1", "name": "Desk lamp", "variants": lamps})
+    lookups = [m for n in range(10) for m in (calls("wait", f"w{n}"), result("ok", f"w{n}"))]
+    chat = [user("A lamp."), calls("get_product"), result(product), says("The cheap one?")]
+    script = {call("buy", item_id="L2", count=1): 0.55, call("buy", item_id="L1", count=1): 0.45}
+    tools = [tool("buy", item_id="string", count="integer")]
+    queue_step(store, script, [*chat, user("Yes."), *lookups], tools)
+    with serving(store) as url:
+        page = visit(url, "/inbox")
+        expect(page.locator(".proposal .record")).to_have_text("Desk lamp price 35")
+        expect(page.locator(".candidate .record")).to_have_text("Desk lamp price 20")
+        expect(page.locator("mark")).to_have_text(["L2", "L1"])
+        expect(page.locator(".candidate .argument code")).to_have_text(["item_id"])
+        expect(page.locator(".gap")).to_have_text(["2 messages left out", "4 left out"])
+        expect(page.locator(".offer")).to_have_text("The cheap one?")
+
+
 def test_a_wrong_label_can_be_corrected(store, visit):
     guard = Guard(ScriptedModel(refund(5)), store=store, audit_rate=1)
     guard.decide(ASK, TOOLS)
@@ -128,9 +163,9 @@ def test_the_card_keeps_every_user_message_and_the_offer_that_yes_answers(lite):
     chat = [m for n in range(15) for m in (user(f"Wish {n}."), says(f"Offer {n}."))]
     shop = Shop(ScriptedModel(lambda prompt: UNSURE), store=lite)
     shop.run({"messages": [*chat, user("Yes.")]})
-    wishes = " ".join(f"Wish {n}." for n in range(15))
-    expected = f"{wishes} The agent said Offer 14. The user last said Yes."
-    assert expected in text_of_page(lite, "/inbox")
+    text = text_of_page(lite, "/inbox")
+    assert re.findall(r"The user said Wish (\d+)", text) == list(map(str, range(15)))
+    assert "The agent said Offer 14. The user last said Yes." in text
 
 
 def test_a_paused_graphs_answer_is_said_to_go_to_the_model(lite):
@@ -147,6 +182,7 @@ def test_a_held_requests_answer_is_said_to_go_to_the_user(lite, provider):
         text = text_of_page(lite, "/inbox")
         ReviewQueue(lite).decide(id, "reject", reviewer="Ann")
     assert "The user reads this as the agent's answer" in text
+    assert "cannot run" not in text
 
 
 @pytest.mark.parametrize(

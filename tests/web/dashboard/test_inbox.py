@@ -51,13 +51,11 @@ def test_a_held_request_gets_exactly_what_the_reviewer_chose(lite, visit, provid
         page = visit(url, "/inbox")
         page.keyboard.press(keys)
         if keys == "e":
-            page.locator("textarea:focus").fill('{"order": "A"}')
+            page.locator(".item :focus").fill("")
             page.keyboard.press("Control+Enter")
             expect(page.locator("form:has(:focus) .error")).to_contain_text("breaks its schema")
         if keys in "erm":
-            page.locator("textarea:focus").fill(
-                json.dumps({"order": "A", "amount": amount}) if amount else "Call us."
-            )
+            page.locator(".item :focus").fill(str(amount or "Call us."))
             page.keyboard.press("Control+Enter")
         message = answer.result()
     assert [json.loads(call.function.arguments)["amount"] for call in message.tool_calls or ()] == [

@@ -163,7 +163,7 @@ def test_a_second_press_does_not_land_on_the_next_card(lite, url, visit):
 def test_an_open_edit_is_not_discarded(lite, url, visit, name):
     page = visit(url, "/inbox")
     page.keyboard.press("e")
-    page.locator("textarea:focus").fill('{"order": "A", "amount": 1}')
+    page.locator("input:focus").fill("1")
     button(page, "A", name).click()
     expect(card(page, "A").get_by_role("alert")).to_contain_text("Nothing was sent")
     assert waiting(lite) == ORDERS
@@ -172,13 +172,13 @@ def test_an_open_edit_is_not_discarded(lite, url, visit, name):
 def test_an_invalid_edit_shows_its_error_by_the_field_until_it_is_fixed(url, visit):
     page = visit(url, "/inbox")
     page.keyboard.press("e")
-    field, error = page.locator("textarea:focus"), page.locator("form:has(:focus) .error")
-    for text, message in [("{", "not JSON"), ('{"order": "A"}', "breaks its schema")]:
+    field, error = page.locator("input:focus"), page.locator("form:has(:focus) .error")
+    for text, message in [("1,5", "amount is not a number"), ("", "breaks its schema")]:
         field.fill(text)
         page.keyboard.press("Control+Enter")
         refresh(page)
         expect(error).to_contain_text(message)
-    field.fill('{"order": "A", "amount": 1}')
+    field.fill("1")
     button(page, "A", "Go ahead").click()
     expect(card(page, "A")).to_contain_text("Edited")
     expect(card(page, "A").get_by_role("alert")).to_have_count(0)
