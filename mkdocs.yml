@@ -39,6 +39,7 @@ nav:
   - Home: README.md
   - docs/quickstart.md
   - docs/ideas.md
+  - docs/peers.md
   - Guard an agent:
       - LangGraph: docs/langgraph.md
       - OpenAI Agents SDK: docs/openai-agents.md
@@ -81,7 +82,6 @@ nav:
       - docs/results/local-speed.md
       - docs/results/scale.md
       - docs/results/limits.md
-  - docs/peers.md
   - Contributing:
       - docs/architecture.md
       - docs/integrations.md

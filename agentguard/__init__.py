@@ -1,4 +1,4 @@
-"""Sample several actions, pick the best, and ask a person when the model is unsure."""
+"""Check an agent's tool calls before they run, and find what to fix afterwards."""
 
 import lazy_loader
 

@@ -28,7 +28,8 @@ class ScriptedModel:
 
     Step i answers a conversation that holds i assistant messages, so a script means the same in
     any thread or process. Going past the last step is an error. A function from the prompt to a
-    step can stand in for the list.
+    step can stand in for the list. With `logprobs=False` and `remote=True`, the model behaves like
+    a hosted one, whose confidence comes from votes.
     """
 
     name = "scripted"
