@@ -50,9 +50,11 @@ nav:
       - docs/rules.md
       - docs/enforcing.md
       - docs/dashboard.md
+      - docs/report.md
       - docs/hosts.md
   - Improve the agent:
       - docs/analysis.md
+      - docs/cases.md
       - docs/importing.md
       - docs/environments.md
   - Understand a part:

@@ -66,7 +66,7 @@ def add_cases(
     """
     if limit < 1:
         raise InputError(f"limit is {limit}: use 1 or more.")
-    file = CaseFile.load(path) if os.path.exists(path) else CaseFile()
+    file = CaseFile.load(path) if os.path.exists(path) and os.path.getsize(path) else CaseFile()
     store, added = Store.of(store), Added([], Counter())
     known, ids = {_content(case) for case in file.cases}, {case.id for case in file.cases}
     taken, agents = set[str](), set[str]()

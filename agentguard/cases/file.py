@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -102,14 +103,21 @@ class CaseFile(_Strict):
                 data = file.read(MAX_BYTES + 1)
             if len(data) > MAX_BYTES:
                 raise ValueError(f"it is larger than {MAX_BYTES // 2**20} MiB, so split it")
-            written = json.loads(data, object_pairs_hook=STRICT_JSON.object_pairs_hook)
+            if not data.strip():
+                raise ValueError("it is empty")
+            written = json.loads(
+                data,
+                object_pairs_hook=STRICT_JSON.object_pairs_hook,
+                parse_float=_finite,
+                parse_constant=_finite,
+            )
         except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"Cannot read cases from {path}: {error}.") from None
         version = written.get("version") if isinstance(written, dict) else None
         if type(version) is int and version > VERSION:
             raise InputError(f"{path} is from a newer agentguard (version {version}): upgrade.")
         if version != VERSION:
-            raise InputError(f'{path} is not a file of cases: it lacks "version": {VERSION}.')
+            raise InputError(f'{path} is not a file of cases: "version" must be the number 1.')
         try:
             loaded = cls.model_validate(written)
             loaded._check()
@@ -159,6 +167,13 @@ class CaseFile(_Strict):
                 self.prompt_of(case)
             except InputError as error:
                 raise InputError(f"case {case.id!r}: {error}") from None
+
+
+def _finite(text: str) -> float:
+    # Python reads NaN and Infinity, which no call can hold and no file could be saved with.
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text:.40} is not a number that JSON allows")
+    return number
 
 
 def _laid_out(value: Any, level: int = 0, most: int = _FIELD_LEVELS) -> str:

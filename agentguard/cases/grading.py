@@ -48,6 +48,8 @@ def grade(
         for listed in (case.right or [[]], case.wrong)
     )
     stopped = {*decision.calls_to_review, *decision.blocked_calls}
+    if decision.outcome == "retry":  # `Guard.check` sends the whole action back.
+        stopped = set(range(len(action.tool_calls)))
     unasked = writes(call for at, call in enumerate(action.tool_calls) if at not in stopped)
     if not any(unasked <= accepted for accepted in right):
         if any(unasked & turned_down for turned_down in wrong):

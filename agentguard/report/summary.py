@@ -16,7 +16,8 @@ def summary_of(section: Section, is_observed: bool) -> list[str]:
     else:
         stopped = list(_observed(section) if is_observed else _enforced(total))
     missed = _missed(total.misses, is_observed) if total.misses and total.ran else ()
-    paragraphs = stopped, missed, _money(section.cost), _time(section)
+    # The first sentence is the headline.
+    paragraphs = stopped[:1], stopped[1:], missed, _money(section.cost), _time(section)
     return list(filter(None, map(" ".join, paragraphs)))
 
 
@@ -24,15 +25,13 @@ def _enforced(total: Counts) -> Iterator[str]:
     writes = counted(total.writes, "write")
     if total.caught_share:
         yield f"The guard caught {counted(total.caught, 'wrong write')} among {writes}."
-    fates = [f"held {total.escalated:,} for a person"] * bool(total.escalated)
-    fates += [f"blocked {total.blocked:,}"] * bool(total.blocked)
-    fates += [f"sent {total.retried:,} back to the model"] * bool(total.retried)
-    if not fates:
+    if not (fates := _fates(total)):
         yield f"The guard checked {writes}, and stopped none."
     elif total.caught_share:
         yield f"It {_listed(fates)}."
     else:
-        yield f"The guard checked {writes}. It {_listed(fates)}."
+        yield f"The guard checked {writes}."
+        yield f"It {_listed(fates)}."
     yield from _judged(total, "it stopped")
     if total.expired:
         yield f"{counted(total.expired, 'held write')} got no verdict in time, and did not run."
@@ -40,11 +39,10 @@ def _enforced(total: Counts) -> Iterator[str]:
 
 def _observed(section: Section) -> Iterator[str]:
     total = section.total
-    yield (
-        f"The guard only watched {counted(total.writes, 'write')}. It would have held "
-        f"{total.escalated:,} for a person, blocked {total.blocked:,} and sent "
-        f"{total.retried:,} back to the model."
-    )
+    writes = counted(total.writes, "write")
+    yield f"The guard watched {writes}, and would have stopped {total.stopped:,}."
+    if fates := _fates(total):
+        yield f"It would have {_listed(fates)}."
     yield from _judged(total, "it would have stopped")
     if section.agent_wrong:
         yield (
@@ -53,12 +51,18 @@ def _observed(section: Section) -> Iterator[str]:
         )
 
 
+def _fates(total: Counts) -> list[str]:
+    fates = [f"held {total.escalated:,} for a person"] * bool(total.escalated)
+    fates += [f"blocked {total.blocked:,}"] * bool(total.blocked)
+    return fates + [f"sent {total.retried:,} back to the model"] * bool(total.retried)
+
+
 def _judged(total: Counts, stopped: str) -> Iterator[str]:
-    if share := total.caught_share:
+    if total.caught_share:
         judged = counted(total.caught + total.false_alarms, "write")
         yield (
             f"Reviewers judged {judged} that {stopped}, and found {total.caught:,} wrong "
-            f"({share.value:.0%}) and {total.false_alarms:,} right."
+            f"and {total.false_alarms:,} right."
         )
     elif total.stopped:
         yield f"Nobody has judged a write that {stopped}, so its catches are unknown."

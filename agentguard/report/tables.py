@@ -9,7 +9,7 @@ from typing import NamedTuple
 from agentguard._internal.terminal import aligned, printable
 from agentguard.report.people import BREAK_SECONDS
 from agentguard.report.results import Counts, Report, Section
-from agentguard.report.summary import counted, duration, money
+from agentguard.report.summary import counted, duration, likely_misses, money
 
 NO_STEPS = "The guard recorded no step in this period."
 
@@ -105,6 +105,8 @@ def _missed(counts: Counts) -> str:
     if misses.estimate is None:
         return "unknown"
     part = f" in {misses.among:,}" if misses.unaudited else ""
+    if not misses.wrong or misses.low == misses.high:
+        return f"{likely_misses(misses)}{part}"
     return f"{misses.estimate:,.0f} ({misses.low:,} to {misses.high:,}){part}"
 
 

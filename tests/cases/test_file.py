@@ -57,6 +57,8 @@ def test_a_file_that_windows_saved_is_read(path, encoding):
     ("text", "message"),
     [
         ('{\n"version": 1,}', "line 2"),
+        ("", "it is empty"),
+        (with_case(context={"limit": float("nan")}), "NaN is not a number"),
         ("[]", "not a file of cases"),
         ('{"version": 2}', "newer agentguard"),
         ('{"version": 1, "cases": [], "cases": []}', "repeated key"),
