@@ -27,7 +27,7 @@ from agentguard_envs.bench.pool import PooledModel, draw_pool
 from agentguard_envs.bench.saved_results import Saved
 
 MODELS = {
-    "SmolLM2-1.7B": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", None),
+    "SmolLM2-1.7B": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", {}),
     "SmolLM3-3B": ("HuggingFaceTB/SmolLM3-3B", {"enable_thinking": False}),
 }
 """Each model's name on the Hugging Face Hub, and its `template_options`."""

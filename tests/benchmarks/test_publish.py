@@ -18,3 +18,13 @@ def test_every_kept_summary_is_shown(script):
     publish = script("publish")
     shown = {name for page in publish.PAGES for name in publish.BLOCK.findall(page.read_text())}
     assert {path.stem for path in publish.SUMMARIES.glob("*.json")} == shown
+
+
+def test_a_chart_draws_each_value_with_its_interval(script, monkeypatch, tmp_path):
+    rows = [["Bash", 40, "+2.5 (-1.0 to +6.0)", "+1.3"]]
+    script("harness").table(["tasks", "n", "gain", "paper"], rows, name="policies-gains")
+    monkeypatch.setattr(script("publish"), "SUMMARIES", tmp_path)
+    (axes,) = script("publish").chart("policies-gains").axes
+    assert list(axes.lines[0].get_xdata()) == [2.5]
+    assert axes.collections[0].get_segments()[0][:, 0].tolist() == [-1, 6]
+    assert axes.get_yticklabels()[0].get_text() == "Bash, n=40"
