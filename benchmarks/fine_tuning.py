@@ -21,7 +21,7 @@ from peft import LoraConfig, get_peft_model
 from scipy.stats import binomtest
 from transformers import AutoModelForCausalLM, AutoTokenizer, get_linear_schedule_with_warmup
 
-from agentguard.models.local.weights import best_device, best_dtype
+from agentguard.models.local.weights import best_device
 from agentguard_envs.dyval import TASKS, is_right
 
 # The rank and its scale are the paper's. The rate is higher, since training is far shorter.
@@ -30,6 +30,8 @@ LEARNING_RATE = 1.5e-3
 CHATS_A_STEP = 2
 MOST_NEW_TOKENS = 200
 DEVICE = best_device()
+_HAS_BFLOAT16 = DEVICE.type != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16")
+DTYPE = torch.bfloat16 if _HAS_BFLOAT16 else torch.float32
 
 
 @cache
@@ -41,7 +43,7 @@ def dyval(task, level, n, *options):
 
 
 def load(name):
-    network = AutoModelForCausalLM.from_pretrained(name, dtype=best_dtype(DEVICE))
+    network = AutoModelForCausalLM.from_pretrained(name, dtype=DTYPE)
     return network.to(DEVICE), AutoTokenizer.from_pretrained(name, padding_side="left")
 
 
@@ -67,7 +69,7 @@ def fine_tune(network, tokenizer, chats):
     schedule = get_linear_schedule_with_warmup(optimizer, len(steps) // 20, len(steps))
     for number, step in enumerate(steps):
         for chat in step:
-            with torch.autocast(DEVICE.type, enabled=network.dtype != torch.float32):
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bool(_HAS_BFLOAT16)):
                 loss = loss_of(network, tokenizer, chat)
             (loss / len(step)).backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0)

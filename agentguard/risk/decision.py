@@ -127,6 +127,7 @@ class Decision(Record):
         blocked_calls: The positions of the calls that must not run, whatever a person says.
         candidates: The distinct actions that the model proposed, the chosen one first.
         confidence: How likely the model is to take the action, or None if there is no evidence.
+            For an unguarded reply from a model with tools, the action is to call no tool.
         p_correct: The chance that the action is right, if the guard has a calibration.
         argument_confidence: For each call, how likely each argument's value was.
         basis: Where the confidence came from. It is "given" for `Guard.check`, which has none.

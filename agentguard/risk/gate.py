@@ -17,6 +17,7 @@ EFFECTS: dict[str, Outcome] = {
     "risk_model": "run",  # It is compared with the common threshold, in place of the confidence.
     "missing_lookup": "run",  # It informs the reviewer, and the risk model weighs it.
     "wording": "run",  # It only explains a low confidence.
+    "no_tool": "run",  # The chance of a reply has already lowered the confidence.
     "cut_off": "run",  # A reply that ends early is still delivered, and marked as cut.
     "invalid": "retry",
     "judge": "retry",

@@ -11,9 +11,11 @@ from agentguard.risk.signals import Signal
 from agentguard.selection import Proposal, group
 from agentguard.selection.sampler import Sampler
 from agentguard.uncertainty import ResponseTree
-from agentguard.uncertainty.confidence import argument_confidences, confidence
+from agentguard.uncertainty.confidence import argument_confidences, chance_of_reply, confidence
 
 _LONG_ARGUMENT_WORDS = 4
+_NOTABLE_CHANCE_OF_REPLY = 0.05
+"""On BFCL's dev tasks a model stays below this if a tool fits, and seldom does if none fits."""
 _NO_EVIDENCE = (
     "There is no evidence of how sure the model is: that takes log-probabilities, "
     f"or several samples at a temperature of {LEAST_VOTING_TEMPERATURE} or more."
@@ -27,6 +29,8 @@ _ONLY_ONE_SAMPLE = (
 def draft_decision(sampler: Sampler, tree: ResponseTree | None) -> Decision:
     """Return the decision for the sampler's chosen action, before the gate has seen it."""
     chosen, mass, votes = sampler.chosen, sampler.mass, sampler.votes
+    has_every_token = mass is not None and sampler.model.capabilities.decoded_by_guard
+    of_reply = chance_of_reply(votes, has_every_token) if sampler.reader.tools else None
     candidates = [
         Candidate(
             action=option.action,
@@ -52,6 +56,12 @@ def draft_decision(sampler: Sampler, tree: ResponseTree | None) -> Decision:
         decision.signals.append(Signal(name="contradicted", message=message))
     if sampler.is_guarded(chosen):
         decision.signals += [_confidence(decision, sampler), *_wording(sampler)]
+        if chosen.action.tool_calls and of_reply and of_reply >= _NOTABLE_CHANCE_OF_REPLY:
+            message = f"Perhaps no tool fits: the model was {of_reply:.0%} likely to reply instead."
+            decision.signals.append(Signal(name="no_tool", value=of_reply, message=message))
+    elif of_reply and chosen.is_reply and not chosen.problem:
+        # A reply that nothing checks is the decision to call no tool, whatever its words are.
+        decision.confidence = of_reply
     return decision
 
 

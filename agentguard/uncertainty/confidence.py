@@ -34,6 +34,24 @@ def confidence(option: Option, votes: Votes, mass: dict[Hashable, float] | None)
     return mass[option.best.key]
 
 
+def chance_of_reply(votes: Votes, has_every_token: bool) -> float | None:
+    """Return how likely the model is to answer in any words at all, and not with a call.
+
+    Args:
+        votes: The step's votes. With fewer than two there may be no evidence, which gives None.
+        has_every_token: Whether the samples have probabilities from their very first token on.
+            Hosted models leave out the tokens that decide between a reply and a call.
+    """
+    calls = [voter for voter in votes.cast if not voter.is_reply]
+    if has_every_token and calls and all(c.layout and not c.after_thought for c in calls):
+        # The first token decides, and its probability is finer than a count of ten votes.
+        openings = {call.path[0].id: math.exp(call.path[0].logprob) for call in calls}
+        if not any(v.is_reply and v.path and v.path[0].id in openings for v in votes.cast):
+            return max(0.0, 1 - sum(openings.values()))
+    replies = len(votes.cast) - len(calls)
+    return replies / (votes.wanted + 1) if len(votes.cast) > 1 else None
+
+
 def argument_confidences(
     chosen: Proposal,
     proposals: Sequence[Proposal],

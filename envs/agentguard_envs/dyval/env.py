@@ -25,6 +25,8 @@ class DyValEnv(TextEnv):
     """
 
     name = "dyval"
+    # The mean favours answers of several tokens, such as N/A, whose later tokens are certain.
+    paper_policies = ("greedy", "sc", "soft-sc-min", "adaptive-sc", "adaptive-soft-sc")
 
     def __init__(
         self,
