@@ -8,7 +8,8 @@ from agentguard.cli import build
 from agentguard.conformance import check_conformance
 from agentguard.models import load_model
 from testkit.provider import Say
-from testkit.strict_providers import STRICT_PROVIDERS, Gemini, require
+from testkit.strict_providers import STRICT_PROVIDERS, Gemini
+from testkit.strict_providers.base import require
 
 
 @pytest.mark.parametrize("kind", STRICT_PROVIDERS)

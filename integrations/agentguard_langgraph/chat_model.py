@@ -27,6 +27,7 @@ from agentguard.integration import (
     stream,
 )
 from agentguard.models import Model, Piece
+from agentguard.models.remote.hosted import HostedModel
 from agentguard_langgraph.answers import after_other_words, answer_of, is_repaired, situation_of
 from agentguard_langgraph.backend import LangChainModel
 from agentguard_langgraph.convert import definition_of, to_chunk, to_prompt
@@ -44,8 +45,14 @@ from agentguard_langgraph.samples import Native
 _SETTINGS = SettingsWithModel.__annotations__.keys()
 # LangChain requires every chat model to accept these. They are ignored here, so set them on the
 # inner model.
-_INNER_MODELS = {"api_key", "max_retries", "streaming"}
+_INNER_MODELS = {"api_key", "streaming"}
 _CALL_SETTINGS = ("temperature", "max_tokens", "seed")
+
+
+def _with_retries(model: Model, max_retries: int) -> Model:
+    if not isinstance(model, HostedModel):
+        raise InputError(f"{model.name} has a client of its own: set max_retries on that model.")
+    return model.with_retries(max_retries)
 
 
 class GuardedChatModel(BaseChatModel):
@@ -59,6 +66,8 @@ class GuardedChatModel(BaseChatModel):
     stop: list[str] | str | None = None
     timeout: float | None = None
     """Seconds for a step, if the guard has no budget of its own."""
+    max_retries: int | None = Field(default=None, ge=0)
+    """How often a failed request to a hosted model is sent again. By default, the SDK decides."""
     backend: Any = Field(default=None, exclude=True, repr=False)
     """Set by the middleware: the agent's own model."""
     on_step: Callable[[Pending | None, Any], None] | None = Field(
@@ -90,6 +99,8 @@ class GuardedChatModel(BaseChatModel):
         fields.setdefault("cache", False)
         super().__init__(**fields | {"guard": guard})
         backend = self._backend
+        if self.max_retries is not None and backend.capabilities.remote:
+            self.guard = guard.replace(model=_with_retries(backend, self.max_retries))
         if isinstance(backend, LangChainModel):
             self.profile = backend.chat_model.profile
 

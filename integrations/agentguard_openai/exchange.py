@@ -115,6 +115,13 @@ class Exchange:
         else:
             yield Emit(_to_json(reply))
 
+    def count_tokens(self) -> Flow[Json]:
+        """Return the provider's count of an Anthropic request's tokens. No model runs for that."""
+        if not self._hosted:
+            raise InputError("Counting tokens needs an anthropic: model behind the proxy.")
+        count: Json = yield self._give(self._hosted, f"{self.codec.PATH}/count_tokens").forward()
+        return count
+
     def _observe(self, model: HostedModel) -> Flow[None]:
         """Forward the request and its answer unchanged, and give the step to the observer.
 
@@ -188,9 +195,10 @@ class Exchange:
         limit = min(filter(None, limits), default=None)
         return guard.replace(max_tokens=limit, seed=body.get("seed", sampling.seed)), model
 
-    def _give(self, model: HostedModel) -> HostedModel:
+    def _give(self, model: HostedModel, path: str | None = None) -> HostedModel:
         features = {name: self.headers[name] for name in _FEATURE_HEADERS if name in self.headers}
-        self._given = model.given(self.codec, self.body, **self.upstream or {"headers": features})
+        upstream = self.upstream or {"path": path, "headers": features}
+        self._given = model.given(self.codec, self.body, **upstream)
         return self._given
 
     def _native_reply(self, sample: Sample, blank: Json) -> Json:

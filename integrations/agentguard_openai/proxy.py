@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic_core import to_json
 
 from agentguard import Guard, InputError
-from agentguard.integration import astream
+from agentguard.integration import arun, astream
 from agentguard.web import read_json
 from agentguard.wire import CODECS, Codec
 from agentguard_openai.exchange import Exchange
@@ -33,6 +33,15 @@ def routes(guard: Guard) -> APIRouter:
     async def models() -> dict[str, Any]:
         entry = {"id": model.name, "object": "model", "created": 0, "owned_by": "agentguard"}
         return {"object": "list", "data": [entry] if model.name else []}
+
+    @router.post("/messages/count_tokens")
+    async def count_tokens(request: Request) -> Response:
+        codec = CODECS["anthropic"]
+        exchange = Exchange(guard, model, codec, await read_json(request), request.headers)
+        try:
+            return JSONResponse(await arun(exchange.count_tokens()))
+        except Exception as error:
+            return JSONResponse(*failure_of(error, codec))
 
     async def guarded(request: Request) -> Response:
         codec = _ROUTES[request.scope["path"].rpartition("/v1")[2]]

@@ -6,7 +6,7 @@ import copy
 from collections.abc import AsyncIterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import agents
 from agents import FunctionTool, ModelResponse, ModelSettings, ToolGuardrailFunctionOutput
@@ -22,13 +22,12 @@ from agentguard.integration import (
     Situation,
     arun,
     as_context,
-    first_id,
-    folded_result,
 )
 from agentguard.messages import Json, Message, Toolbox
-from agentguard.models import Prompt, Sample
-from agentguard.models.remote import FrameworkModel, Reply, sample_from
-from agentguard.wire import CODECS, TokenCounts
+from agentguard.models import Prompt
+from agentguard.models.remote import FrameworkModel, Reply
+from agentguard.wire import CODECS
+from agentguard_openai_agents.convert import as_usage, copy_thinking, counts_of, folded, to_sample
 
 KEY = "agentguard"
 """Our entry in a call's `provider_data`, which the SDK saves with a run and never sends."""
@@ -128,7 +127,7 @@ class GuardedModel(agents.Model):
                 if isinstance(event, api.ResponseCompletedEvent):
                     done: Any = event.response
                     usage: Any = done.usage or agents.Usage()
-                    request.observe(run, ModelResponse(done.output, _usage(usage), done.id))
+                    request.observe(run, ModelResponse(done.output, as_usage(usage), done.id))
                 yield event
             return
         response = await request.answer(run)
@@ -136,7 +135,7 @@ class GuardedModel(agents.Model):
             "id": response.response_id or FAKE_RESPONSES_ID,
             "status": "completed",
             "output": [item.model_dump(exclude_unset=True) for item in response.output],
-            "usage": _CODEC.write_usage(_counts(response.usage)),
+            "usage": _CODEC.write_usage(counts_of(response.usage)),
         }
         for written in _CODEC.rest_of_stream(reply, [], {}):
             yield construct_type(type_=api.ResponseStreamEvent, value=written)
@@ -197,14 +196,14 @@ class _Request:
         handoffs = frozenset(handoff.tool_name for handoff in self.handoffs)
         situation = Situation(as_context(run.context), answer_tools=handoffs, plain_replies=True)
         backend = FrameworkModel(
-            self.model, self.name, address, own, self._send, body, run.rejected
+            self.model, self.name, address, own, self._send, copy_thinking, body, run.rejected
         )
         return prompt, backend, situation
 
     def observe(self, run: Run, response: ModelResponse) -> None:
         try:
             prompt, backend, situation = self._for_guard(run)
-            run.pausing.guard.observe(prompt, backend, _sample_of(response), situation)
+            run.pausing.guard.observe(prompt, backend, to_sample(response), situation)
         except Exception as error:
             run.pausing.guard.observer.lose(repr(error))
 
@@ -240,7 +239,7 @@ class _Request:
         self, model: agents.Model, added: Sequence[Message], follows: bool, changes: Json
     ) -> Reply:
         if follows:
-            request = replace(self, model=model, input=[*_folded(self.input), *added])
+            request = replace(self, model=model, input=[*folded(self.input), *added])
         else:
             request = _Request(model, None, added, ModelSettings(), [], None, [], self.tracing)
         changes = dict(changes)
@@ -252,52 +251,4 @@ class _Request:
         # Chat Completions has its id only here, and a cache's copy is known by that id.
         data = (getattr(item, "provider_data", None) or {} for item in response.output)
         id = response.response_id or next((entry.get("response_id") for entry in data), None)
-        return Reply(id, [_sample_of(response)])
-
-
-def _folded(given: Any) -> list[Any]:
-    """Return the input with each reissued call and its result moved into the answer that paused."""
-    items: list[Any] = []
-    answer: dict[str, int] = {}  # Where the latest answer's calls stand, by their ids.
-    for item in cast(list[Any], agents.ItemHelpers.input_to_new_input_list(given)):
-        is_call, id = item.get("type") == "function_call", first_id(item.get("call_id") or "")
-        if not (id and answer):
-            if is_call:
-                answer = answer if len(items) - 1 in answer.values() else {}
-                answer[item["call_id"]] = len(items)
-            items.append(item)
-        elif is_call and id in answer:
-            items[answer[id]] = items[answer[id]] | {
-                key: item[key] for key in ("name", "arguments")
-            }
-        elif is_call:
-            answer[id] = max(answer.values()) + 1
-            items.insert(answer[id], item | {"call_id": id})
-        else:
-            results = range(max(answer.values()) + 1, len(items))
-            at = next((at for at in results if items[at].get("call_id") == id), len(items))
-            denial = items[at]["output"] if at < len(items) else ""
-            output = folded_result(denial, item["output"])
-            items[at : at + 1] = [item | {"call_id": id, "output": output}]
-    return items
-
-
-def _counts(usage: Any) -> TokenCounts:
-    cached = getattr(usage.input_tokens_details, "cached_tokens", 0)
-    reasoning = getattr(usage.output_tokens_details, "reasoning_tokens", 0)
-    return TokenCounts(usage.input_tokens, usage.output_tokens, cached or 0, reasoning or 0)
-
-
-def _usage(usage: Any) -> agents.Usage:
-    return agents.Usage(1, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
-
-
-def _sample_of(response: ModelResponse) -> Sample:
-    output = [item.model_dump(exclude_unset=True) for item in response.output]
-    (choice,) = _CODEC.read_reply({"output": output})
-    finished = all(item.get("status") != "incomplete" for item in output)
-    action = choice.action.without_provider_fields()
-    sample = sample_from(action, None, finished=finished, thought=choice.thought, native=response)
-    sample.refused = choice.refused and not action.tool_calls
-    sample.billed = _counts(response.usage), {}
-    return sample
+        return Reply(id, [to_sample(response)])

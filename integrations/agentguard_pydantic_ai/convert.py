@@ -111,6 +111,13 @@ def _folded(history: Sequence[Any]) -> list[Any]:
     return told
 
 
+def _copy_thinking(source: ai.ModelResponse, response: ai.ModelResponse) -> None:
+    if response.provider_name == "anthropic":
+        thoughts = [part for part in source.parts if isinstance(part, ai.ThinkingPart)]
+        rest = [part for part in response.parts if not isinstance(part, ai.ThinkingPart)]
+        response.parts = [*thoughts, *rest]
+
+
 def to_backend(
     rejected: dict[Any, Any],
     model: Model,
@@ -119,8 +126,6 @@ def to_backend(
     parameters: ModelRequestParameters,
 ) -> FrameworkModel:
     """Return the back end that sends this request to the agent's model."""
-
-    first: list[ai.ModelResponse] = []
 
     async def send(model: Model, added: Sequence[Message], follows: bool, changes: Json) -> Reply:
         kinds: dict[str, Any] = {"system": ai.SystemPromptPart}
@@ -133,13 +138,6 @@ def to_backend(
             cast(ModelSettings, {**((settings or {}) if follows else {}), **changes}),
             parameters if follows else ModelRequestParameters(),
         )
-        if follows and not first:
-            first.append(response)
-        elif follows and added and response.provider_name == "anthropic":
-            # Claude signs a thought with the messages before it, and the history lacks the note.
-            thoughts = [part for part in first[0].parts if isinstance(part, ai.ThinkingPart)]
-            rest = [part for part in response.parts if not isinstance(part, ai.ThinkingPart)]
-            response.parts = [*thoughts, *rest]
         return Reply(response.provider_response_id, [to_sample(response)])
 
     own: Json = {**(model.settings or {}), **(settings or {})}
@@ -149,5 +147,12 @@ def to_backend(
     }
     sampling = {name: own.get(name) for name in _SETTINGS}
     return FrameworkModel(
-        model, model.model_name, model.base_url or "", sampling, send, body, rejected
+        model,
+        model.model_name,
+        model.base_url or "",
+        sampling,
+        send,
+        _copy_thinking,
+        body,
+        rejected,
     )

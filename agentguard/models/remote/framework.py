@@ -34,6 +34,8 @@ class FrameworkModel:
         address: The provider's base URL, or "" if it is unknown.
         settings: The agent's value, or None, of each sampling setting that the framework has.
         send: Sends one request through the framework.
+        copy_thinking: Gives one of the framework's responses, the second argument, the signed
+            thinking of another in place of its own. It leaves unsigned thinking alone.
         body: The request's "tools" and "prompt", which say what the provider would run itself.
         rejected: The parameters that each model rejects. Pass the same dict for every request.
     """
@@ -43,6 +45,7 @@ class FrameworkModel:
     address: str
     settings: Mapping[str, Any]
     send: Send
+    copy_thinking: Callable[[Any, Any], None]
     body: Json
     rejected: dict[tuple[str, str], RejectedParams]
     _notes: tuple[Message, ...] | None = ()
@@ -63,6 +66,11 @@ class FrameworkModel:
     def without_request(self) -> FrameworkModel:
         """Return a copy without the agent's messages, tools and settings."""
         return replace(self, settings=dict.fromkeys(self.settings), body={}, _notes=None)
+
+    def hide_retry(self, first: Sample, samples: Sequence[Sample]) -> None:
+        """Give a retry's samples the thinking of the step's first, as `HostedModel` explains."""
+        for sample in samples:
+            self.copy_thinking(first.native, sample.native)
 
     def sample(self, request: Request) -> Flow[Draw]:
         """Draw the samples side by side."""

@@ -101,6 +101,12 @@ class HostedModel:
             model._learn_afresh(self.serving[2])
         return model
 
+    def with_retries(self, max_retries: int) -> Self:
+        """Return a copy whose SDK sends a failed request again at most this many times."""
+        model = copy.copy(self)
+        model._options = self._options | {"max_retries": max_retries}
+        return model
+
     def hide_retry(self, first: Sample, samples: Sequence[Sample]) -> None:
         """Give a retry's samples the thinking of the step's first sample.
 

@@ -127,3 +127,22 @@ def test_the_proxy_checks_the_key_and_passes_on_errors(provider):
         with pytest.raises(anthropic.APIStatusError) as raised:
             client.copy(api_key="token").messages.create(**REQUEST)
     assert (raised.value.status_code, raised.value.body) == (402, error)
+
+
+def count_through_the_proxy(guard):
+    with served(build_app(guard, "token")) as url:
+        client = anthropic.Anthropic(base_url=url.removesuffix("/v1"), api_key="token")
+        return client.messages.count_tokens(model="claude-x", messages=ASK).input_tokens
+
+
+def test_the_proxy_has_the_provider_count_tokens(provider):
+    provider.faults = [JSONResponse({"input_tokens": 14})]
+    address = provider.url.removesuffix("/v1")
+    assert count_through_the_proxy(Guard("anthropic:*", base_url=address)) == 14
+    assert provider.headers[0]["url"] == f"{address}/v1/messages/count_tokens"
+    assert provider.requests == [{"model": "claude-x", "messages": ASK}]
+
+
+def test_the_proxy_makes_up_no_count_for_another_providers_model(provider):
+    with pytest.raises(anthropic.BadRequestError, match="needs an anthropic: model"):
+        count_through_the_proxy(Guard("openai:m", base_url=provider.url))
