@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import random
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +10,7 @@ from agentguard.config import Config
 from agentguard.errors import InputError
 from agentguard.messages import Action, Extractor, Toolbox
 from agentguard.models import Meter, Model, Prompt, Request, Scorer, load_model
-from agentguard.models.identity import name_of
+from agentguard.models.identity import name_of, precision_of
 from agentguard.models.protocol import stable_hash
 from agentguard.recording.observer import Observer
 from agentguard.recording.recorder import Recorder
@@ -27,6 +28,8 @@ from agentguard.selection.meaning import Entailment
 if TYPE_CHECKING:
     from agentguard.reviews.audits import AuditFeed
     from agentguard.reviews.client import ReviewClient
+
+logger = logging.getLogger("agentguard")
 
 
 class Components:
@@ -109,6 +112,12 @@ class Components:
             live = Setup(model=name, policy=self.policy.name, settings=self.settings)
             if mismatch := self.watch.calibration.mismatch(live):
                 raise InputError(f"{mismatch}: calibrate again.")
+            for precision in self.watch.calibration.unstated_precisions(live):
+                logger.warning(
+                    "The calibration does not say which precision it was made for. If that was "
+                    "not %s, calibrate again.",
+                    precision,
+                )
 
     def refuse_unreachable(self, action: Action, ceiling: float) -> None:
         """Raise an error if the action's threshold is above the most that its votes can give."""
@@ -200,6 +209,7 @@ class Components:
         )
         prose = (f"{tool}.{name}" for tool, names in sampling.prose.items() for name in names)
         options = getattr(self.model, "template_options", {})
+        precisions = {"precision": self.model, "scorer_precision": self.scorer}
         return {
             "agent": recording.agent,
             "agent_version": recording.agent_version,
@@ -212,6 +222,9 @@ class Components:
             "scorer": name_of(self.scorer),
             "same_meaning": getattr(meaning, "__name__", meaning and type(meaning).__name__),
             "retries": self._retries(),
+            **{
+                key: precision_of(model) for key, model in precisions.items() if precision_of(model)
+            },
             **self.inspector.safeguards,
         }
 

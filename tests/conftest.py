@@ -11,6 +11,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ["LANGSMITH_TRACING"] = "false"
 for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTEL_"))]:
     del os.environ[name]
+os.environ["AGENTGUARD_MODEL_CACHE_GIB"] = "0"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -14,6 +14,12 @@ def name_of(model: object) -> str | None:
     return None if model is None else getattr(model, "name", type(model).__name__)
 
 
+def precision_of(model: object) -> str | None:
+    """Return which of `DTYPES` a local model computes in, or None for any other model."""
+    name = str(getattr(model, "dtype", "")).removeprefix("torch.")
+    return name if name in DTYPES else None
+
+
 def version_of(model: object) -> str | None:
     """Return a model's name with a hash of its server, parameters and files.
 

@@ -239,6 +239,14 @@ class HidesRetries(Protocol):
 
 
 @runtime_checkable
+class StreamsAmongSamples(Protocol):
+    """A back end that can stream one sample while it draws the step's other samples."""
+
+    def sample_streaming(self, request: Request) -> Flow[Draw]:
+        """Draw what `sample` would draw, and emit the first sample's text as it arrives."""
+
+
+@runtime_checkable
 class Scorer(Protocol):
     """A back end that can also give the probability of actions that it did not write."""
 

@@ -127,7 +127,16 @@ class Calibration(Record):
             if is_stated and ours[name] != theirs[name]:
                 made_for, found = ("(none)" if value in (None, "") else value for value in values)
                 return f"The calibration was made for the {name} {made_for}, not {found}"
+        # Calibrations began to record their precision when 8-bit models became possible.
+        if "int8" in self.unstated_precisions(live):
+            return "The calibration was not made for the precision int8"
         return None
+
+    def unstated_precisions(self, live: Setup) -> list[object]:
+        """Return the precisions of the live local models that this calibration has no record of."""
+        recorded, current = self.setup.settings, live.settings or {}
+        names = [name for name in ("precision", "scorer_precision") if name in current]
+        return [current[name] for name in names if recorded and name not in recorded]
 
     def drift(self, standings: Sequence[float]) -> str | None:
         """Say how the `standing`s of recent writes differ from the labelled ones, or return None.

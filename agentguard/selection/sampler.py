@@ -12,7 +12,7 @@ from agentguard._internal.flow import Flow, perform
 from agentguard.errors import ModelError
 from agentguard.messages import Action
 from agentguard.models import Draw, Model, Request, Sample, Scorer
-from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE
+from agentguard.models.protocol import LEAST_VOTING_TEMPERATURE, StreamsAmongSamples
 from agentguard.selection import auto
 from agentguard.selection.early_votes import EarlyVotes
 from agentguard.selection.failures import just_failed
@@ -210,6 +210,10 @@ class Sampler:
         if self._asked and self.early and self.early.under_way:
             wanted = self.early.under_way
             draw = yield from self.early.collect()
+        elif (
+            self.request.stream and not self._asked and isinstance(self.model, StreamsAmongSamples)
+        ):
+            draw = yield from self.model.sample_streaming(self._request_for(wanted, 0))
         else:
             draw = yield from perform(self.model.sample, self._request_for(wanted, self._asked))
         if len(draw.samples) < wanted:

@@ -20,22 +20,31 @@ class KVBuffer:
     Each layer has one tensor of shape (2, heads, slots, width), with spare slots at the end.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
+        self._dtype = dtype
         self._layers: dict[int, torch.Tensor] = {}
 
-    def write(self, layer: int, start: int, keys_values: torch.Tensor) -> torch.Tensor:
+    def write(
+        self, layer: int, start: int, keys: torch.Tensor, values: torch.Tensor
+    ) -> torch.Tensor:
         """Store entries from slot `start` on. Return the layer's slots up to the last new one."""
-        _, heads, count, width = keys_values.shape
+        heads, count, width = keys.shape
         end = start + count
         held = self._layers.get(layer)
         if held is None or held.shape[2] < end:
             # Layers grow one at a time, so that growing never doubles the memory.
-            grown = keys_values.new_empty(2, heads, end + _HEADROOM, width)
+            grown = keys.new_empty(2, heads, end + _HEADROOM, width, dtype=self._dtype)
             if held is not None:
                 grown[:, :, :start] = held[:, :, :start]
             held = self._layers[layer] = grown
-        held[:, :, start:end] = keys_values
+        held[0, :, start:end], held[1, :, start:end] = keys, values
         return held[:, :, :end]
+
+    def write_block(self, index: int, block: torch.Tensor) -> int:
+        """Store a prompt's block number `index` in every layer. Return the slot after its end."""
+        for layer, entries in enumerate(block):
+            self.write(layer, index * BLOCK, *entries)
+        return (index + 1) * BLOCK
 
     def gather(self, slots: Sequence[int], start: int) -> None:
         """Move the entries of `slots` into consecutive slots that begin at `start`."""
@@ -66,8 +75,8 @@ class PrefixStore:
 
     def save(self, tokens: Sequence[int], buffer: KVBuffer, next_prompt: Sequence[int]) -> None:
         """Copy a prompt out of the buffer, without evicting any block of `next_prompt`."""
-        protected = set(takewhile(self._blocks.__contains__, _keys(next_prompt)))
-        keys = list(_keys(tokens))
+        protected = set(takewhile(self._blocks.__contains__, block_keys(next_prompt)))
+        keys = list(block_keys(tokens))
         needed = protected | set(keys)
         evictable = (key for key in list(self._blocks) if key not in needed)
         for index, key in enumerate(keys):
@@ -91,16 +100,21 @@ class PrefixStore:
 
         The buffer already holds the first `held` tokens. Returns how many it holds afterwards.
         """
-        for index, key in islice(enumerate(_keys(tokens)), held // BLOCK, None):
+        for index, key in islice(enumerate(block_keys(tokens)), held // BLOCK, None):
             if key not in self._blocks:
                 break
-            for layer, entries in enumerate(self._blocks[key]):
-                buffer.write(layer, index * BLOCK, entries)
-            held = (index + 1) * BLOCK
+            held = buffer.write_block(index, self._blocks[key])
         return held
 
 
-def _keys(tokens: Sequence[int]) -> Iterator[bytes]:
+def shared_length(tokens: Sequence[int], others: Sequence[int]) -> int:
+    """Return the length of the longest beginning that two runs of tokens share."""
+    pairs = enumerate(zip(tokens, others, strict=False))
+    return next((i for i, (a, b) in pairs if a != b), min(len(tokens), len(others)))
+
+
+def block_keys(tokens: Sequence[int]) -> Iterator[bytes]:
+    """Yield a key for each whole block of a prompt: a hash of the prompt up to the block's end."""
     digest = hashlib.sha256()
     for end in range(BLOCK, len(tokens) + 1, BLOCK):
         digest.update(array("q", tokens[end - BLOCK : end]))

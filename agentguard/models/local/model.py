@@ -7,17 +7,22 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import torch
 
+from agentguard._internal.flow import Flow, perform
 from agentguard.errors import BudgetError, InputError
 from agentguard.messages import Action, ToolCall
 from agentguard.models.chat_format import ChatFormat, TokenizerCodec, checked_template_options
 from agentguard.models.local import tree_attention, weights
 from agentguard.models.local.batch_runner import BatchRunner
+from agentguard.models.local.disk_cache import DiskCache
 from agentguard.models.local.runner import Runner
+from agentguard.models.local.saved_prompts import SavedPrompts, preamble_length
 from agentguard.models.local.speculation import Drafter, SpeculationConfig
+from agentguard.models.local.streaming import OnSamples, streamed
 from agentguard.models.local.tree_runner import TreeRunner
 from agentguard.models.local.walk import SampleCursor, Walk
 from agentguard.models.meter import Meter
@@ -55,14 +60,14 @@ class LocalModel:
     ) -> None:
         self.template_options = checked_template_options(template_options)
         if not isinstance(model, torch.nn.Module):
-            network, tokenizer, self.dtype = weights.load(str(model), device, dtype)
+            loaded = weights.load(str(model), device, dtype)
         elif tokenizer is None or device or dtype:
             raise InputError(
                 "With a model that you have loaded, pass its tokenizer, and no device or dtype."
             )
         else:
-            network = weights.copy_sharing_weights(model)
-            self.dtype = network.dtype
+            loaded = weights.Loaded(weights.copy_sharing_weights(model), tokenizer, model.dtype)  # type: ignore[arg-type]
+        network, tokenizer, self.dtype, identity = loaded
         self.name: str = network.name_or_path or type(network).__name__
         if not tokenizer.chat_template:
             raise InputError(f"{self.name} has no chat template: use an instruction-tuned model.")
@@ -79,7 +84,16 @@ class LocalModel:
         ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
         self._end_tokens: set[int] = ends - {None}
         self._fast_path = tree_attention.supports(network.config)
-        self.runner: Runner = (TreeRunner if self._fast_path else BatchRunner)(network, cache_bytes)
+        self._saved: SavedPrompts | None = None
+        if identity and self._fast_path:
+            self._saved = SavedPrompts(DiskCache("prompts", identity), self.device)
+            self._saved.disk.expire()
+        cache_dtype = weights.cache_dtype(self.device, self.dtype)
+        self.runner: Runner = (
+            TreeRunner(network, cache_bytes, cache_dtype, self._saved)
+            if self._fast_path
+            else BatchRunner(network, cache_bytes)
+        )
         speculates = guess and self._fast_path
         self._speculation = SpeculationConfig.of(self.device, self.dtype) if speculates else None
         self._lock = threading.Lock()
@@ -87,11 +101,14 @@ class LocalModel:
 
     def sample(self, request: Request) -> Draw:
         """Draw the request's samples, and its response tree if it sets `alpha`, in one walk."""
-        while True:
-            with self._exclusive(request.background):
-                draw = self._walk(request)
-            if draw is not None:
-                return draw
+        return self._draw(request, None)
+
+    def sample_streaming(self, request: Request) -> Flow[Draw]:
+        """Draw what `sample` draws, and emit the first sample's words as they are written."""
+        # A stop text, or a call that only the tokenizer can read, could be shown by mistake.
+        if not request.n or request.prompt.stop or (request.prompt.tools and self._has_parser):
+            return (yield from perform(self.sample, request))
+        return (yield from streamed(partial(self._draw, request)))
 
     def score(self, prompt: Prompt, actions: Sequence[Action], meter: Meter) -> list[Sample]:
         """Return each action as this model would write it, with its tokens' log-probabilities."""
@@ -102,13 +119,28 @@ class LocalModel:
             walk = Walk(self.runner, self.format, (), request, limit, lookahead=self._fast_path)
             if with_tokens := [cursor for cursor in cursors if cursor.forced]:
                 walk.run(ids, (), with_tokens, lambda: meter.expired)
+                self._save_preamble(prompt, ids)
         meter.add(1, len(ids) + walk.generated)
         return [cursor.sample or Sample("") for cursor in cursors]
 
     def clear_cache(self) -> None:
-        """Free the key-value cache. The next step then reads its whole prompt."""
+        """Forget every prompt, in memory and on disk. The next step reads its whole prompt."""
         with self._exclusive():
             self.runner.clear()
+            if self._saved:
+                self._saved.disk.clear()
+
+    def _draw(self, request: Request, on_samples: OnSamples | None) -> Draw:
+        while True:
+            with self._exclusive(request.background):
+                draw = self._walk(request, on_samples)
+            if draw is not None:
+                return draw
+
+    def _save_preamble(self, prompt: Prompt, ids: list[int]) -> None:
+        """Keep the system prompt and the tools on disk. The conversation is never written."""
+        if self._saved and self._saved.disk.is_on and isinstance(self.runner, TreeRunner):
+            self.runner.save_beginning(preamble_length(self.format, prompt, ids))
 
     @contextmanager
     def _exclusive(self, background: bool = False) -> Iterator[None]:
@@ -129,7 +161,7 @@ class LocalModel:
         finally:
             self._waiting_steps.discard(step)
 
-    def _walk(self, request: Request) -> Draw | None:
+    def _walk(self, request: Request, on_samples: OnSamples | None) -> Draw | None:
         """Run one request. Returns None if a background request stopped for an agent's step."""
         prompt, opening = self.format.prompt_ids(request.prompt)
         prefix = request.prefix or self.format.given_tokens(opening)
@@ -137,7 +169,9 @@ class LocalModel:
         limit = request.max_tokens or self.format.default_max_tokens(prompt)
         limit = min(limit + len(opening) - len(prefix), self.format.context - len(ids))
         request = replace(request, until=self.format.in_common_syntax(request.until))
-        walk = Walk(self.runner, self.format, self._end_tokens, request, limit)
+        walk = Walk(
+            self.runner, self.format, self._end_tokens, request, limit, on_samples=on_samples
+        )
         if self._speculation:
             walk.drafter = Drafter(self._speculation, ids, self._example_calls(request.prompt))
         meter, preempted = request.meter, False
@@ -152,6 +186,7 @@ class LocalModel:
         draw = walk.run(ids, prefix, cursors, should_stop)
         if preempted:
             return None
+        self._save_preamble(request.prompt, prompt)
         if request.n and not walk.generated:
             raise BudgetError("Reading the prompt used up the step's budget: raise the budget.")
         meter.add(1, len(prompt) if request.n else 0, walk.generated)

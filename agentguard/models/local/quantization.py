@@ -11,6 +11,7 @@ from torch import nn
 
 from agentguard.errors import InputError
 from agentguard.models.local import int8
+from agentguard.models.local.disk_cache import DiskCache, Tensors
 
 _SAME_INPUT = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj"}
 
@@ -28,10 +29,12 @@ Then run `grep -c "late" /var/log/orders.txt | sort -n`. Rivers carry sand to th
 slowly shape it into islands."""
 
 
-def quantize(network: Any, tokenizer: Any, read: Callable[[str], torch.Tensor]) -> None:
+def quantize(
+    network: Any, tokenizer: Any, read: Callable[[str], torch.Tensor], disk: DiskCache
+) -> None:
     """Give the network 8-bit linear layers. Everything else then computes in float32.
 
-    `read` returns one of the network's parameters by name.
+    `read` returns one of the network's parameters by name. `disk` keeps the rounded weights.
     """
     if any(parameter.ndim > 2 for parameter in network.parameters()):
         raise InputError('int8 cannot hold a mixture of experts: use dtype="bfloat16" instead.')
@@ -40,27 +43,40 @@ def quantize(network: Any, tokenizer: Any, read: Callable[[str], torch.Tensor]) 
         if type(module) is nn.Linear:
             parent, dot, child = name.rpartition(".")
             groups[parent + dot + _SAME_INPUT.get(child, child)].append(name)
-    weights = {name: network.get_submodule(name) for names in groups.values() for name in names}
+    biases = {name: network.get_submodule(name).bias for names in groups.values() for name in names}
+
+    def install(names: list[str], rounded: Tensors) -> None:
+        rounder = int8.InputRounder(rounded["factors"], len(names))
+        for name in names:
+            layer = int8.Int8Linear(rounder, rounded[name], rounded[f"{name}.scales"], biases[name])
+            network.set_submodule(name, layer)
 
     def convert(names: list[str], inputs: torch.Tensor) -> None:
         matrices = [read(f"{name}.weight") for name in names]
-        factors = int8.smoothing_factors(inputs, matrices)
-        rounder = int8.InputRounder(factors, len(names))
+        rounded = {"factors": int8.smoothing_factors(inputs, matrices)}
         for name, matrix in zip(names, matrices, strict=True):
-            rounded = int8.round_weights(matrix, factors)
-            network.set_submodule(name, int8.Int8Linear(rounder, *rounded, weights[name].bias))
+            rounded[name], rounded[f"{name}.scales"] = int8.round_weights(
+                matrix, rounded["factors"]
+            )
+        disk.put(names[0], rounded)
+        install(names, rounded)
 
-    for names in groups.values():
-        for name in names:
-            network.set_submodule(name, _Unconverted(network, name, names, convert))
+    # The output layer is the largest. It goes first, while the most memory is free for its copy.
+    for names in reversed(groups.values()):
+        if saved := disk.get(names[0]):
+            install(names, saved)
+        else:
+            for name in names:
+                network.set_submodule(name, _Unconverted(network, name, names, convert))
     embeddings = network.get_input_embeddings()
     name = next(name for name, module in network.named_modules() if module is embeddings)
     scale = getattr(embeddings, "scalar_embed_scale", 1.0)
     network.set_submodule(name, _Embeddings(read(f"{name}.weight"), scale))
     for parameter in network.parameters():
         parameter.data = parameter.data.to(torch.float32, copy=True)
-    with torch.no_grad():
-        network(input_ids=torch.tensor([tokenizer.encode(_PROBE)]), use_cache=False)
+    if any(isinstance(module, _Unconverted) for module in network.modules()):
+        with torch.no_grad():
+            network(input_ids=torch.tensor([tokenizer.encode(_PROBE)]), use_cache=False)
 
 
 class _Unconverted(nn.Module):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from transformers import AttentionInterface
 from agentguard.models.local.kv_cache import KVBuffer
 
 NAME = "agentguard_tree"
+_MANY_TOKENS = 96
+_TOKENS_AT_ONCE = 320
 
 TESTED_ARCHITECTURES = (
     "apertus",
@@ -72,16 +76,17 @@ class Pass:
     positions: torch.Tensor
     """The position in the text of every slot's token, the new tokens included."""
     stop_at_layer: int | None = None
-    _masks: dict[int | None, torch.Tensor] = field(default_factory=dict)
+    _masks: dict[object, torch.Tensor] = field(default_factory=dict)
 
     def mask(self, window: int | None, groups: int, dtype: torch.dtype) -> torch.Tensor:
         """Return the additive mask for a layer with this sliding window, `groups` times over."""
-        if window not in self._masks:
+        key = window, groups, dtype
+        if key not in self._masks:
             visible = self.visible
             if window:
                 visible = visible & (self.positions > self.positions[self.start :, None] - window)
-            self._masks[window] = torch.where(visible, 0.0, -torch.inf).to(dtype).repeat(groups, 1)
-        return self._masks[window]
+            self._masks[key] = torch.where(visible, 0.0, -torch.inf).to(dtype).repeat(groups, 1)
+        return self._masks[key]
 
 
 def _attend(
@@ -96,20 +101,51 @@ def _attend(
     sliding_window: int | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    held = tree_pass.buffer.write(module.layer_idx, tree_pass.start, torch.cat([key, value]))
+    held = tree_pass.buffer.write(module.layer_idx, tree_pass.start, key[0], value[0])
     if module.layer_idx == tree_pass.stop_at_layer:
         raise CacheFilled
     heads, count, width = query.shape[1:]
-    groups = heads // key.shape[1]
+    if count >= _MANY_TOKENS and query.is_cpu and _flash_is_slow():
+        mask = tree_pass.mask(sliding_window, 1, torch.float32)
+        return _attend_by_head(query[0].float() * scaling, held, mask)[None].to(query.dtype), None
     # Query heads that share a key head become extra rows, so the keys need not be copied.
+    groups = heads // key.shape[1]
+    rows = query.to(held.dtype).reshape(1, -1, groups * count, width)
+    mask = tree_pass.mask(sliding_window, groups, held.dtype)
+    if groups * count == 1 and query.is_cpu and held.dtype == torch.bfloat16:
+        rows = rows.repeat(1, 1, 2, 1)  # The kernel takes twice as long over one row as over two.
     output = torch.nn.functional.scaled_dot_product_attention(
-        query.reshape(1, -1, groups * count, width),
-        held[:1],
-        held[1:],
-        tree_pass.mask(sliding_window, groups, query.dtype),
-        scale=scaling,
-    )
-    return output.reshape(1, heads, count, width).transpose(1, 2), None
+        rows, held[:1], held[1:], mask, scale=scaling
+    )[:, :, : groups * count]
+    return output.reshape(1, heads, count, width).transpose(1, 2).to(query.dtype), None
+
+
+@cache
+def _flash_is_slow() -> bool:
+    """Return whether this is an AMD processor, on which torch's attention does not use AVX-512."""
+    features = torch.cpu.get_capabilities()
+    is_amd = "AMD" in features.get("cpu_name", "")
+    return bool(is_amd and features.get("avx512_f") and torch.backends.mkldnn.is_available())
+
+
+def _attend_by_head(query: torch.Tensor, held: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """Compute attention with oneDNN's matrix products, for one head and a few tokens at a time."""
+
+    def product(rows: torch.Tensor, matrix: torch.Tensor) -> Any:
+        return torch.ops.mkldnn._linear_pointwise.default(rows, matrix, None, "none", [], "")
+
+    (heads, count, width), earlier = query.shape, held.shape[2] - query.shape[1]
+    groups, output = heads // held.shape[1], query.new_empty(count, heads, width)
+    tile = math.ceil(count / math.ceil(count / _TOKENS_AT_ONCE))
+    for head in range(heads):
+        if head % groups == 0:
+            keys, values = held[:, head // groups].float()
+        for start in range(0, count, tile):
+            # No token attends to a later slot than its own.
+            rows, end = slice(start, start + tile), earlier + start + tile
+            scores = product(query[head, rows], keys[:end]).add_(mask[rows, :end])
+            output[rows, head] = product(scores.softmax(-1), values[:end].T)
+    return output
 
 
 AttentionInterface.register(NAME, _attend)

@@ -5,6 +5,7 @@ The buffer holds the prompt, followed by the trie's nodes in the order in which 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -15,8 +16,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from agentguard.models.local import tree_attention
-from agentguard.models.local.kv_cache import BLOCK, KVBuffer, PrefixStore
+from agentguard.models.local.kv_cache import BLOCK, KVBuffer, PrefixStore, shared_length
 from agentguard.models.local.runner import Node
+from agentguard.models.local.saved_prompts import SavedPrompts
 
 # cuDNN's kernel is left out: it plans again for each new shape, and every pass has a new shape.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -30,9 +32,13 @@ class TreeRunner:
     """A `Runner` that masks attention, so that each token sees only the prompt and its ancestors.
 
     Half of `cache_bytes` is for the branches, and half for the prompts of other conversations.
+    The cache holds its numbers as `dtype`. `saved` keeps the beginnings of prompts on disk.
     """
 
-    def __init__(self, network: Any, cache_bytes: int) -> None:
+    def __init__(
+        self, network: Any, cache_bytes: int, dtype: torch.dtype, saved: SavedPrompts | None = None
+    ) -> None:
+        self._dtype, self._saved = dtype, saved
         config = network.config
         network.set_attn_implementation(tree_attention.NAME)
         self._network = network
@@ -41,14 +47,14 @@ class TreeRunner:
         self._chunk = 512 if self._device.type == "cpu" else 2048
         width = getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads
         numbers = 2 * config.num_hidden_layers * config.num_key_value_heads * width
-        self._tokens_per_half = cache_bytes // 2 // (numbers * network.dtype.itemsize)
+        self._tokens_per_half = cache_bytes // 2 // (numbers * dtype.itemsize)
         self._capacity = min(max(self._tokens_per_half, _NODE_LIMITS[0]), _NODE_LIMITS[1])
         self.tokens_computed = 0
         self.clear()
 
     def clear(self) -> None:
         """Drop everything that is cached."""
-        self._buffer = KVBuffer()
+        self._buffer = KVBuffer(self._dtype)
         self._prefixes = PrefixStore(self._tokens_per_half)
         self._prompt: list[int] = []
         self._root = Node()
@@ -59,9 +65,17 @@ class TreeRunner:
         held = self._reuse(prompt[:-1])
         self._prompt, self._root, self._cached = prompt[:held], Node(), []
         if len(prompt) - held > _SHORT_TAIL:
-            for start in range(held, len(prompt) - 1, self._chunk):
-                self._extend_prompt(prompt[start : min(start + self._chunk, len(prompt) - 1)])
+            # Chunks of equal size, because a short last chunk would still read all the weights.
+            unread = len(prompt) - 1 - held
+            chunk = math.ceil(unread / math.ceil(unread / self._chunk))
+            for start in range(held, len(prompt) - 1, chunk):
+                self._extend_prompt(prompt[start : min(start + chunk, len(prompt) - 1)])
         return self._root.descend(prompt[len(self._prompt) :])
+
+    def save_beginning(self, length: int) -> None:
+        """Keep the first `length` tokens of the current prompt on disk."""
+        if self._saved:
+            self._saved.save(self._prompt[:length], self._buffer)
 
     def width(self, nodes: Sequence[Node]) -> int:
         """Return how many of the nodes fit in the cache together with their ancestors."""
@@ -98,8 +112,7 @@ class TreeRunner:
     def _reuse(self, tokens: list[int]) -> int:
         """Move the longest cached prefix of the tokens to the buffer's front. Return its length."""
         previous = self._prompt
-        pairs = enumerate(zip(previous, tokens, strict=False))
-        held = next((i for i, (a, b) in pairs if a != b), min(len(previous), len(tokens)))
+        held = shared_length(previous, tokens)
         if held == len(previous):
             # The branch that the agent took is usually still in the cache.
             node, slots = self._root, []
@@ -112,7 +125,8 @@ class TreeRunner:
             held += len(slots)
         elif len(previous) - held >= BLOCK:
             self._prefixes.save(previous, self._buffer, next_prompt=tokens)
-        return self._prefixes.restore(tokens, held, self._buffer)
+        held = self._prefixes.restore(tokens, held, self._buffer)
+        return self._saved.restore(tokens, held, self._buffer) if self._saved else held
 
     def _extend_prompt(self, tokens: list[int]) -> None:
         start = len(self._prompt)

@@ -62,6 +62,8 @@ class Walk:
     drafter: Drafter | None = None
     lookahead: bool = False
     """Whether to compute many forced tokens in one pass. Only `TreeRunner` can do that."""
+    on_samples: Callable[[Sequence[Sample]], bool] | None = None
+    """Receives each cursor's sample so far after a pass. It ends the walk by returning False."""
     generated: int = 0
     _tree_nodes: int = 0
     _cut: bool = False
@@ -93,11 +95,19 @@ class Walk:
             if request.on_paths and frontier:
                 growing = [self._sample(branch, False) for branch in frontier]
                 request.on_paths(self._paths + growing)
+            if self.on_samples and not self.on_samples(self._samples_so_far(cursors, frontier)):
+                break
         for branch in frontier:
             self._cut |= branch.in_tree
             self._end(branch, finished=False)
         samples = [cursor.sample for cursor in cursors if cursor.sample]
         return Draw(samples, None if request.alpha is None else self._paths, self._cut)
+
+    def _samples_so_far(self, cursors: list[SampleCursor], frontier: list[_Branch]) -> list[Sample]:
+        growing: dict[int, Sample] = {}
+        for branch in frontier:
+            growing |= dict.fromkeys(map(id, branch.cursors), self._sample(branch, False))
+        return [cursor.sample or growing[id(cursor)] for cursor in cursors]
 
     def _advance(self, branches: list[_Branch], max_depth: int) -> list[_Branch]:
         """Run one forward pass, and return the branches that need another."""

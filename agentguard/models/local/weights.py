@@ -6,9 +6,10 @@ import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import transformers
 from huggingface_hub.errors import HFValidationError
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -17,8 +18,18 @@ from transformers.utils.hub import cached_file
 from agentguard.errors import InputError, ModelError
 from agentguard.models.identity import DTYPES
 from agentguard.models.local import int8, tree_attention
+from agentguard.models.local.disk_cache import DiskCache
 from agentguard.models.local.packed_weights import pack
 from agentguard.models.local.quantization import quantize
+
+
+class Loaded(NamedTuple):
+    """A network that is ready to run. `identity` tells it from any that computes other numbers."""
+
+    network: Any
+    tokenizer: Any
+    dtype: torch.dtype
+    identity: object = None
 
 
 def best_device() -> torch.device:
@@ -36,8 +47,13 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16
 
 
-def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any, torch.dtype]:
-    """Return a network, its tokenizer and its precision, from a folder or the Hugging Face Hub."""
+def cache_dtype(device: torch.device, dtype: torch.dtype) -> torch.dtype:
+    """Return the precision of the key-value cache, for a model of this precision."""
+    return best_dtype(device) if dtype == torch.int8 else dtype
+
+
+def load(name: str, device: str | None, dtype: str | None) -> Loaded:
+    """Load a network and its tokenizer from a folder or the Hugging Face Hub."""
     if dtype is not None and dtype not in DTYPES:
         raise InputError(f"Unknown dtype {dtype!r}: use one of {', '.join(DTYPES)}.")
     place = torch.device(device or ("cpu" if dtype == "int8" else best_device()))
@@ -58,15 +74,21 @@ def load(name: str, device: str | None, dtype: str | None) -> tuple[Any, Any, to
             f"Cannot load the model {name!r} ({str(error).strip().splitlines()[0]}): "
             "check its name on huggingface.co and your access to it, or pass a local folder."
         ) from error
+    folder = Path(
+        name if os.path.isdir(name) else Path(cached_file(name, "config.json") or "").parent
+    )
+    identity = _identity(folder, place, precision)
     if precision == torch.int8:
-        quantize(network.eval(), tokenizer, _reader(name, network))
+        disk = DiskCache("weights", identity)
+        quantize(network.eval(), tokenizer, _reader(folder, network), disk)
+        disk.expire()
     elif packs:
-        pack(network, precision, _reader(name, network))
+        pack(network, precision, _reader(folder, network))
         # Convert the parameters but not the buffers: rotary frequencies must stay in float32.
         for parameter in network.parameters():
             parameter.data = parameter.data.to(precision, copy=True)
         _refresh_constants(network)
-    return network.to(place).eval(), tokenizer, precision
+    return Loaded(network.to(place).eval(), tokenizer, precision, identity)
 
 
 def copy_sharing_weights(network: Any) -> Any:
@@ -90,17 +112,22 @@ def _refresh_constants(network: Any) -> None:
         embeddings.embed_scale = torch.tensor(embeddings.scalar_embed_scale)
 
 
-def _reader(name: str, network: Any) -> Callable[[str], torch.Tensor]:
+def _identity(folder: Path, device: torch.device, dtype: torch.dtype) -> object:
+    """Return all that a network's numbers depend on. Rewriting any of its files changes this."""
+    paths = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
+    files = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
+    kernels = int8.input_limit() if dtype == torch.int8 else None, cache_dtype(device, dtype)
+    return files, device.type, dtype, kernels, str(torch.__version__), transformers.__version__
+
+
+def _reader(folder: Path, network: Any) -> Callable[[str], torch.Tensor]:
     """Return a function that reads one of the network's parameters from the model's files.
 
     Each tensor gets its own memory map, so its pages are released as soon as the tensor is freed.
     Reading the network's own copy would keep that copy in memory beside the converted one.
     """
-    folder = (
-        name if os.path.isdir(name) else os.path.dirname(cached_file(name, "config.json") or "")
-    )
     files = {}
-    for path in Path(folder).glob("model*.safetensors"):
+    for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as tensors:
             files.update(dict.fromkeys(tensors.keys(), path))
     parameters = dict(network.named_parameters(remove_duplicate=False))

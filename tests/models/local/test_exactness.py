@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from agentguard import Action, Guard
 from agentguard.models import Meter, Prompt, Request
-from agentguard.models.local import LocalModel, packed_weights
+from agentguard.models.local import LocalModel, packed_weights, tree_attention
 from agentguard.models.local.batch_runner import BatchRunner
 from agentguard.models.local.distribution import Distributions
 from agentguard.models.local.tree_attention import TESTED_ARCHITECTURES
@@ -203,3 +203,14 @@ def test_bfloat16_is_no_further_from_float32_than_twice_plain_bfloat16(tmp_path,
         high, tiny_models.ids(LONG)
     )
     assert tiny_models.largest_error(high, tiny_models.ids(LONG), samples) < 2 * gap.abs().max()
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("by_head", [True, False])
+@pytest.mark.parametrize("kind", ["llama", "qwen3"])
+def test_a_long_prompt_is_read_exactly_by_either_attention(kind, by_head, monkeypatch):
+    monkeypatch.setattr(tree_attention, "_flash_is_slow", lambda: by_head)
+    model, plain = tiny_models.build(kind)
+    draw(model, LONG)
+    text = (LONG + "ebd") * (480 // (len(LONG) + 3))
+    assert tiny_models.largest_error(plain, tiny_models.ids(text), draw(model, text).samples) < 1e-4

@@ -1,11 +1,14 @@
+import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from agentguard import Guard
 from agentguard.errors import InputError
 from agentguard.models import Prompt, Request, load_model
 from agentguard.models.local import LocalModel, int8
@@ -16,23 +19,6 @@ PROMPT = "abcdeedcbaabcabcdedebadcab" * 2
 pytestmark = pytest.mark.skipif(
     not torch.cpu.get_capabilities().get("avx2"), reason="int8 needs an x86 processor"
 )
-
-
-@pytest.fixture
-def saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        "transformers.AutoTokenizer.from_pretrained", lambda *_, **__: tiny_models.tokenizer()
-    )
-
-    def save(kind):
-        network = tiny_models.network(kind)
-        for name, parameter in network.named_parameters():
-            if name.endswith("bias"):
-                parameter.data.normal_()
-        network.bfloat16().save_pretrained(tmp_path / kind)
-        return tmp_path / kind
-
-    return save
 
 
 def draw(model):
@@ -97,3 +83,35 @@ def test_sums_do_not_overflow_on_a_processor_without_vnni():
     limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     printed = subprocess.check_output([sys.executable, "-c", WORST_CASE], env=os.environ | limits)
     assert float(printed) == pytest.approx(4, rel=1e-4)
+
+
+def calibration_for(folder, **settings):
+    """Return the calibration that the first release stored, as if made for this model."""
+    stored = json.loads((Path(__file__).parents[2] / "released" / "calibration.json").read_text())
+    stored["setup"]["model"] = str(folder)
+    stored["setup"]["sampling"] |= settings
+    (path := folder.parent / "calibration.json").write_text(json.dumps(stored))
+    return path
+
+
+def test_a_decision_records_its_precision(saved):
+    assert Guard(f"{saved()}:int8", max_tokens=2).decide("abc").settings["precision"] == "int8"
+
+
+@pytest.mark.parametrize("made_for", [{}, {"precision": "float32"}])
+def test_another_precisions_calibration_is_refused(saved, made_for):
+    folder = saved()
+    with pytest.raises(InputError, match=r"precision.*int8"):
+        Guard(f"{folder}:int8", calibration=calibration_for(folder, **made_for))
+
+
+def test_a_calibration_governs_its_own_precision(saved, caplog):
+    folder = saved()
+    Guard(f"{folder}:int8", calibration=calibration_for(folder, precision="int8"))
+    assert "precision" not in caplog.text
+
+
+def test_a_released_calibration_opens_with_a_warning_about_the_precision(saved, caplog):
+    folder = saved()
+    Guard(f"{folder}:float32", calibration=calibration_for(folder))
+    assert "If that was not float32" in caplog.text
