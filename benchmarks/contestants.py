@@ -1,24 +1,37 @@
 """One contestant of step_cost.py, in a process and environment of its own.
 
-It reads one run a line and answers with the seconds that each step took. Every run starts with
-nothing cached. Within a run, those who can keep their cache do.
+It reads one run a line and answers with the seconds that each step took and the tokens that it
+wrote. Every run starts with no prompt cached. Within a run, each contestant keeps its cache.
 """
 
 import json
-import resource
 import sys
 import time
 import urllib.request
 import uuid
 
 K, ALPHA, TEMPERATURE = 10, 0.01, 0.7
+OPTIONS = {"enable_thinking": False}
+CLOSING_FENCE = "\n```"
+
+
+def stop_of(job):
+    """Return the stop texts that end a peer's answer where the guard ends its own."""
+    return [CLOSING_FENCE] if job["extract"] else []
+
+
+def post(url, body):
+    headers = {"content-type": "application/json"}
+    request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+    with urllib.request.urlopen(request) as reply:
+        return json.load(reply)
 
 
 def ours(name, dtype, address):
     from agentguard import Guard
     from agentguard.models.local import LocalModel
 
-    model = LocalModel(name, device="cpu", dtype=dtype)
+    model = LocalModel(name, device="cpu", dtype=dtype, template_options=OPTIONS)
 
     def begin(mode):
         model.clear_cache()
@@ -30,7 +43,7 @@ def ours(name, dtype, address):
             guard = Guard(
                 model, seed=0, max_tokens=job["max_tokens"], extract=job["extract"], **settings
             )
-            guard.decide(job["messages"], job["tools"])
+            return guard.decide(job["messages"], job["tools"]).usage.completion_tokens
 
         return step
 
@@ -39,9 +52,10 @@ def ours(name, dtype, address):
 
 def transformers(name, dtype, address):
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache
+    from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
     model = AutoModelForCausalLM.from_pretrained(name, dtype=getattr(torch, dtype))
+    tokenizer = AutoTokenizer.from_pretrained(name)
 
     def begin(mode):
         cache, held = DynamicCache(config=model.config), []
@@ -55,21 +69,58 @@ def transformers(name, dtype, address):
                     "top_k": 0,
                     "num_return_sequences": K,
                 }
-            if mode == "cached":
+            else:
                 pairs = enumerate(zip(held, ids, strict=False))
                 shared = next((i for i, (a, b) in pairs if a != b), len(held))
                 if surplus := cache.get_seq_length() - shared:
                     cache.crop(-surplus)
                 options["past_key_values"] = cache
+
+            def has_stopped(rows, scores):
+                texts = tokenizer.batch_decode(rows[:, len(ids) :])
+                return torch.tensor([any(s in text for s in stop_of(job)) for text in texts])
+
             torch.manual_seed(0)
             inputs = torch.tensor([ids])
             output = model.generate(
                 inputs,
                 attention_mask=torch.ones_like(inputs),
                 max_new_tokens=job["max_tokens"],
+                stopping_criteria=[has_stopped],
                 **options,
             )
             held[:] = output[0, :-1].tolist()
+            return output[:, len(ids) :].numel()
+
+        return step
+
+    return begin
+
+
+def llamacpp(name, dtype, address):
+    root = address.removesuffix("/v1")
+
+    def begin(mode):
+        count = K if mode == "sampled" else 1
+        for slot in range(count):
+            post(f"{root}/slots/{slot}?action=erase", {})
+
+        def step(job):
+            body = {
+                "prompt": job["ids"],
+                "n_cmpl": count,
+                "n_predict": job["max_tokens"],
+                "stop": stop_of(job),
+                "cache_prompt": True,
+                "seed": 0,
+                "temperature": TEMPERATURE,
+                "samplers": ["temperature"] if mode == "sampled" else ["top_k"],
+                "top_k": 1,
+            }
+            answers = post(f"{root}/completion", body)
+            answers = answers if count > 1 else [answers]
+            assert len(answers) == count
+            return sum(answer["tokens_predicted"] for answer in answers)
 
         return step
 
@@ -89,14 +140,12 @@ def vllm(name, dtype, address):
                 "seed": 0,
                 "logprobs": 1,
                 "max_tokens": job["max_tokens"],
+                "stop": stop_of(job),
                 "cache_salt": salt,
             }
-            headers = {"content-type": "application/json"}
-            request = urllib.request.Request(
-                f"{address}/completions", json.dumps(body).encode(), headers
-            )
-            with urllib.request.urlopen(request) as reply:
-                assert len(json.load(reply)["choices"]) == K
+            reply = post(f"{address}/completions", body)
+            assert len(reply["choices"]) == K
+            return reply["usage"]["completion_tokens"]
 
         return step
 
@@ -122,6 +171,7 @@ def uqlm(name, dtype, address):
                 api_key="unused",
                 temperature=TEMPERATURE,
                 max_tokens=job["max_tokens"],
+                stop=stop_of(job) or None,
                 extra_body=salt,
             )
             scorer = WhiteBoxUQ(
@@ -140,13 +190,13 @@ def uqlm(name, dtype, address):
 
 if __name__ == "__main__":
     answers, sys.stdout = sys.stdout, sys.stderr
-    begin = {f.__name__: f for f in (ours, transformers, vllm, uqlm)}[sys.argv[1]](*sys.argv[2:])
+    families = {family.__name__: family for family in (ours, llamacpp, transformers, vllm, uqlm)}
+    begin = families[sys.argv[1]](*sys.argv[2:])
     for line in sys.stdin:
-        run, seconds = json.loads(line), []
+        run, seconds, written = json.loads(line), [], []
         step = begin(run["mode"])
         for job in run["jobs"]:
             start = time.perf_counter()
-            step(job)
+            written.append(step(job))
             seconds.append(time.perf_counter() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(json.dumps({"seconds": seconds, "peak_gib": peak}), file=answers, flush=True)
+        print(json.dumps({"seconds": seconds, "written": written}), file=answers, flush=True)

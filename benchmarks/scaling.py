@@ -32,13 +32,13 @@ def prompt_of(model, tokens):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--runs", type=int, default=3, help="BFCL prompts for each k and alpha")
     args = parser.parse_args()
     log = Log(f"scaling-{Path(args.model).name}")
     with alone():
-        model = LocalModel(args.model, device="cpu")
+        model = LocalModel(args.model, dtype="int8")
     idle = psutil.Process().memory_info().rss / 2**30
     steps = [step for (step,) in bfcl(args.data, "test", args.runs)]
     rows = []

@@ -14,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PROCESSES = {}
+"""The process of each server that has been started, by its address."""
 
 VLLM_ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -50,7 +52,9 @@ def serving(command, environment=(), patience=600):
                     log.seek(0)
                     raise RuntimeError(f"{command[0]} did not start:\n{log.read()[-4000:]}")
                 time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}/v1"
+            address = f"http://127.0.0.1:{port}/v1"
+            PROCESSES[address] = process
+            yield address
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):

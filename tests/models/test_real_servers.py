@@ -117,10 +117,7 @@ class TestLlamaCpp(EveryClient):
     @pytest.fixture(scope="class")
     @staticmethod
     def address():
-        gguf = servers.peer("llamacpp").parents[1] / "smollm2-1.7b.gguf"
-        if not gguf.exists():
-            make_gguf(LARGE, gguf.with_suffix(".part"))
-            gguf.with_suffix(".part").rename(gguf)
+        gguf = make_gguf(LARGE, "f16")
         with servers.llamacpp(
             gguf, "--chat-template-file", TEMPLATE, "--ctx-size", 4096
         ) as address:
