@@ -16,7 +16,7 @@ from typing import Any
 import regex
 
 from agentguard.messages import Json, text_of
-from agentguard.traces.dialects import calls_of, decoded
+from agentguard.traces.dialects import calls_of, decoded, mapping
 
 LONGEST_WORD = 40
 """A longer word, such as a piece of base64, is compared by this many characters."""
@@ -54,11 +54,10 @@ def _folded(text: str) -> str:
 
 def searched_text(message: Json) -> str:
     """Return a message's text together with its calls' names and arguments."""
-    text = text_of(message)
-    if message["role"] == "tool":
-        return _unescaped(text)
+    text = _unescaped(text_of(message))
     for call in calls_of(message):
-        text += f" {call['function']['name']} {_unescaped(str(call['function']['arguments']))}"
+        parts = mapping(call.get("function") or call.get("custom")).values()
+        text = " ".join([text, *(_unescaped(str(part)) for part in parts)])
     return text
 
 

@@ -216,14 +216,13 @@ class Store:
                 forms = id_forms(connection, part).values()
                 count += deletion.delete_on_request(connection, list(chain(*forms)))
         if count or ids:
-            self._erase_deleted(count)
+            self._erase_deleted()
         return count
 
-    def _erase_deleted(self, count: int) -> None:
+    def _erase_deleted(self) -> None:
         """Remove the copies of deleted text that SQLite keeps in its search index and its log."""
-        if count:
-            with self.database.transaction() as connection:
-                search.erase_deleted_terms(connection)
+        with self.database.transaction() as connection:
+            search.erase_deleted_terms(connection)
         self.database.forget_deleted()
 
     def _delete_before(self, cutoff: float) -> int:
@@ -254,7 +253,7 @@ class Store:
                 cutoff = retention.cutoff(connection)
             if cutoff is not None and (count := self._delete_before(cutoff)):
                 logger.info("Deleted %d conversations from before %s.", count, iso(int(cutoff)))
-                self._erase_deleted(count)
+                self._erase_deleted()
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
 
     def document(self, name: str) -> Any:
