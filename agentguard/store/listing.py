@@ -65,15 +65,31 @@ def list_conversations(
         query = query.where(*(id.in_(ids) for ids in _id_lists(wanted)))
         if wanted.query:
             # With "+ 0", SQLite reads the entries in order of time and needs no sort.
-            query = query.where(
-                (search_entries.c.id + 0).in_(search.matching(connection, wanted.query))
-            )
-        page = query.order_by(moment.desc(), id.desc()).offset(offset).limit(limit)
-        ids = list(connection.scalars(page))
-        total = offset + len(ids)
-        if len(ids) == limit or (offset and not ids):
-            total = connection.scalar(select(func.count()).select_from(query.subquery())) or 0
+            entry = search_entries.c.id + 0 if database.path else search_entries.c.id
+            query = query.where(entry.in_(search.matching(connection, wanted.query)))
+        # Given an index on the order, PostgreSQL would test row after row, and all of them for a
+        # rare word. With "+ 0" it finds all the matches first, and can count them in the same pass.
+        in_one_pass = not database.path and bool(wanted.query or wanted.agent)
+        ordered = query.order_by((moment + 0 if in_one_pass else moment).desc(), id.desc())
+        if in_one_pass:  # PostgreSQL guesses that an agent has 200 conversations, however many.
+            connection.exec_driver_sql("SET LOCAL enable_nestloop = off")
+        ids, total = _page(connection, ordered, offset, limit, in_one_pass)
         return _summaries(connection, ids, wanted), total
+
+
+def _page(
+    connection: Connection, query: Select[Any], offset: int, limit: int, in_one_pass: bool
+) -> tuple[list[str], int]:
+    """Return a page of a query's ids, and how many ids the whole query has."""
+    page = query.add_columns(func.count().over()) if in_one_pass else query
+    rows = connection.execute(page.offset(offset).limit(limit)).all()
+    if rows and in_one_pass:
+        total = rows[0][1]
+    elif len(rows) < limit and (rows or not offset):
+        total = offset + len(rows)
+    else:
+        total = connection.scalar(select(func.count()).select_from(query.order_by(None).subquery()))
+    return [row[0] for row in rows], total
 
 
 def _waiting() -> Select[Any]:

@@ -3,6 +3,7 @@ import pytest
 from agentguard import InputError, ReviewQueue
 from agentguard.store.analyses import merge_goal, save_analysis
 from agentguard.store.listing import Filter, list_conversations
+from agentguard.store.search import Query
 from agentguard.traces import Conversation
 from testkit.chats import echo, talk, user
 from testkit.dashboard import queue_refunds, record_audit
@@ -23,11 +24,12 @@ def analysed(store, **statuses):
     save_analysis(store.database, goals, found, {})
 
 
-@pytest.mark.parametrize(("offset", "shown"), [(0, 2), (2, 1), (4, 0)])
-def test_every_page_has_the_total(lite, offset, shown):
-    add(lite, "a", "b", "c")
-    rows, total = list_conversations(lite.database, Filter(), offset, 2)
-    assert (len(rows), total) == (shown, 3)
+@pytest.mark.parametrize(("offset", "shown"), [(0, ["c", "b"]), (2, ["a"]), (4, [])])
+def test_every_page_has_the_total(store, offset, shown):
+    add(store, "a", "b", "c")
+    for wanted in (Filter(), Filter(Query("hi"))):
+        rows, total = list_conversations(store.database, wanted, offset, 2)
+        assert ([row["id"] for row in rows], total) == (shown, 3)
 
 
 def test_a_mark_can_be_changed_and_removed(store):
