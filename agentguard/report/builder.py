@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
@@ -22,6 +23,8 @@ from agentguard.store.reviews import review_table
 
 _EPOCH = date(1970, 1, 1)
 _TIMED_ANSWERS = 2000
+_WRITERS_TURN = 0.01
+"""The pause between two batches of earlier steps. SQLite has no queue for its write lock."""
 
 
 def build_report(
@@ -46,7 +49,7 @@ def build_report(
         until: The last day, which is included.
         agent: Only this agent's steps.
         catch_up: Whether to count all the steps that an earlier version stored. That happens once,
-            and takes about a second for 5,000 steps. False counts only a few more each time.
+            and takes about a second for 4,000 steps. False counts only a few more each time.
     """
     first, last = _period(days, _as_day(since, "since"), _as_day(until, "until"))
     store = Store.of(store)
@@ -54,6 +57,7 @@ def build_report(
         count_earlier(store.database)
         if not catch_up:
             break
+        time.sleep(_WRITERS_TURN)
     with review_table(store.database) as table:
         states.expire(table)
     scope = Scope(((first or _EPOCH) - _EPOCH).days, ((last or date.max) - _EPOCH).days, agent)

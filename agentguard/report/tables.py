@@ -50,7 +50,7 @@ def as_text(report: Report) -> str:
     sections = list(sections_of(report))
     for title, section, _ in sections:
         blocks += [f"{title}:"] * (len(sections) > 1) + list(map(_wrapped, section.summary))
-    blocks += map(_wrapped, report.notes if sections else [NO_STEPS, *report.notes])
+    blocks += map(_wrapped, report.notes or [NO_STEPS] * (not sections))
     for title, _, tables in sections:
         for table in tables:
             heading = f"{table.title} ({title.lower()})" if len(sections) > 1 else table.title

@@ -3,8 +3,8 @@ import pytest
 from agentguard import InputError, ReviewQueue
 from agentguard.cases import CaseFile, add_cases
 from testkit.chats import says, user
-from testkit.reports import audit, edit, hold, record, review
-from testkit.shop import call, refund
+from testkit.reports import TORN, audit, edit, hold, record, review
+from testkit.shop import ASK, TOOLS, call, refund
 from testkit.stores import KEY
 
 ALWAYS = {"per_tool": {"refund": "always"}}
@@ -107,6 +107,16 @@ def test_what_cannot_be_a_case_is_named(lite, path):
     with pytest.raises(InputError, match="Left out: 1 where the action is a text"):
         add_cases(path, lite)
     assert not path.exists()
+
+
+def test_a_step_that_only_an_earlier_review_stopped_is_no_case(lite, path):
+    steps = iter([TORN, refund(5)])
+    guard, first = record(lite, lambda prompt: next(steps), audit_rate=1)
+    second = guard.decide(ASK, TOOLS, conversation_id=first.conversation_id)
+    guard.flush()
+    ReviewQueue(lite).label(second.id, False, reviewer="support")
+    with pytest.raises(InputError, match="only because of an earlier review"):
+        add_cases(path, lite)
 
 
 def test_two_agents_do_not_share_a_file(lite, path):
