@@ -8,6 +8,7 @@ import random
 import statistics
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
@@ -34,6 +35,8 @@ RUNS = [r for r in finished_runs("dev" if "--dev" in sys.argv else "test") if r.
 CALLS = [run for run in RUNS if run.benchmark == "bfcl"]
 """The runs in which one of the tools fits the request."""
 DRAWS = 1000
+FEWEST = 3
+"""A figure that compares right with wrong actions needs this many of each."""
 FOLDS = 5
 SPLITS = 100
 
@@ -58,10 +61,11 @@ def decided(run, policy="auto", remote=False, black_box=False):
 def auroc(steps, scores=None):
     """Return the AUROC of the scores, or of the confidences, with its interval."""
     right = [step.right for step in steps]
-    if min(right.count(True), right.count(False)) < 3:
+    if min(right.count(True), right.count(False)) < FEWEST:
         return "too few"
     scores = [step.decision.confidence or 0 for step in steps] if scores is None else scores
-    return scored(roc_auc_score, right, scores)
+    with warnings.catch_warnings(action="ignore"):  # Some resamples hold no wrong action.
+        return scored(roc_auc_score, right, scores)
 
 
 def spread(values, form):
@@ -71,9 +75,11 @@ def spread(values, form):
 
 def error_ratio(our_steps, greedy_steps):
     ours, greedy = (np.array([not s.right for s in steps]) for steps in (our_steps, greedy_steps))
+    if greedy.sum() < FEWEST:
+        return "too few"
     draws = np.random.default_rng(0).integers(len(ours), size=(DRAWS, len(ours)))
     low, high = np.percentile(ours[draws].sum(1) / greedy[draws].sum(1).clip(1), [2.5, 97.5])
-    return f"{ours.sum() / max(greedy.sum(), 1):.2f} ({low:.2f} to {high:.2f})"
+    return f"{ours.sum() / greedy.sum():.2f} ({low:.2f} to {high:.2f})"
 
 
 def risk_model_auroc(writes):
@@ -169,7 +175,7 @@ def coverage():
     """The share of held-out writes that a calibrated threshold lets run, over random splits."""
     run, rows = CALLS[0], []
     labels = [Label.of(s.decision, s.right) for s in decided(run) if s.decision.guarded]
-    for size in range(100, len(labels) - 30, 100):
+    for size in (len(labels) // 2, len(labels) * 3 // 4):
         shares, passed = [], []
         for seed in range(SPLITS):
             mixed = random.Random(seed).sample(labels, len(labels))

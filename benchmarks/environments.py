@@ -7,7 +7,8 @@ import os
 import resource
 import tarfile
 import tempfile
-from contextlib import closing
+import time
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 from harness import DATA, alone, machine, median_of, table, timed
@@ -27,12 +28,12 @@ def lines(path):
 
 def dyval(args):
     def rate(task, level):
-        return f"{2000 / timed(lambda: sum(1 for _ in generate(task, level, 2000)))[0]:,.0f}"
+        started = time.process_time()
+        count = sum(1 for _ in generate(task, level, 2000))
+        return f"{count / (time.process_time() - started):,.0f}"
 
-    table(
-        ["problems a second, n=2,000", *LEVELS],
-        [[t, *(rate(t, level) for level in LEVELS)] for t in TASKS],
-    )
+    rows = [[task, *(rate(task, level) for level in LEVELS)] for task in TASKS]
+    table(["problems a second, n=2,000", *LEVELS], rows, name="dyval-speed")
 
 
 def bash(args):
@@ -92,7 +93,8 @@ def main():
     print(f"{machine()}\n")
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         for name in args.only:
-            with alone():
+            # DyVal is timed by the processor time that it uses, so it needs no quiet machine.
+            with nullcontext() if name == "dyval" else alone():
                 parts[name](args)
 
 

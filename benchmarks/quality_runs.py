@@ -51,13 +51,13 @@ BENCHMARKS = {
 
 PLAN = {
     "SmolLM2-1.7B/bfcl": 450,
-    "SmolLM2-1.7B/bfcl-irrelevance": 150,
-    "SmolLM2-1.7B/dyval-d2": 280,
+    "SmolLM2-1.7B/bfcl-irrelevance": 160,
+    "SmolLM2-1.7B/dyval-d2": 210,
     "SmolLM3-3B/bfcl": 120,
-    "SmolLM3-3B/bash": 75,
-    "SmolLM3-3B/dyval-d1": 175,
-    "SmolLM3-3B/webshop-easiest": 10,
-    "SmolLM3-3B/alfworld-easiest": 8,
+    "SmolLM3-3B/bash": 90,
+    "SmolLM3-3B/dyval-d1": 140,
+    "SmolLM3-3B/webshop-easiest": 24,
+    "SmolLM3-3B/alfworld-easiest": 24,
 }
 """How many tasks each run takes. The runs advance in these proportions."""
 
