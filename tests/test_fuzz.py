@@ -31,6 +31,7 @@ from agentguard.traces.formats.catalog import FORMATS
 from agentguard.traces.formats.records import RecordReader
 from agentguard.traces.formats.times import seconds_of
 from agentguard.web import build_app
+from agentguard.web.dashboard.conversations import details
 from agentguard_envs import make
 from agentguard_envs.bash import tasks
 from testkit.chats import calls, otlp, result, says, span, user
@@ -133,7 +134,7 @@ def test_a_damaged_record_costs_no_other_and_what_is_kept_can_be_shown(scratch, 
     for conversation in scratch.conversations(report.ids):
         assert {m["role"] for m in conversation.messages} <= {"system", "user", "assistant", "tool"}
         json.dumps(conversation.to_json(), allow_nan=False)
-        render("conversation.html", conversation=conversation, steps=[], counts={}).encode()
+        render("conversation.html", **details(scratch, conversation.id), user={}).encode()
     scratch.delete(*report.ids - {"good"})
 
 

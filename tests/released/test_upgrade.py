@@ -21,6 +21,7 @@ from agentguard.store.search import Query
 from agentguard_langgraph import GuardedChatModel, resume
 from agentguard_langgraph.pending import Pending
 from testkit.agents import Shop
+from testkit.dashboard import text_of_page
 from testkit.shop import refund
 
 HERE = Path(__file__).parent
@@ -97,6 +98,11 @@ def test_its_conversations_can_be_searched(old_store):
     words = old_store.get("waiting").messages[0]["content"].upper()
     rows, _ = list_conversations(old_store.database, Filter(Query(words)), 0, 100)
     assert "waiting" in [row["id"] for row in rows]
+
+
+def test_its_waiting_review_has_a_card(old_store):
+    text = text_of_page(old_store, "/inbox")
+    assert f"The user asked {old_store.get('waiting').messages[0]['content']}" in text
 
 
 def test_its_labels_give_the_same_calibration(old_store):
