@@ -229,6 +229,8 @@ def delete(
     as_json: options.Json = False,
 ) -> None:
     """Delete conversations, with their decisions and reviews."""
+    from agentguard.store.cache import forget_in_user_cache
+
     if not ids and older_than is None and keep is None:
         raise InputError("Say what to delete: ids, --older-than DAYS or --keep DAYS.")
     if agent and keep is not None:
@@ -242,6 +244,7 @@ def delete(
     old = _older_ids(source, older_than, agent) if agent and older_than is not None else set()
     count = source.delete(*ids or (), older_than_days=None if agent else older_than, exact=exact)
     count += source.delete(*old, exact=True)
+    forget_in_user_cache(ids or ())
     if keep is not None:
         count += source.keep_for(days)
     print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")
