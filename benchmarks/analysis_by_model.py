@@ -70,7 +70,7 @@ def lora():
                 f"{roc_auc_score(truth, some):.2f}",
             ]
     header = [f"F1, {SCORED} cut copies", "AUROC", f"F1, {len(real)} really unfinished", "AUROC"]
-    table(["method", "core-seconds", *header], rows)
+    table(["method", "core-seconds", *header], rows, name="end-tag")
 
 
 if __name__ == "__main__":

@@ -251,6 +251,7 @@ def pages(folder):
     paths = [
         "/",
         "/?days=0",
+        "/issues",
         "/inbox",
         "/conversations",
         "/conversations?q=nowhere+at+all",

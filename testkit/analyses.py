@@ -5,6 +5,7 @@ import json
 from sklearn.metrics import adjusted_rand_score
 
 from agentguard.analysis import analyze
+from testkit.chats import result, says, support_chat
 
 
 def analysed(store, conversations, **options):
@@ -44,3 +45,11 @@ def knowing(prompt):
     if "User: " in question:
         return "User's goal: " + question.partition("User: ")[2].partition(" 1")[0]
     return "Yes" if "oodbye" in question else "No"
+
+
+def broken_refunds(count=8, start=100, **fields):
+    """Return refund chats whose tool fails with one error, at message 3, but which end politely."""
+    chats = [support_chat("refund", number, **fields) for number in range(start, start + count)]
+    for number, chat in enumerate(chats):
+        chat.messages[4:6] = result(f"Error: card {4000 + number} expired"), says("Sorry. More?")
+    return chats

@@ -11,7 +11,7 @@ from typing import Any
 from agentguard.analysis import repository
 from agentguard.analysis.completion.methods import find_endings
 from agentguard.analysis.corpus import read_corpus
-from agentguard.analysis.failures.diagnosis import MOST_DIAGNOSED, diagnose
+from agentguard.analysis.failures.diagnosis import MOST_DIAGNOSED, diagnose, keep_causes
 from agentguard.analysis.failures.outcome_model import FEWEST_OF_EACH
 from agentguard.analysis.failures.stage import find_failures, ranked_issues
 from agentguard.analysis.failures.trees import measure_trees
@@ -90,6 +90,7 @@ def analyze_store(
     outcome_ids = dict.fromkeys(options.outcomes) | store.resolve(options.outcomes)
     notes = [Note(completion.problem)] if completion.problem else []
     notes += notes_on(findings, corpus.briefs, summaries, outcome_ids, trees)
+    keep_causes(issues, store)
     if options.judges_causes:
         options.progress("Judging causes")
         notes += map(Note, diagnose(issues, store, client))

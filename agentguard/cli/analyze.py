@@ -22,7 +22,7 @@ def analyze(
     store: options.Store = None,
     agent: options.Agent = None,
     model: Annotated[
-        str | None, Option(help="A language model, for the methods that need one.")
+        str | None, Option(help="A language model, to judge causes and to help with goals.")
     ] = None,
     base_url: options.BaseUrl = None,
     goals: Annotated[
@@ -56,11 +56,13 @@ def analyze(
     encoding: traces.Encoding = None,
     shared_ids: traces.SharedIds = False,
     yes: Annotated[bool, Option("--yes", help="Accept the model calls without asking.")] = False,
-    html: Annotated[Path | None, Option(help="Write a report as one HTML file.")] = None,
+    html: Annotated[
+        Path | None, Option(help="Write a report as one HTML file, with example conversations.")
+    ] = None,
     csv: Annotated[Path | None, Option(help="Write a CSV row for each conversation.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find users' goals, and how often each is finished."""
+    """Find what to fix first, what users wanted, and how often they got it."""
     from agentguard.analysis.options import Options
     from agentguard.analysis.pipeline import analyze_store
     from agentguard.reviews.webhook import send

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
+    Integer,
     LargeBinary,
     exists,
     false,
@@ -31,7 +32,7 @@ from agentguard.store.schema import (
     occurrences,
     reviews,
 )
-from agentguard.triage.issues import Cell, Example, Pattern, Timeline
+from agentguard.triage.issues import PERIODS, Cell, Example, Pattern, Timeline
 
 
 class Occurrence(NamedTuple):
@@ -126,21 +127,23 @@ def issue_cells(database: Database, since: float, agent: str | None) -> tuple[li
     chosen, time = _chosen(since, agent), findings.c.time
     counts = func.count(), func.count().filter(SUCCEEDED), func.count().filter(FAILED)
     with database.transaction() as connection:
-        ends = connection.execute(select(func.min(time), func.max(time)).where(chosen)).one()
-        timeline = Timeline(ends[0] or 0, ends[1] or 0)
+        overall = select(func.min(time), func.max(time), *counts).where(chosen)
+        start, end, count, succeeded, failed = connection.execute(overall).one()
+        timeline = Timeline(start or 0, end or 0)
+        # A trend needs all conversations only in two halves, which is much quicker to count.
+        middle = timeline.start + timeline.width * (PERIODS // 2)
+        later = connection.scalar(select(func.count()).where(chosen, time >= middle)) or 0
+        cells = [Cell("", 0, 0, count - later, succeeded, failed, 0)]
+        cells.append(Cell("", 0, PERIODS // 2, later, 0, 0, 0))
+
         # In SQLite, SQLAlchemy's floor() is a Python function, and CAST would round in PostgreSQL.
-        steps = (time - timeline.start) / timeline.width
+        periods = (time - timeline.start) / timeline.width
         is_sqlite = connection.dialect.name == "sqlite"
-        period = (steps.cast(findings.c.goal.type) if is_sqlite else func.floor(steps)).label("p")
-        totals = connection.execute(select(period, *counts).where(chosen).group_by("p"))
-        cells = [Cell("", 0, int(p), n, good, bad, 0) for p, n, good, bad in totals]
+        period = (periods if is_sqlite else func.floor(periods)).cast(Integer).label("period")
         groups = occurrences.c.issue, findings.c.goal
-        query = select(*groups, period, *counts, _WEIGHT).select_from(_JOINED).where(chosen)
-        for issue, goal, p, n, good, bad, weight in connection.execute(
-            query.group_by(*groups, "p")
-        ):
-            cells.append(Cell(issue, goal, int(p), n, good, bad, weight or 0))
-    return cells, timeline
+        query = select(*groups, period, *counts, func.coalesce(_WEIGHT, 0)).select_from(_JOINED)
+        rows = connection.execute(query.where(chosen).group_by(*groups, "period")).all()
+    return [*cells, *map(Cell._make, rows)], timeline
 
 
 def examples_of(

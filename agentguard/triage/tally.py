@@ -38,7 +38,8 @@ class Tally(Counter[tuple[str, bool | None]]):
         """The share that went well, which colours a goal. An outcome outranks a status.
 
         With ten outcomes or more it is never above their success rate, because the conversations
-        that merely finished may have failed as often.
+        that merely finished may have failed as often. Audits and operators may record only
+        failures, though, so a few failures with no success among them give no such rate.
         """
         succeeded, failed = self.with_outcome(True), self.with_outcome(False)
         well = succeeded + self["finished", None]
@@ -47,7 +48,8 @@ class Tally(Counter[tuple[str, bool | None]]):
         if not (judged := well + self.went_wrong + handed_off):
             return None
         known = succeeded + failed
-        return min(well / judged, succeeded / known if known >= _ENOUGH_OUTCOMES else 1)
+        has_rate = known >= _ENOUGH_OUTCOMES and (succeeded or 10 * known >= judged)
+        return min(well / judged, succeeded / known if has_rate else 1)
 
     def figures(self) -> Json:
         """Return every count and share that a page shows. A share of nothing is None."""

@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 
 from agentguard.analysis.model_client import ModelClient, transcript
-from agentguard.errors import ModelError
 from agentguard.messages import Json
 from agentguard.store import Store
 from agentguard.store.issues import patterns
@@ -24,22 +23,28 @@ _LONGEST_ANSWER = 400
 _LINE = re.compile(r"^\W*(cause|fix)\W*:[\s*]*(\S.*)$", re.I | re.M)
 
 
-def diagnose(issues: Sequence[Issue], store: Store, client: ModelClient) -> list[str]:
-    """Give the first five issues a cause and a fix, and return any notes for the reader.
+def keep_causes(issues: Sequence[Issue], store: Store) -> None:
+    """Give the issues the causes that a model judged in the store's last analysis.
 
-    The store's last analysis is the cache: its answer is kept if the model and the examples are
-    the same. An answer may quote any of the examples, and the store erases it with any of them.
+    The store is the only cache of these. A cause may quote any of the examples that the model
+    read, and the store erases it when one of them is deleted.
     """
-    earlier, notes = patterns(store.database), []
+    earlier = patterns(store.database)
+    for issue in issues:
+        if last := earlier.get(issue.id):
+            issue.cause, issue.fix = last.cause, last.fix
+            issue.judged_by, issue.judged_from = last.judged_by, last.judged_from
+
+
+def diagnose(issues: Sequence[Issue], store: Store, client: ModelClient) -> list[str]:
+    """Give the first five issues a cause and a fix, and return any notes for the reader."""
+    notes = []
     for issue in issues[:MOST_DIAGNOSED]:
         sources = sorted(example.conversation for example in issue.examples)
-        last = earlier.get(issue.id)
-        if last and (last.judged_by, last.judged_from) == (client.model.name, sources):
-            issue.cause, issue.fix = last.cause, last.fix
-        else:
+        if (issue.judged_by, issue.judged_from) != (client.model.name, sources):
             try:
                 issue.cause, issue.fix = _judge(issue, store, client)
-            except ModelError as error:
+            except Exception as error:  # The rest of the analysis is worth keeping.
                 logger.warning("The model could not judge an issue's cause: %s", error)
                 notes.append("The model failed before it had judged every cause: see the log.")
                 break

@@ -21,7 +21,7 @@ _MOST_CANDIDATES = 300
 _GUESS_WORTH = 5
 """A kind's severity counts as much as this many known outcomes."""
 _FALSE_ALARM = 0.05
-_WITHOUT_CAUSE = 0.5
+_WITHOUT_CAUSE = {"failing_tool": 0.35, "failing_goal": 0.2}
 """An issue that says where failures gather, and not why, is harder to act on and counts less."""
 
 _Key = tuple[str, str, str]
@@ -44,14 +44,19 @@ def group_into_issues(
         if key[0] not in COMPARISONS or _fails_more(outcomes, rows, _FALSE_ALARM / tests):
             strengths = np.array([symptom.strength for symptom in members.values()])
             candidates[key] = rows, _blame(key[0], strengths, outcomes, rows)
-    largest = sorted(candidates, key=lambda key: -candidates[key][1].sum())[:_MOST_CANDIDATES]
 
     patterns, occurrences, unexplained = dict[str, Pattern](), [], np.ones(len(ids))
+
+    def weights_of(key: _Key) -> Any:
+        rows, blame = candidates[key]
+        return blame * unexplained[rows] * _WITHOUT_CAUSE.get(key[0], 1)
+
+    largest = sorted(candidates, key=lambda key: -weights_of(key).sum())[:_MOST_CANDIDATES]
     while largest and len(patterns) < MOST_ISSUES:
-        key = max(largest, key=lambda key: candidates[key][1] @ unexplained[candidates[key][0]])
+        key = max(largest, key=lambda key: weights_of(key).sum())
         largest.remove(key)
         (rows, blame), id = candidates[key], digest(key)[:12]
-        weights = (blame * unexplained[rows]).round(4).tolist()
+        weights = weights_of(key).round(4).tolist()
         unexplained[rows] *= 1 - blame
         patterns[id] = Pattern(kind=key[0], tool=key[1], detail=key[2])
         for (row, symptom), weight in zip(groups[key].items(), weights, strict=True):
@@ -91,7 +96,6 @@ def _blame(kind: str, strengths: Any, outcomes: Any, rows: Any) -> Any:
     excess = max(failed - known * elsewhere, 0)
     guesses = KINDS[kind].severity * strengths
     harm = (excess + _GUESS_WORTH * guesses.mean()) / (known + _GUESS_WORTH)
-    harm *= _WITHOUT_CAUSE if kind in COMPARISONS else 1
     # A success takes no blame, so the known failures carry the share of the known successes too.
     shares = np.where(own == 0, 0, np.where(own == 1, (known + 1) / (failed + 0.9), 1))
     return np.minimum(harm * shares * strengths / strengths.mean(), 1)

@@ -77,10 +77,8 @@ def learn_outcomes(evidence: Evidence, known: Any, failed: Any) -> Learned | Non
     `known` has the indexes of the conversations with an outcome, in a random order. `failed` says
     which of those failed. Their own probabilities are predicted without their own outcomes.
     """
-    if min(failed.sum(), (~failed).sum()) < FEWEST_OF_EACH:
-        return None
     known, failed = known[:_MOST_LEARNED], failed[:_MOST_LEARNED]
-    if failed.all() or not failed.any():
+    if min(failed.sum(), (~failed).sum()) < FEWEST_OF_EACH:
         return None
     scores = _predictions(evidence, known, failed.astype(float))
     if not (is_better := _is_better(scores[known], evidence.first_score[known], failed)):
