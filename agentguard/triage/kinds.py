@@ -38,7 +38,7 @@ KINDS = {
         "made-up values",
         "The agent uses {detail} that appears nowhere earlier in the conversation",
         "Tell the agent to look the value up or to ask for it, and never to guess.",
-        0.35,
+        0.5,
     ),
     "loop": Kind(
         "repeated calls",

@@ -33,7 +33,7 @@ class Symptom(NamedTuple):
     Attributes:
         kind: A key of `agentguard.triage.kinds.KINDS`.
         message: The index of the message that shows it.
-        strength: From 0 to 1. It is below 1 if the agent recovered.
+        strength: From 0 to 1. It is below 1 if the agent recovered, or if it may be harmless.
     """
 
     kind: str
@@ -152,19 +152,23 @@ def _invented_values(messages: Sequence[Json], calls: Sequence[Call]) -> Iterato
         return
     given = ["" if m["role"] == "assistant" else text_of(m).lower() for m in messages]
     text, starts = "".join(given), [0, *accumulate(map(len, given))]
-    for call, what, value in checked[:_MOST_CHECKED]:
+    for call, what, value, strength in checked[:_MOST_CHECKED]:
         if text.find(value.lower(), 0, starts[call.message]) < 0:
-            yield Symptom("invented_value", call.message, detail=what)
+            yield Symptom("invented_value", call.message, detail=what, strength=strength)
 
 
-def _identifier(name: str, value: str) -> tuple[str, str] | None:
-    """If an argument is an email address or an id, return words for it and the text to look for."""
+def _identifier(name: str, value: str) -> tuple[str, str, float] | None:
+    """For an email address or an id, return words for it, the text to look for and a strength.
+
+    A placeholder address is certainly made up. Another value may be a right guess, or come from
+    instructions that were not logged.
+    """
     if _EMAIL.fullmatch(value):
-        placeholder = _PLACEHOLDER_DOMAIN.search(value)
-        where = f" at {placeholder[0][1:].lower()}" if placeholder else ""
-        return f"an email address{where}", value
+        if placeholder := _PLACEHOLDER_DOMAIN.search(value):
+            return f"an email address at {placeholder[0][1:].lower()}", value, 1
+        return "an email address", value, 0.2
     if (found := _ID.fullmatch(value)) and words_in(name)[-1:] in (["id"], ["ids"]):
-        return f"a value for {plain(name[:100])}", found[1]
+        return f"a value for {plain(name[:100])}", found[1], 0.7
     return None
 
 
