@@ -176,8 +176,9 @@ class Step:
         def is_write(tool: str) -> bool:
             return tool in self._prompt.tools.schemas and config.threshold_of(tool) is not None
 
-        timing = self._parts.vote_timing
-        return None if when == "never" else EarlyVotes(timing, is_write, when == "predicted")
+        # A judge cannot start before the first sample ends, so predicted votes would save no time.
+        predicts = when == "predicted" and not self._parts.inspector.judges
+        return None if when == "never" else EarlyVotes(self._parts.vote_timing, is_write, predicts)
 
     def _finished(self, decision: Decision) -> Decision:
         decision.agent = self._parts.config.recording.agent

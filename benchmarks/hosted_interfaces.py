@@ -130,12 +130,17 @@ def agents_sdk(provider, tools, guard_for):
     agents.set_tracing_disabled(True)
     functions = [
         agents.FunctionTool(
-            f["name"], f["description"], f["parameters"], no_result, strict_json_schema=False
+            f["name"],
+            f["description"],
+            f["parameters"],
+            no_result,
+            strict_json_schema=False,
+            needs_approval=True,
         )
         for f in (tool["function"] for tool in tools)
     ]
     model = agents.OpenAIChatCompletionsModel("m", client_of(provider))
-    agent = agents.Agent("a", model=model, tools=functions, tool_use_behavior="stop_on_first_tool")
+    agent = agents.Agent("a", model=model, tools=functions)
     runner = GuardedRunner(agent, with_store(guard_for)) if guard_for else None
 
     def ask(history):

@@ -38,7 +38,8 @@ class SamplingConfig(SettingsGroup):
 
     With "seen" they start when the name of a write tool appears in that sample. With "predicted"
     they also start together with that sample when the guard expects a write, which is faster and
-    costs a little more. The setting changes time and cost, but never a decision.
+    costs a little more. A guard with a judge predicts nothing, since its writes wait for the judge
+    anyway. The setting changes time and cost, but never a decision.
     """
     alpha: Annotated[Share, Field(gt=0)] | None = Field(
         default=0.01, description="a probability above 0 and at most 1, or None for no tree"

@@ -68,7 +68,7 @@ def features_of(messages: Sequence[Message]) -> Features:
     groups = {
         "shape": {
             "",
-            f"after {calls_in(calling[0])[-1].name if calling else ''}",
+            f"after {_last_tool(calling[0]) if calling else ''}",
             f"calls {len(calling).bit_length()}",
             f"length {len(text_of(last)).bit_length()}",
         },
@@ -83,6 +83,13 @@ def features_of(messages: Sequence[Message]) -> Features:
         for weight in [1 / math.sqrt(len(names) or 1)]
         for name in names
     }
+
+
+def _last_tool(message: Message) -> str:
+    try:
+        return calls_in(message)[-1].name
+    except (AttributeError, TypeError):  # A malformed history is for the provider to object to.
+        return ""
 
 
 def _grams(text: str) -> set[str]:

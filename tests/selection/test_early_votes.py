@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentguard import Budget, Guard
+from agentguard import Budget, Guard, ScriptedModel
 from agentguard._internal.flow import Call
 from agentguard.models import Capabilities, Draw, Sample, meter
 from agentguard.selection import early_votes
@@ -84,8 +84,9 @@ def test_no_vote_is_drawn_when_a_reply_is_expected(decide):
     assert decide(expecting_a_write(Voter([REPLY] * 10))).usage.requests == 1
 
 
-def test_seen_predicts_nothing():
-    guard = expecting_a_write(Voter([REPLY] * 10), early_votes="seen")
+@pytest.mark.parametrize("options", [{"early_votes": "seen"}, {"verify": ScriptedModel("Yes")}])
+def test_some_guards_predict_nothing(options):
+    guard = expecting_a_write(Voter([REPLY] * 10), **options)
     assert guard.decide(YES, TOOLS).usage.requests == 1
 
 

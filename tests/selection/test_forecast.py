@@ -35,3 +35,10 @@ def test_it_follows_a_change_in_the_agent():
     for needed_votes in [True] * 500 + [False] * 10:
         forecast.learn(features, needed_votes)
     assert not forecast.expects_votes(features)
+
+
+@pytest.mark.parametrize(
+    "calls", ["text", 5, [None], [object()], {"function": 1}, [{"function": 1}]]
+)
+def test_a_malformed_call_in_the_history_is_no_error(calls):
+    assert features_of([{"role": "assistant", "tool_calls": calls}])

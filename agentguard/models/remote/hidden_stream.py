@@ -19,6 +19,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import httpx2
+from pydantic import BaseModel
 
 from agentguard._internal.flow import Call, Flow, arun, run
 from agentguard.errors import ModelError
@@ -32,6 +33,7 @@ logger = logging.getLogger("agentguard")
 T = TypeVar("T")
 
 _SDKS = ("openai", "anthropic")
+_FRAMEWORKS = ("agents", "pydantic_ai")
 _HOLDERS = ("wrapped", "_provider")
 """The attributes behind which Pydantic AI's models keep their client."""
 _MAY_MEAN_NO_STREAMS = (400, 403, 404, 405, 406, 415, 422, 501)
@@ -50,6 +52,8 @@ def with_hidden_stream(owner: T, request: Request) -> T:
         return owner
     parts = vars(owner)
     if not _is_of_an_sdk(owner):
+        if _may_keep_state(owner):
+            return owner
         held = {k: v for k, v in parts.items() if k in _HOLDERS or _is_of_an_sdk(v)}
         changes = {name: with_hidden_stream(value, request) for name, value in held.items()}
         if all(changes[name] is held[name] for name in held):
@@ -69,6 +73,17 @@ def with_hidden_stream(owner: T, request: Request) -> T:
         if isinstance(getattr(type(owner), name, None), cached_property):
             vars(twin).pop(name, None)
     return twin
+
+
+def _may_keep_state(model: object) -> bool:
+    """Return whether a model may change itself in a request, which a copy would hide from it.
+
+    A user's own class may do anything, and the Agents SDK's WebSocket model keeps its connection.
+    LangChain's models are pydantic models, which are made to be copied.
+    """
+    kind = type(model)
+    is_stock = kind.__module__.partition(".")[0] in _FRAMEWORKS and "WS" not in kind.__name__
+    return not (is_stock or isinstance(model, BaseModel))
 
 
 def _is_of_an_sdk(value: object) -> bool:

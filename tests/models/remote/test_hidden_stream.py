@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 
+import agents
 import anthropic
 import httpx2
 import openai
@@ -15,6 +16,7 @@ from starlette.responses import JSONResponse, Response
 
 from agentguard._internal.flow import arun, run
 from agentguard.models import Prompt, Request
+from agentguard.models.openai import OpenAIModel
 from agentguard.models.protocol import CallWatch
 from agentguard.models.remote.hidden_stream import with_hidden_stream
 from agentguard_langgraph.backend import LangChainModel
@@ -157,6 +159,25 @@ def test_the_users_own_client_is_left_alone(provider, watched):
     for through in (client, with_hidden_stream(client, watched), client):
         through.responses.create(**BODIES["responses"][1])
     assert streams(provider) == [False, True, False]
+
+
+class Counting(agents.OpenAIResponsesModel):
+    requests = 0
+
+
+@pytest.mark.parametrize("kind", [Counting, agents.OpenAIResponsesWSModel])
+def test_a_model_that_may_keep_state_is_not_copied(provider, watched, kind):
+    model = kind("m", client_at(provider.url))
+    assert with_hidden_stream(model, watched) is model
+
+
+@pytest.mark.parametrize("through", ["sdk", "langchain"])
+def test_a_stream_that_the_caller_asked_for_reports_its_calls(provider, watched, named, through):
+    provider.says, watched.stream = refunds(5), True
+    chat = ChatOpenAI(model="m", base_url=provider.url, api_key="k")
+    model = OpenAIModel("m", base_url=provider.url) if through == "sdk" else LangChainModel(chat)
+    run(model.sample(watched))
+    assert named[0] == "refund"
 
 
 @pytest.mark.parametrize("is_async", [False, True])
