@@ -11,7 +11,7 @@ from typing import Any
 from agentguard.analysis import repository
 from agentguard.analysis.completion.methods import find_endings
 from agentguard.analysis.corpus import read_corpus
-from agentguard.analysis.failures.diagnosis import MOST_DIAGNOSED, diagnose, keep_causes
+from agentguard.analysis.failures.diagnosis import MOST_DIAGNOSIS_CALLS, diagnose, keep_causes
 from agentguard.analysis.failures.outcome_model import FEWEST_OF_EACH
 from agentguard.analysis.failures.stage import find_failures, ranked_issues
 from agentguard.analysis.failures.trees import measure_trees
@@ -71,7 +71,7 @@ def analyze_store(
     sides = comparison.sides(corpus.briefs, options.compare) if options.compare else None
     finder = GoalFinder(corpus, options, cache, client)
     calls = finder.most_calls() + (len(corpus.ids) if options.completion == "judge" else 0)
-    if calls := calls + MOST_DIAGNOSED * options.judges_causes:
+    if calls := calls + MOST_DIAGNOSIS_CALLS * options.judges_causes:
         options.announce(f"This takes up to about {calls:,} calls to {client.model.name}.")
 
     catalog = repository.load_goals(store)

@@ -10,7 +10,15 @@ from testkit.analyses import analysed, broken_refunds
 from testkit.chats import says, support_chat, support_logs, user
 
 ERROR = "handle_refund fails with “Error: card … expired”"
-JUDGED = "**Cause:** Expired cards are charged.\nFix: Check the card's date first."
+
+
+def judge(prompt):
+    question = prompt.messages[-1]["content"]
+    if "The cause: Expired cards" in question:
+        return "Check the card's date first."
+    return (
+        "Expired cards are charged." if ">>> assistant" in question and "4007" in question else ""
+    )
 
 
 def finished(goal, numbers):
@@ -49,7 +57,7 @@ def test_marks_teach_it_a_failure_that_has_no_symptom(lite):
 
 
 def test_a_model_judges_a_cause_once(lite, logs):
-    model = ScriptedModel(lambda prompt: JUDGED if "expired" in str(prompt.messages) else "No.")
+    model = ScriptedModel(judge)
     analysed(lite, logs, model=model, goals="local")
     calls = model.calls
     issue = analyze(lite, model=model, goals="local").issues[0]
@@ -59,14 +67,14 @@ def test_a_model_judges_a_cause_once(lite, logs):
     assert analyze(lite).issues[0].cause == issue.cause
 
 
-@pytest.mark.parametrize(("script", "note"), [("Hm.", "had no cause"), (lambda _: 1 / 0, "failed")])
+@pytest.mark.parametrize(("script", "note"), [(" ", "empty answer"), (lambda _: 1 / 0, "failed")])
 def test_a_model_that_cannot_judge_costs_only_the_cause(lite, logs, script, note):
     analysis = analysed(lite, logs, model=ScriptedModel(script), goals="local")
     assert (analysis.issues[0].cause, note in analysis.notes[-1]) == (None, True)
 
 
 def test_deleting_conversations_erases_the_cause_and_then_the_error(store, logs):
-    issue = analysed(store, logs, model=ScriptedModel(JUDGED), goals="local").issues[0]
+    issue = analysed(store, logs, model=ScriptedModel(judge), goals="local").issues[0]
     store.delete(issue.examples[-1].conversation)
     assert patterns(store.database)[issue.id].cause is None
     store.delete(*(chat.id for chat in broken_refunds()))
