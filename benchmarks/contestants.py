@@ -74,7 +74,7 @@ def transformers(name, dtype, address):
                 shared = next((i for i, (a, b) in pairs if a != b), len(held))
                 if surplus := cache.get_seq_length() - shared:
                     cache.crop(-surplus)
-                options["past_key_values"] = cache
+                options["cache"] = cache
 
             def has_stopped(rows, scores):
                 texts = tokenizer.batch_decode(rows[:, len(ids) :])

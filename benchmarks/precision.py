@@ -1,6 +1,6 @@
 """How far bfloat16 and int8 move a local model's probabilities and decisions from float32's.
 
-It saves every measurement, and a rerun skips what is done.
+It saves every measurement, and a rerun skips what is done. The table shows every saved model.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import random
 import statistics
 from pathlib import Path
 
-from harness import DATA, Log, table
+from harness import DATA, RESULTS, Log, table
 from workloads import bash, bfcl
 
 from agentguard import Action, Guard
@@ -54,29 +54,32 @@ def count_of(flags):
     return f"{hits} ({low:.0%} to {high:.0%})"
 
 
-def report(steps, log):
-    rows = []
-    for dtype in ("bfloat16", "int8"):
-        pairs = [
-            (log.rows(dtype="float32", step=k)[0], *log.rows(dtype=dtype, step=k)) for k in steps
-        ]
-        gaps = [
-            [abs(p - q) for p, q in zip(a["tokens"], b["tokens"], strict=True)] for a, b in pairs
-        ]
-        confidences = [(a["confidence"], b["confidence"]) for a, b in pairs]
-        rows.append(
-            [
-                dtype,
-                len(pairs),
-                mean_of([statistics.mean(gap) for gap in gaps]),
-                mean_of([abs(a - b) for a, b in confidences]),
-                count_of([meaning(a["action"]) != meaning(b["action"]) for a, b in pairs]),
-                count_of([(a < THRESHOLD) != (b < THRESHOLD) for a, b in confidences]),
-            ]
-        )
+def compared(log, dtype):
+    """Return the table's cells for the steps that were measured in all three precisions."""
+    keys = [row["step"] for row in log.rows(dtype="int8")]
+    pairs = [log.rows(dtype="float32", step=key) + log.rows(dtype=dtype, step=key) for key in keys]
+    tokens = [zip(a["tokens"], b["tokens"], strict=True) for a, b in pairs]
+    confidences = [(a["confidence"], b["confidence"]) for a, b in pairs]
+    return [
+        len(pairs),
+        mean_of([statistics.mean(abs(p - q) for p, q in step) for step in tokens]),
+        mean_of([abs(a - b) for a, b in confidences]),
+        count_of([meaning(a["action"]) != meaning(b["action"]) for a, b in pairs]),
+        count_of([(a < THRESHOLD) != (b < THRESHOLD) for a, b in confidences]),
+    ]
+
+
+def report():
+    logs = [Log(path.stem) for path in sorted(RESULTS.glob("precision-*.jsonl"))]
+    rows = [
+        [log.path.stem.removeprefix("precision-"), dtype, *compared(log, dtype)]
+        for log in logs
+        for dtype in ("bfloat16", "int8")
+        if log.rows(dtype="int8")
+    ]
     changes = ["change in a token's probability", "change in the confidence"]
     flips = ["another action", f"other side of {THRESHOLD}"]
-    table(["precision", "steps", *changes, *flips], rows, name="local-precision")
+    table(["model", "precision", "steps", *changes, *flips], rows, name="local-precision")
 
 
 def main():
@@ -93,7 +96,7 @@ def main():
     log = Log(f"precision-{Path(args.model).name}")
     for dtype in ("float32", "bfloat16", "int8"):
         measure(args.model, dtype, steps, log)
-    report(steps, log)
+    report()
 
 
 if __name__ == "__main__":

@@ -48,6 +48,8 @@ llamacpp)
     -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF
   cmake --build "$home/build" --target llama-server --parallel "${JOBS:-$(nproc)}"
   cp "$home/build/bin/llama-server" "$home/bin/"
+  # Its converter, which make_gguf.py runs, imports this even for models that do not use it.
+  python3 -m pip --quiet install --no-deps --target "$home/packages" sentencepiece
   ;;
 *)
   echo "unknown peer: $1" >&2

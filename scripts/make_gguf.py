@@ -3,6 +3,7 @@
 python scripts/make_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,8 @@ def make_gguf(name, precision="q8_0"):
         folder = snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"])
         converter, partial = home / "source" / "convert_hf_to_gguf.py", path.with_suffix(".part")
         options = ["--outtype", precision, "--outfile", partial]
-        subprocess.run([sys.executable, converter, folder, *options], check=True)
+        environment = os.environ | {"PYTHONPATH": str(home / "packages")}
+        subprocess.run([sys.executable, converter, folder, *options], check=True, env=environment)
         partial.rename(path)
     return path
 
