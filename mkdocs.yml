@@ -54,6 +54,7 @@ nav:
       - docs/hosts.md
   - Improve the agent:
       - docs/analysis.md
+      - docs/goals.md
       - docs/cases.md
       - docs/importing.md
       - docs/environments.md

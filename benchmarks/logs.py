@@ -15,11 +15,14 @@ _SCRATCH = tempfile.TemporaryDirectory()
 
 
 def load(name):
-    with gzip.open(DATA / "conversations" / f"{name}.jsonl.gz", "rt") as lines:
+    folder = "runs" if name == "workbench" else "conversations"
+    with gzip.open(DATA / folder / f"{name}.jsonl.gz", "rt") as lines:
         return [json.loads(line.replace("###STOP###", "")) for line in lines]
 
 
 def is_test(conversation):
+    if split := conversation.get("meta", {}).get("split"):
+        return split == "test"
     name = conversation.get("meta", {}).get("task_id") or conversation["id"]
     return zlib.crc32(name.encode()) % 2 == 1
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from agentguard.analysis.goals.requests import request_of
 from agentguard.messages import Json, text_of
 from agentguard.messages.history import reads_as_failure
 from agentguard.traces import Conversation
 from agentguard.traces.conversation import plain
 from agentguard.traces.dialects import calls_of
 
-_REQUEST_LENGTH = 600
 _TURN_LENGTH = 200
 _MOST_TURNS = 6
 _NUMBER = re.compile(r"\d+")
@@ -47,7 +47,11 @@ class Brief:
     time: float | None
     version: str | None
     request: str
-    """The beginning of what the user wrote, as `request_of` gives it."""
+    """What the user wrote, without values, names and pleasantries. Empty if nothing is left."""
+    tool_use: tuple[str, ...]
+    """The tools that were called, and the names of the arguments that they got."""
+    people: tuple[str, ...]
+    """The names of people that the tools were given, which no goal may be named after."""
     opening: str
     """The user's first messages with their numbers intact, to show as an example."""
     turns: list[str]
@@ -76,15 +80,6 @@ def dialogue(messages: Iterable[Json]) -> list[Json]:
     return [message for message in messages if message["role"] not in ("system", "developer")]
 
 
-def request_of(messages: Sequence[Json]) -> str:
-    """Return the first 600 characters that the user wrote. Goals are found from this text.
-
-    Every number becomes 1, so that "refund order 17" and "refund order 52" are one request.
-    """
-    said = (text_of(m)[:_REQUEST_LENGTH] for m in messages if m["role"] == "user")
-    return _normalised(" ".join(said)[:_REQUEST_LENGTH])
-
-
 def _normalised(text: str) -> str:
     return plain(_NUMBER.sub("1", " ".join(text.split())))
 
@@ -103,7 +98,7 @@ def brief_of(conversation: Conversation) -> Brief:
         conversation.id,
         conversation.ended,
         conversation.version,
-        request_of(messages),
+        *request_of(messages),
         plain(" · ".join(" ".join(turn.split()) for turn in turns[:4]))[:_TURN_LENGTH],
         list(map(_normalised, sorted(turns, key=len)[-_MOST_TURNS:])) if len(turns) > 1 else [],
         zlib.crc32("".join(map(text_of, messages)).encode(errors="replace")),

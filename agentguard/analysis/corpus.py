@@ -43,7 +43,7 @@ def read_corpus(store: Store, ids: Sequence[str], options: Options, has_outcomes
         features.append(new_features)
         trails.append(new_trails)
         options.progress(f"Reading {len(briefs):,} of {len(ids):,}")
-    if not any(brief.request for brief in briefs):
+    if not any(brief.opening for brief in briefs):
         raise InputError("There is no conversation with a user's message: import or record some.")
     read = [brief.id for brief in briefs]
     return Corpus(read, briefs, EndFeatures.joined(features), Trails.joined(trails), trainable)

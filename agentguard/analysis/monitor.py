@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from agentguard.analysis.briefs import request_of
 from agentguard.analysis.completion.learned import EndingModel
 from agentguard.analysis.goals.embeddings import Embedder
+from agentguard.analysis.goals.features import RequestFeatures
+from agentguard.analysis.goals.requests import request_of
 from agentguard.analysis.repository import load_goals
 from agentguard.errors import InputError
 from agentguard.messages import Json
@@ -42,6 +43,7 @@ class Monitor:
 
     def goal(self, messages: Iterable[Json]) -> tuple[int, str] | None:
         """Return the id and name of the conversation's goal, or None if it fits no goal well."""
-        found = self._goals.assign(self._embed([request_of(read_messages(list(messages), "user"))]))
+        text, tools, _ = request_of(read_messages(list(messages), "user"))
+        found = self._goals.assign(RequestFeatures.of([text], self._embed([text]), [tools]))
         names = {goal.id: goal.name for goal in self._goals.known}
-        return None if found.poor[0] else (int(found.ids[0]), names[found.ids[0]])
+        return None if found.poor[0] or not text else (int(found.ids[0]), names[found.ids[0]])

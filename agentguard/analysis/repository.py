@@ -14,7 +14,8 @@ from agentguard.triage.issues import Pattern
 
 def load_goals(store: Store) -> GoalCatalog:
     """Return the goals that earlier analyses of the store found."""
-    return GoalCatalog([Goal.from_row(row) for row in analyses.goal_rows(store.database)])
+    known = [Goal.from_row(row) for row in analyses.goal_rows(store.database)]
+    return GoalCatalog(known, analyses.held_goals(store.database))
 
 
 def save(

@@ -24,6 +24,7 @@ from markupsafe import Markup
 from agentguard.pages.arguments import arguments_of, counterparts, marked
 from agentguard.pages.axes import axis_top
 from agentguard.pages.edit_form import edit_form
+from agentguard.pages.goal_map import map_layout
 from agentguard.pages.review_items import label_of, labels_for, reviewers_choice
 from agentguard.pages.text import prose, spelled_out
 from agentguard.pages.transcript import content_of, turns_of
@@ -62,6 +63,7 @@ _environment = Environment(
     loader=PackageLoader(__name__), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _environment.globals.update(
+    map_layout=map_layout,
     style=Markup(_STYLE),
     script=Markup(_SCRIPT),
     policy=CONTENT_POLICY,

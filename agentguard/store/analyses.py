@@ -23,6 +23,9 @@ from agentguard.triage.tally import Tally
 
 UNNAMED = "Unnamed"
 """The name of a goal whose conversations have all been deleted."""
+_IS_SHOWN = goals.c.merged_into.is_(None) & (
+    goals.c.renamed | exists().where(findings.c.goal == goals.c.id)
+)
 
 
 def waiting_conversations(database: Database) -> set[str]:
@@ -74,9 +77,12 @@ def finding_of(database: Database, conversation: str) -> Json | None:
 
 
 def rename_goal(database: Database, id: int, name: str) -> None:
-    """Give a goal a name that later analyses will keep."""
+    """Give a goal a name that later analyses will keep. No other goal may have that name."""
+    others = select(goals.c.name).where(goals.c.id != id, _IS_SHOWN)
     with database.exclusive() as connection:
         _check_goals(connection, id)
+        if name.casefold() in {other.casefold() for other in connection.scalars(others)}:
+            raise InputError("Another goal has that name: choose another, or merge the two goals.")
         connection.execute(goals.update().filter_by(id=id).values(name=plain(name), renamed=True))
 
 
@@ -84,11 +90,28 @@ def merge_goal(database: Database, id: int, into: int) -> None:
     """Move a goal's conversations, and those that later analyses give it, to the goal `into`."""
     if id == into:
         raise InputError("A goal cannot be merged into itself: choose another goal.")
+    if NO_REQUEST in (id, into):
+        raise InputError("Conversations with no request stay apart: choose another goal.")
     with database.exclusive() as connection:
         _check_goals(connection, id, into)
         absorbed = (goals.c.id == id) | (goals.c.merged_into == id)
         connection.execute(goals.update().where(absorbed).values(merged_into=into))
         connection.execute(findings.update().filter_by(goal=id).values(goal=into))
+
+
+def held_goals(database: Database) -> dict[str, int]:
+    """Return the goal of each conversation that is in a goal which a person renamed or merged into.
+
+    Conversations that fit that goal poorly, or that are still going on, are left out.
+    """
+    targets = select(goals.c.merged_into).correlate(None)
+    chosen = select(goals.c.id).where(goals.c.renamed | goals.c.id.in_(targets))
+    query = select(findings.c.conversation, findings.c.goal, findings.c.body).where(
+        findings.c.goal.in_(chosen), findings.c.status != "ongoing"
+    )
+    with database.transaction() as connection:
+        rows = connection.execute(query)
+        return {id: goal for id, goal, body in rows if not body.get("poor_fit")}
 
 
 def _check_goals(connection: Connection, *ids: int) -> None:
@@ -172,8 +195,15 @@ def unname_empty_goals(connection: Connection) -> int:
     """Erase the names of goals that have no conversation left, and return how many there were.
 
     A generated name is made of users' words, which must go when their conversations are deleted.
-    A name that a person gave is kept.
+    A name that a person gave is kept. Topics are named from goals' names, so those go as well.
     """
     is_empty = ~exists().where(findings.c.goal == goals.c.id)
+    stored = connection.execute(select(goals.c.id, goals.c.shape, is_empty)).all()
+    topics = {shape.get("topic") for _, shape, empty in stored if empty} - {None}
+    for id, shape, _ in stored:
+        if shape.get("topic") in topics:
+            connection.execute(
+                goals.update().filter_by(id=id).values(shape=shape | {"topic": None})
+            )
     generated = goals.update().where(is_empty, ~goals.c.renamed, goals.c.name != UNNAMED)
     return connection.execute(generated.values(name=UNNAMED)).rowcount

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from agentguard.analysis.goals.clusters import Labels
+from agentguard.analysis.goals.features import Labels
 from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
 from agentguard.errors import InputError

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import random
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import normalize
 
 from agentguard.analysis.corpus import Corpus
-from agentguard.analysis.goals.catalog import Assignment, GoalCatalog, Grouper
-from agentguard.analysis.goals.clusters import Labels, cluster
+from agentguard.analysis.goals.catalog import Assignment, Goal, GoalCatalog, Grouper
+from agentguard.analysis.goals.clusters import cluster
 from agentguard.analysis.goals.embeddings import Embedder, Vectors, embedder_for
+from agentguard.analysis.goals.features import Labels, RequestFeatures
 from agentguard.analysis.goals.guided import (
     GuidedGrouper,
     first_clusters,
     stated_goal,
     summary_question,
 )
+from agentguard.analysis.goals.names import EXAMPLES, Group, first_free, names_for
+from agentguard.analysis.goals.second_goals import second_goals
+from agentguard.analysis.goals.topics import topics_of
 from agentguard.analysis.model_client import ModelClient
 from agentguard.analysis.options import Options
 from agentguard.analysis.summary.statistics import mean_of
 from agentguard.messages import Json
+from agentguard.store.analyses import NO_REQUEST, UNNAMED
 from agentguard.store.cache import Cache
 
 
@@ -77,16 +84,22 @@ class GoalFinder:
         if earlier and name != earlier["embedder"]:
             _carry_over(goals, replace(embed, name=earlier["embedder"])(texts, owners), vectors)
             refit = True
+        refit |= any(goal.version < Goal.version for goal in goals.active)
         options.progress("Finding goals")
-        goals.update(vectors, texts, self._grouper(embed, options.seed), options.seed, refit)
-        assigned = goals.assign(vectors)
-        goals.name_unnamed(assigned, [brief.request for brief in self.corpus.briefs])
+        requests = RequestFeatures.of(texts, vectors, [b.tool_use for b in self.corpus.briefs])
+        goals.update(requests, self._grouper(embed, options.seed), options.seed, refit)
+        assigned = goals.assign(requests)
+        for at, id in enumerate(self.corpus.ids):
+            assigned.ids[at] = goals.held.get(id, assigned.ids[at])
+        # Possible names are users' words that belong to no one conversation, so none is cached.
+        people = Counter(name for brief in self.corpus.briefs for name in brief.people)
+        _describe(goals, requests, assigned, people, Embedder(name))
         return FoundGoals(
             assigned,
-            goals.second_goals(self.corpus.briefs, assigned.ids, embed),
+            second_goals(goals, self.corpus.briefs, assigned.ids, embed),
             name,
             len(texts) if refit else earlier["fitted_on"],
-            self._stability(embed, vectors, texts, assigned.ids),
+            self._stability(embed, requests, assigned.ids),
         )
 
     def _questions(self) -> list[str]:
@@ -98,24 +111,64 @@ class GoalFinder:
         if self.options.goals != "guided":
             return requests
         answers = self.client.ask("Summarising", self._questions(), 20, self.corpus.ids)
-        return [stated_goal(a) or request for a, request in zip(answers, requests, strict=True)]
+        return [
+            text and (stated_goal(a) or text) for a, text in zip(answers, requests, strict=True)
+        ]
 
     def _grouper(self, embed: Embedder, seed: int) -> Grouper:
         if self.options.goals == "local":
-            return lambda vectors, texts: (cluster(vectors, texts), None)
+            return lambda requests: (cluster(requests, seed), None)
         return GuidedGrouper(self.client, embed, seed, self.options.goals == "guided")
 
     def _stability(
-        self, embed: Embedder, vectors: Vectors, texts: list[str], labels: Labels
+        self, embed: Embedder, requests: RequestFeatures, labels: Labels
     ) -> float | None:
         """Find goals again on random four-fifths of the requests, and return the mean agreement."""
         scores = []
         for seed in range(self.options.seed + 1, self.options.seed + 1 + self.options.stability):
             part = random.Random(seed).sample(range(len(labels)), len(labels) - len(labels) // 5)
             other, grouper = GoalCatalog(), self._grouper(embed, seed)
-            other.update(vectors[part], [texts[at] for at in part], grouper, seed, True)
-            scores.append(adjusted_rand_score(labels, other.assign(vectors).ids))
+            other.update(requests[part], grouper, seed, True)
+            scores.append(adjusted_rand_score(labels, other.assign(requests).ids))
         return mean_of(scores)
+
+
+def _describe(
+    goals: GoalCatalog,
+    requests: RequestFeatures,
+    assigned: Assignment,
+    people: Counter[str],
+    embed: Embedder,
+) -> None:
+    """Give each goal that has conversations a name of its own, and a topic.
+
+    New goals have no name yet, and a goal loses its name when its last conversation is deleted.
+    """
+    typical: dict[int, dict[str, int]] = {}
+    for at in np.argsort(-assigned.fit.round(3), kind="stable"):
+        typical.setdefault(assigned.ids[at], {}).setdefault(requests.texts[at], at)
+    present = [goal for goal in goals.known if goal.id in typical and goal.id != NO_REQUEST]
+    groups = []
+    for goal in present:
+        rows = list(typical[goal.id].values())
+        spaced = rows[:: max(1, len(rows) // (2 * EXAMPLES))][:EXAMPLES]  # The better half.
+        centre = normalize(requests.vectors[rows].sum(0, keepdims=True))[0]
+        groups.append(Group([requests.texts[at] for at in spaced], centre, goal.tools))
+    unnamed = [at for at, goal in enumerate(present) if goal.name == UNNAMED]
+    choices = dict(zip(unnamed, names_for(groups, unnamed, people, embed), strict=True))
+    for goal in goals.known:
+        if goal.id == NO_REQUEST and not goal.renamed:
+            goal.name = "No request"
+    taken = {goal.name.casefold() for goal in goals.known if goal.renamed or goal.id == NO_REQUEST}
+    # Goals that have a name choose first, so that a new goal never takes it from them.
+    for at in sorted(range(len(present)), key=lambda at: at in choices):
+        if not present[at].renamed:
+            present[at].name = first_free(choices.get(at, [present[at].name]), taken)
+    topics = {goal.id: goal.topic for goal in present}
+    if None in topics.values():
+        topics = dict(zip(topics, topics_of(groups, [goal.name for goal in present]), strict=True))
+    for goal in goals.known:
+        goal.topic = topics.get(goal.id)
 
 
 def _carry_over(goals: GoalCatalog, before: Vectors, after: Vectors) -> None:

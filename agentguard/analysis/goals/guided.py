@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-from agentguard.analysis.goals.clusters import MOST_GOALS, Labels, cluster
-from agentguard.analysis.goals.embeddings import Embedder, Vectors
+from agentguard.analysis.goals.clusters import MOST_GOALS, cluster
+from agentguard.analysis.goals.embeddings import Embedder
+from agentguard.analysis.goals.features import Labels, RequestFeatures
 from agentguard.analysis.model_client import ModelClient
 from agentguard.models.questions import says_yes
 
@@ -57,13 +58,14 @@ class GuidedGrouper:
     by_k_means: bool
     """True starts from many k-means clusters, and False from those of the "local" method."""
 
-    def __call__(self, vectors: Vectors, texts: Sequence[str]) -> tuple[Labels, list[str]]:
+    def __call__(self, requests: RequestFeatures) -> tuple[Labels, list[str]]:
+        texts = requests.texts
         if self.by_k_means:
             labels = KMeans(
                 first_clusters(len(texts)), n_init=4, random_state=self.seed
-            ).fit_predict(vectors)
+            ).fit_predict(requests.vectors)
         else:
-            labels = cluster(vectors, texts)
+            labels = cluster(requests, self.seed)
         groups = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels)]
         names = self._names(groups, texts)
         declined: set[frozenset[int]] = set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +12,8 @@ from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.preprocessing import normalize
 
 from agentguard.analysis.goals.embeddings import Vectors
+from agentguard.analysis.goals.words import words as words_of
 
-_WORD = re.compile(r"\w+")
 _ARTICLES = {"a", "an", "the"}
 _BEFORE_NOUNS = {*_ARTICLES, "my", "our"}
 _COMMONEST = 1000
@@ -31,11 +30,11 @@ class TemplateWords:
 
     Such words never occur together, but occur among the same other words. Either they fill a slot
     and do not change the goal ("Paris", "Tokyo"), or they are the goal ("create", "delete"). In
-    every method, `groups` is a matrix from `clusters.members`.
+    every method, `groups` is a matrix from `features.members`.
     """
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._texts, said = texts, [_WORD.findall(text.lower()) for text in texts]
+        self._texts, said = texts, list(map(words_of, texts))
         counts = Counter(word for words in said for word in dict.fromkeys(words))
         common = [w for w, n in counts.most_common(_COMMONEST) if n > 2 and w not in _ARTICLES]
         common = common or [""]  # A vocabulary cannot be empty.

@@ -31,7 +31,7 @@ def findings_of(
             goal=assigned.ids[at],
             second_goal=goals.second_goals.get(at),
             fit=round(float(assigned.fit[at]), 3),
-            poor_fit=bool(assigned.poor[at]) or not brief.request,
+            poor_fit=bool(assigned.poor[at]),
             status=ending.status,
             complete=None if ending.p_complete is None else ending.status != "unfinished",
             p_complete=None if ending.p_complete is None else round(ending.p_complete, 4),

@@ -79,7 +79,8 @@ class LocalModel:
             _context_length(network.config, tokenizer),
             has_parser=self._has_parser,
         )
-        self.capabilities = Capabilities(remote=False, trees=True, thinks=self.format.can_think)
+        thinks = self.format.can_think and (template_options or {}).get("enable_thinking", True)
+        self.capabilities = Capabilities(remote=False, trees=True, thinks=bool(thinks))
         ends = network.generation_config.eos_token_id
         ends = {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
         self._end_tokens: set[int] = ends - {None}
