@@ -20,6 +20,7 @@ from agentguard.models import Meter, Model, Prompt, Sample
 from agentguard.recording.recorder import provider_of
 from agentguard.reviews.requests import Handler, RequestReview
 from agentguard.reviews.turns import Turn
+from agentguard.reviews.veto import Veto
 from agentguard.risk import Decision
 from agentguard.risk.gate import OBSERVING, after_review
 from agentguard.risk.inspector import Situation
@@ -254,14 +255,18 @@ class Guard:
         caller: object = None,
         handler: Handler | None = None,
         always_queues: bool = False,
+        situation: Situation | None = None,
     ) -> RequestReview:
-        """Return the review of one request. `caller` tells its sender from others."""
+        """Return the review of one request.
+
+        `caller` tells its sender from others. Rules read `situation` when they check an edit.
+        """
         turn = Turn(prompt.messages, prompt.conversation_id, [self.config.recording.agent, caller])
         return RequestReview(
             self.config.reviews,
             self.reviews,
             self._parts.holds,
-            prompt,
+            Veto(self.config.gate.rules, prompt, situation or Situation()),
             turn,
             body,
             handler,
@@ -282,7 +287,8 @@ class Guard:
         self, prompt: Prompt, situation: Situation, given: Action | None = None
     ) -> Flow[Decision]:
         """Decide or check an action and, with `hold`, wait for its verdict."""
-        review = self.request_review(prompt, [prompt.messages, prompt.tools.definitions, given])
+        body = [prompt.messages, prompt.tools.definitions, given]
+        review = self.request_review(prompt, body, situation=situation)
         situation = replace(situation, held_calls=review.held_calls)
         if waiting := (yield from review.rejoin()):
             decision = waiting[0]

@@ -38,8 +38,10 @@ from agentguard.reviews.verdicts import (
     not_run,
     resolve,
 )
+from agentguard.reviews.veto import Veto
 from agentguard.risk.history_signals import REPLY, HeldCall, as_calls
 from agentguard.risk.inspector import Situation, as_context
+from agentguard.risk.rules import Rule
 from agentguard.step import StepResult
 
 __all__ = [
@@ -57,12 +59,14 @@ __all__ = [
     "RequestReview",
     "Resolution",
     "ResolvedCall",
+    "Rule",
     "RunOptions",
     "Settings",
     "SettingsWithModel",
     "Situation",
     "StepResult",
     "Verdict",
+    "Veto",
     "arun",
     "as_calls",
     "as_context",

@@ -18,6 +18,7 @@ from agentguard.reviews.items import Item, new_row
 from agentguard.reviews.steps import superseded, user_keys
 from agentguard.reviews.turns import RETRY_SECONDS, Hold, Turn
 from agentguard.reviews.verdicts import DELETED, MAY_HAVE_RUN, TAKEN, Verdict, not_run, resolve
+from agentguard.reviews.veto import VETOED, Veto
 from agentguard.reviews.watcher import next_change
 from agentguard.risk import Decision
 from agentguard.store import Store
@@ -141,6 +142,7 @@ class ReviewClient:
         holder: str | None = None,
         *,
         runs_once: bool = False,
+        veto: Veto | None = None,
     ) -> Verdict | None:
         """Take the item's verdict, or return None while it waits for one.
 
@@ -153,6 +155,7 @@ class ReviewClient:
             runs_once: True if the caller starts a call only after it has claimed the part
                 "call ID". If it dies before any such claim, nothing has run, so the verdict is
                 given out again.
+            veto: The rules that an edit must meet. An edit that breaks one voids the item.
         """
         with self._table() as table:
             states.expire(table)
@@ -162,6 +165,9 @@ class ReviewClient:
                 return own or DELETED
             if holder and row.holder != holder:
                 return TAKEN
+            given = Item.from_row(row).verdict if veto and row.status == "decided" else None
+            if veto and given and veto.objection(decision, given):
+                states.void(table, [row.id], VETOED)
             is_ours = row.status == "decided" and states.deliver(table, row, self._masker)
             if row.status != "pending" and row.wake_at:
                 # The review is over, so cancel the wake-up, unless a worker has already taken it.
@@ -226,8 +232,7 @@ class ReviewClient:
                 states.void(table, table.open_after(before))
 
     def holds(self, turn: Turn, request: str | None) -> list[Hold]:
-        """Return the actions of this turn that any process has sent to a reviewer. under this
-        turn's key.
+        """Return the actions of this turn that any process has sent to a reviewer.
 
         An item with this `request` digest belongs to this turn, even if the process that raised it
         knew less of the history, as can happen with `previous_response_id`.

@@ -23,6 +23,7 @@ from agentguard.models import Model, Prompt, Sample
 from agentguard.reviews.requests import glance
 from agentguard.reviews.turns import Turn
 from agentguard.reviews.verdicts import CallVerdict, Resolution, Verdict, resolve
+from agentguard.reviews.veto import VETOED, Veto
 from agentguard.risk import Decision
 from agentguard.risk.history_signals import HeldCall
 from agentguard.risk.inspector import Situation
@@ -100,6 +101,7 @@ class PausingRun:
         self._prompt: Prompt | None = None
         self._settled: str | None = None
         self._to_reissue: list[ToolCall] = []
+        self._reviewed: tuple[Decision, Verdict] | None = None
 
     @property
     def enforces(self) -> bool:
@@ -118,7 +120,12 @@ class PausingRun:
         # Do not reissue final answers or handoffs. The model writes them again once it has seen the
         # other calls' results.
         if calls := [call for call in calls if call.name not in situation.answer_tools]:
-            return Answer(Action(tool_calls=calls))
+            # Only now is the conversation at hand, which the rules need to check an edit.
+            veto = Veto(self.guard.config.gate.rules, prompt, situation)
+            objection = self._reviewed and veto.objection(*self._reviewed)
+            note = f"Not run after all. {VETOED} {objection}"
+            blocked = {str(call.id): note for call in calls if objection}
+            return Answer(Action(tool_calls=calls), blocked=blocked)
         assert self.guard.reviews
         turn = self._turn(prompt)
         if self._prompt is None:
@@ -178,7 +185,7 @@ class PausingRun:
                 "This run still waits for a verdict: answer each of its approval requests, or "
                 "decide the item in the review queue."
             )
-        self._settled = review
+        self._settled, self._reviewed = review, (decision, verdict)
         self.conversation_id = decision.conversation_id or self.conversation_id
         resolution = resolve(decision, verdict)
         proposed = decision.action.tool_calls

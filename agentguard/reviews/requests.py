@@ -17,9 +17,9 @@ from agentguard.config import ReviewConfig
 from agentguard.errors import InputError, StoreError
 from agentguard.messages import Action, Json
 from agentguard.messages.action import new_call_id
-from agentguard.models import Prompt
 from agentguard.reviews.turns import Hold, HoldMemory, Turn
 from agentguard.reviews.verdicts import MAY_HAVE_RUN, TAKEN, Resolution, Verdict, not_run, resolve
+from agentguard.reviews.veto import Veto
 from agentguard.risk import Decision
 from agentguard.risk.history_signals import HeldCall
 from agentguard.traces.conversation import digest
@@ -45,7 +45,7 @@ class RequestReview:
     if the decision is held.
 
     Args:
-        prompt: The request's prompt.
+        veto: The request's prompt, with the rules that a reviewer's edit must meet.
         turn: The turn that the request belongs to.
         body: The request, as it would be sent again by a retry.
         handler: The application's reviewer, which answers in place of the queue.
@@ -58,7 +58,7 @@ class RequestReview:
         config: ReviewConfig,
         client: ReviewClient | None,
         memory: HoldMemory,
-        prompt: Prompt,
+        veto: Veto,
         turn: Turn,
         body: object,
         handler: Handler | None = None,
@@ -69,7 +69,7 @@ class RequestReview:
         self._can_rejoin = bool(config.hold or (self._inbox and turn.conversation_id))
         # A request that can get no verdict must not depend on the store.
         self._client = client if self._can_rejoin or handler else None
-        self._prompt, self._turn, self._body = prompt, turn, body
+        self._veto, self._prompt, self._turn, self._body = veto, veto.prompt, turn, body
         self._is_queued = False
 
     def rejoin(self) -> Flow[tuple[Decision, Any] | None]:
@@ -166,6 +166,7 @@ class RequestReview:
         verdict = _as_verdict(shown.action if answer is True else answer, decision)
         if verdict.replacement:
             verdict.check(decision, self._prompt.tools)
+            self._veto.check(decision, verdict)
         try:
             if self._client:
                 yield Call(
@@ -195,7 +196,7 @@ class RequestReview:
         if not self._is_queued:
             return self._submit(client, decision, attachment)
         try:
-            return client.collect(decision, holder=self._holder)
+            return client.collect(decision, holder=self._holder, veto=self._veto)
         except StoreError as error:
             logger.warning("%s So a retry could not collect its verdict.", error)
             return None
@@ -219,7 +220,7 @@ class RequestReview:
                 if not (yield Call(partial(client.is_waiting, decision.id, self._holder))):
                     seen = seen or (yield Call(partial(client.peek, decision.id)))
                     verdict: Verdict | None = yield Call(
-                        partial(client.collect, decision, holder=self._holder)
+                        partial(client.collect, decision, holder=self._holder, veto=self._veto)
                     )
                     if verdict:
                         # MAY_HAVE_RUN here means that our own earlier try took the verdict.

@@ -37,7 +37,7 @@ def prepare(
     if guard.backend:
         show(f"Guarding {guard.backend.name} at {address}/v1")
     if not token:
-        show(f"API key for this run: {agents}")
+        show(f"API key that agents use, for this run: {agents}")
     if store:
         show(f"Receiving OTLP at {address} into {store.database.name}")
         shown = "YOUR_OPERATOR_TOKEN" if operator_token else operators

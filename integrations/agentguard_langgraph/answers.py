@@ -84,6 +84,7 @@ def answer_of(
             tools=[dict(tool) for tool in prompt.tools.definitions],
             times_blocked=max(counts, default=0),
             withheld=withholds(decision),
+            rules=[rule for rule in guard.config.gate.rules if rule.effect == "block"],
             store=guard.store.database.name if guard.store else None,
         )
         if pending.withheld:

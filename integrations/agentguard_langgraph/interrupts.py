@@ -10,7 +10,7 @@ from langgraph.errors import GraphInterrupt
 from langgraph.types import interrupt
 
 from agentguard import Decision, InputError, StoreError
-from agentguard.integration import REPLY, Verdict, as_calls
+from agentguard.integration import REPLY, Verdict, Veto, as_calls
 from agentguard.messages import Json, Toolbox
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _CHECKPOINTER = "__pregel_checkpointer"
 
 def ask(
     decision: Decision,
-    tools: Toolbox,
+    veto: Veto,
     client: ReviewClient | None,
     submit: Callable[[], Verdict | None] | None,
     runs_once: bool,
@@ -38,7 +38,7 @@ def ask(
 
     Args:
         decision: The held decision.
-        tools: The tools that an edit is checked against.
+        veto: The step, with the tools and the rules that an edit is checked against.
         client: The queue that may hold a verdict which came first.
         submit: Puts the decision in that queue. It returns a verdict if it cannot.
         runs_once: Whether the caller makes sure that an approved call starts only once.
@@ -48,7 +48,7 @@ def ask(
             f"This step needs a person ({decision.reason}) but the graph cannot pause: "
             "give it a checkpointer, such as checkpointer=InMemorySaver(), and a thread_id."
         )
-    question = _question(decision, tools) | {
+    question = _question(decision, veto.prompt.tools) | {
         "queue": client.queue_id if client and submit else None
     }
     while True:
@@ -62,14 +62,14 @@ def ask(
             raise
         try:
             if answer == FROM_QUEUE and client and not client.is_waiting(decision.id):
-                return _first_verdict(client, decision, None, runs_once)
-            own = _verdict(answer, decision, tools)
+                return _first_verdict(client, decision, None, runs_once, veto)
+            own = _verdict(answer, decision, veto)
         except _MalformedError as error:
             # Ask again and show the error. LangGraph replays stored answers, so raising here would
             # fail on every later resume.
             question = {**question, "error": str(error)}
         else:
-            return _first_verdict(client, decision, own, runs_once) if client else own
+            return _first_verdict(client, decision, own, runs_once, veto) if client else own
 
 
 class _MalformedError(Exception):
@@ -77,11 +77,11 @@ class _MalformedError(Exception):
 
 
 def _first_verdict(
-    client: ReviewClient, decision: Decision, own: Verdict | None, runs_once: bool
+    client: ReviewClient, decision: Decision, own: Verdict | None, runs_once: bool, veto: Veto
 ) -> Verdict:
     client.claim(decision.id, "verdict")  # So that of two invocations only one writes a checkpoint.
     try:
-        if verdict := client.collect(decision, own, runs_once=runs_once):
+        if verdict := client.collect(decision, own, runs_once=runs_once, veto=veto):
             return verdict
         raise StoreError("The review changed while its verdict was collected: resume again.")
     except StoreError:
@@ -126,7 +126,7 @@ def _question(decision: Decision, tools: Toolbox) -> Json:
     }
 
 
-def _verdict(answer: Any, decision: Decision, tools: Toolbox) -> Verdict:
+def _verdict(answer: Any, decision: Decision, veto: Veto) -> Verdict:
     """Read the application's answer, which has LangChain's shape."""
     listed = answer.get("decisions") if isinstance(answer, Mapping) else None
     if not isinstance(listed, list | tuple) or not all(isinstance(d, Mapping) for d in listed):
@@ -137,7 +137,8 @@ def _verdict(answer: Any, decision: Decision, tools: Toolbox) -> Verdict:
             raise InputError('Send exactly one decision for a "pick", or for a text.')
         entries = list(map(_entry, listed))
         verdict = _whole(entries[0], listed[0]) if is_whole else Verdict.parse(calls=entries)
-        verdict.check(decision, tools)
+        verdict.check(decision, veto.prompt.tools)
+        veto.check(decision, verdict)
     except InputError as error:
         raise _MalformedError(error) from None
     return verdict

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from agentguard import Decision, InputError
+from agentguard.integration import Rule
 from agentguard.messages import Record
 
 
@@ -18,6 +19,7 @@ class Pending(Record):
         tools: The definitions of the tools that the model was offered.
         times_blocked: How often in this turn, now included, one of its calls has been blocked.
         withheld: Whether the history holds a stand-in for the chosen message.
+        rules: The guard's rules with the effect "block", which an edit must meet too.
         store: The store whose queue may get a verdict before the application gives one.
     """
 
@@ -27,6 +29,7 @@ class Pending(Record):
     tools: list[dict[str, Any]]
     times_blocked: int
     withheld: bool
+    rules: list[Rule] = []
     store: str | None = None
 
     @classmethod

@@ -16,8 +16,8 @@ from langchain_core.messages import (
 )
 
 from agentguard import Decision, Guard, ToolCall
-from agentguard.integration import GUARD_NOTE, Resolution, Verdict, as_calls, not_run, resolve
-from agentguard.messages import Toolbox
+from agentguard.integration import GUARD_NOTE, Resolution, Verdict, Veto, as_calls, not_run, resolve
+from agentguard_langgraph.answers import situation_of
 from agentguard_langgraph.convert import load_message, to_action, to_message, to_prompt, with_calls
 from agentguard_langgraph.history import KEY, notes_of, with_notes
 from agentguard_langgraph.interrupts import ask
@@ -127,14 +127,15 @@ def _ask(
     # A guard with no store queues nothing, but a verdict that is already queued still counts.
     client = client_of(guard, pending.store) if pending.store else None
 
+    prompt = to_prompt(history, pending.tools)
+
     def submit() -> Verdict | None:
         assert client
-        prompt = to_prompt(history, pending.tools)
         return client.pause(decision, prompt, "langgraph", place_of_pause(runs_once))
 
     return ask(
         decision,
-        Toolbox(pending.tools),
+        Veto(pending.rules, prompt, situation_of(history, None, None)),
         client,
         submit if client and guard and guard.reviews else None,
         runs_once,

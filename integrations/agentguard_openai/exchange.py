@@ -90,7 +90,7 @@ class Exchange:
         # `previous_response_id` may be all that tells two requests apart, so the whole body counts.
         asked = {name: value for name, value in self.body.items() if not name.startswith("stream")}
         review = self.guard.request_review(
-            prompt, asked, self._caller(prompt), self.handler, always_queues=not self.raises
+            prompt, asked, self._caller(prompt), self.handler, not self.raises, situation
         )
         if waiting := (yield from review.rejoin()):
             decision, blank = waiting

@@ -24,7 +24,7 @@ with needs_extra("server", "The practice model"):
     from agentguard.web import listen, run
     from agentguard_openai.proxy import routes
 
-_REQUEST = re.compile(r"\border ([A-Z]\d+)\b", re.IGNORECASE)
+_REQUEST = re.compile(r"^(?=.*\brefund).*?\border ([A-Z]\d+)\b", re.IGNORECASE)
 _AMOUNT = re.compile(r"\b(\d{1,9}) dollars\b")
 _GUESSES = (5, 10, 15, 20, 25)
 
