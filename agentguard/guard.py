@@ -84,9 +84,14 @@ class Guard:
         return self._parts.watch
 
     def replace(self, **settings: Unpack[SettingsWithModel]) -> Guard:
-        """Return a guard with some settings changed. It shares the models that stay the same."""
+        """Return a guard with some settings changed. It shares the models that stay the same.
+
+        With `live_settings=False`, the new guard keeps the live settings that are in force now.
+        """
+        stops_following = settings.get("live_settings") is False
+        config = self.config if stops_following else self._source.deployed.config
         guard = object.__new__(type(self))
-        guard._use(ComponentSource(self._source.deployed.config.updated(**settings), self._source))
+        guard._use(ComponentSource(config.updated(**settings), self._source))
         return guard
 
     def decide(
@@ -197,7 +202,7 @@ class Guard:
         """Run and record one step on `model`. With `stream`, emit the text that may be shown."""
         model, situation = model or self.backend, situation or Situation()
         if model is None:
-            raise InputError('This guard has no model: pass one, as in Guard("hf:NAME").')
+            raise InputError('This guard has no model: pass one, as in Guard("openai:NAME").')
         guard = self.snapshot()
         if guard.config.gate.mode == "observe":
             return (yield from guard._pass_through(prompt, model, situation, stream))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agentguard import Config, Guard, InputError, ScriptedModel
+from agentguard import Action, Config, Guard, InputError, ScriptedModel, ToolCall
 from agentguard.cli import build
 from agentguard.config import SettingsWithModel
 from testkit.cli import agentguard
@@ -100,3 +100,14 @@ def test_a_command_takes_its_model_and_settings_from_the_file(file, provider):
     asked = agentguard("ask", "Refund it.", "--tools", tools, "--config", file)
     assert "Calls to refund always need approval." in asked.stdout
     assert len(agentguard("export", "--config", file).stdout.splitlines()) == 1
+
+
+def test_a_misspelt_key_of_a_rule_is_named():
+    with pytest.raises(InputError, match=r"no setting rules\.0\.requires"):
+        Guard(rules=[{"name": "r", "tools": "t", "requires": "true", "message": "No."}])
+
+
+def test_a_misspelt_look_up_is_warned_of(caplog):
+    call = Action(tool_calls=[ToolCall(name="get_parcel")])
+    Guard(read_only=["get_parcl"]).check("Where is it?", call, [{"name": "get_parcel"}])
+    assert "read_only names 'get_parcl', which is not a tool" in caplog.text

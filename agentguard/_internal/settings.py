@@ -38,7 +38,8 @@ class SettingsGroup(BaseModel):
         try:
             return self.model_validate({**dict(self), **changes})
         except ValidationError as error:
-            fault = error.errors()[0]
+            # A misspelt key explains the missing one, so it is reported first.
+            fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
             if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
                 raise cause from None
             name = str(fault["loc"][0])
@@ -46,4 +47,6 @@ class SettingsGroup(BaseModel):
                 raise InputError(f"{name} is {changes[name]!r:.80}: use {cure}.") from None
             # The value is left out, because it can hold a secret.
             place = ".".join(map(str, fault["loc"]))
+            if fault["type"] == "extra_forbidden":
+                raise InputError(f"There is no setting {place}: check its spelling.") from None
             raise InputError(f"The setting {place} is wrong: {fault['msg']}.") from None

@@ -67,12 +67,11 @@ def backtest(
     """Report which logged tool calls a configuration would have stopped."""
     from agentguard import Guard
     from agentguard import backtest as backtesting
-    from agentguard.config import Config
     from agentguard.risk.rules import RuleSet
 
     if bool(judge_requests) != bool(judge_model):
         raise InputError("Give --judge-requests and --judge-model together.")
-    settings, facts = Config().updated(config=config), step_facts(context, now)
+    settings, facts = options.settings_in_force(config, store), step_facts(context, now)
     rules = RuleSet(settings.gate.rules)
     logged = read_logged(files, store, tools, instructions, labels, limit, agent)
     # Without a list of tools, a tool that no trace calls is unknown, but may well exist.

@@ -74,7 +74,8 @@ def run(
     if system is not None and not system.strip():
         raise InputError(f"{instructions} is empty: give the system message to test.")
     definitions = read_tools(tools) if tools else None
-    guard = options.guard(config, model=model, base_url=base_url, **UNRECORDED)
+    settings = options.settings_in_force(config or next(Path().glob("agentguard.toml"), None))
+    guard = options.guard(settings, model=model, base_url=base_url, **UNRECORDED)
     with options.status() as show:
         results = run_cases(
             guard,

@@ -14,6 +14,7 @@ from agentguard.errors import InputError
 
 if TYPE_CHECKING:
     import agentguard
+    import agentguard.config
 
 
 def _fill_defaults(context: typer.Context, path: Path | None) -> Path | None:
@@ -84,11 +85,30 @@ Webhook = Annotated[
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def guard(config: Path | None, **given: Any) -> "agentguard.Guard":
+def guard(config: "Path | agentguard.config.Config | None", **given: Any) -> "agentguard.Guard":
     """Build a guard from the settings file and the options that were given, which outrank it."""
     from agentguard import Guard
 
     return Guard(config=config, **{name: v for name, v in given.items() if v is not None})
+
+
+def settings_in_force(config: Path | None, store: str | None = None) -> "agentguard.config.Config":
+    """Read the settings file. If it has `live_settings`, apply the store's version on top."""
+    from agentguard import Store
+    from agentguard.config import Config
+    from agentguard.live.feed import in_force
+
+    settings = Config().updated(config=config)
+    if not settings.recording.live_settings:
+        return settings
+    location: Any = store or settings.resources.store
+    source = Store.of(location)
+    if source.database.path and not source.database.path.exists():
+        typer.echo(f"There is no store at {source.database.name}, so no live settings.", err=True)
+        return settings
+    version = in_force(source, settings.recording.agent)
+    typer.echo(f"Using {config} with version {version.number} of its live settings.", err=True)
+    return version.overrides.applied_to(settings).config
 
 
 def prose(entries: list[str] | None) -> dict[str, list[str]] | None:

@@ -113,6 +113,12 @@ def rollback(
     if not (newest := versions.versions(1)):
         raise InputError("The settings have never been changed, so there is nothing to roll back.")
     number = newest[0].number - 1 if version is None else version
+    # Two people who both roll back must not restore the fault between them.
+    by_default, overrides_of = version is None and number > 0, versions.overrides_of
+    if by_default and overrides_of(number - 1) == overrides_of(number + 1):
+        raise InputError(
+            f"Version {number} has been undone already. To go further, name a version."
+        )
     note = note or f"Rolled back to version {number}."
     _test_and_save(versions, versions.overrides_of(number), author, note, yes)
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from agentguard.report.prices import NO_PRICE
 from agentguard.report.results import Amount, Cost, Counts, Misses, Report, Section
 
+_SMALLEST_AMOUNT = 1e-4
+
 
 def summary_of(section: Section, is_observed: bool) -> list[str]:
     """Return a few short paragraphs: what was stopped, what was missed, and what that cost."""
@@ -71,7 +73,7 @@ def _judged(total: Counts, stopped: str) -> Iterator[str]:
 def _missed(misses: Misses, is_observed: bool) -> Iterator[str]:
     ran = "would have run" if is_observed else "ran"
     if misses.estimate is None:
-        cure = "label the open audits" if misses.unlabelled else "set audit_rate"
+        cure = "label the open audits" if misses.unlabelled else "set or raise audit_rate"
         yield (
             f"{counted(misses.unaudited, 'write')} {ran} without a review. How many of them were "
             f"wrong is unknown: {cure} to find out."
@@ -92,7 +94,7 @@ def _missed(misses: Misses, is_observed: bool) -> Iterator[str]:
 
 def _money(cost: Cost) -> Iterator[str]:
     guard, agent = cost.guard, cost.agent
-    if guard.dollars is not None and agent.dollars:
+    if guard.dollars is not None and agent.dollars and agent.dollars >= _SMALLEST_AMOUNT:
         yield (
             f"The guard's model calls cost {money(guard)}, which is "
             f"{guard.dollars / agent.dollars:.0%} on top of the {money(agent)} that the agent "
@@ -165,8 +167,8 @@ def money(amount: Amount) -> str:
     dollars = amount.at_least
     shown = f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
     if amount.dollars is None:
-        return f"at least {shown}" if dollars >= 1e-4 else "unknown"
-    return "under $0.0001" if 0 < dollars < 1e-4 else shown
+        return f"at least {shown}" if dollars >= _SMALLEST_AMOUNT else "unknown"
+    return "under $0.0001" if 0 < dollars < _SMALLEST_AMOUNT else shown
 
 
 def duration(seconds: float) -> str:

@@ -23,13 +23,15 @@ from agentguard.models import Model, Prompt, Sample
 from agentguard.reviews.requests import glance
 from agentguard.reviews.turns import Turn
 from agentguard.reviews.verdicts import CallVerdict, Resolution, Verdict, resolve
-from agentguard.reviews.veto import VETOED, Veto
+from agentguard.reviews.veto import Veto
 from agentguard.risk import Decision
 from agentguard.risk.history_signals import HeldCall
 from agentguard.risk.inspector import Situation
 
 if TYPE_CHECKING:
     from agentguard.guard import Guard
+
+logger = logging.getLogger("agentguard")
 
 logger = logging.getLogger("agentguard")
 
@@ -120,11 +122,10 @@ class PausingRun:
         # Do not reissue final answers or handoffs. The model writes them again once it has seen the
         # other calls' results.
         if calls := [call for call in calls if call.name not in situation.answer_tools]:
-            # Only now is the conversation at hand, which the rules need to check an edit.
+            # Only now is the conversation at hand, with the tools that an edit must fit.
             veto = Veto(self.guard.config.gate.rules, prompt, situation)
-            objection = self._reviewed and veto.objection(*self._reviewed)
-            note = f"Not run after all. {VETOED} {objection}"
-            blocked = {str(call.id): note for call in calls if objection}
+            fault = self._fault_of_edit(veto)
+            blocked = {str(call.id): f"Not run after all. {fault}" for call in calls if fault}
             return Answer(Action(tool_calls=calls), blocked=blocked)
         assert self.guard.reviews
         turn = self._turn(prompt)
@@ -204,6 +205,17 @@ class PausingRun:
         kept = {resolved.call.id for resolved in resolution.calls}
         dropped = "Not run: a reviewer chose other calls instead. Do not retry it."
         return {id: notes.get(id, _REISSUED if id in kept else dropped) for id in paused}
+
+    def _fault_of_edit(self, veto: Veto) -> str | None:
+        assert self._reviewed
+        decision, verdict = self._reviewed
+        try:
+            verdict.check(decision, veto.prompt.tools)
+            veto.check(decision, verdict)
+        except InputError as error:
+            logger.warning("A reviewer's edit did not run, because it breaks a schema or a rule.")
+            return str(error)
+        return None
 
     def _turn(self, prompt: Prompt) -> Turn:
         return Turn(prompt.messages, self.conversation_id)

@@ -238,7 +238,7 @@ def glance(look: Callable[[], T]) -> Flow[T | None]:
     """Run a query with a short time limit, so that a slow store cannot delay a reply."""
     (found,) = yield Gather([perform(look)], time.monotonic() + _GLANCE_SECONDS)
     if isinstance(found, BaseException):
-        logger.warning("The store did not answer at once, so the request went on without it")
+        logger.info("The store was slow, so a request did not look for its earlier reviews.")
         return None
     result: T = found
     return result

@@ -132,6 +132,7 @@ class Inspector:
         found += self._broken_rules(case) if not problem else ()
         found += history_signals.repeats(case, config, meaning)
         found += () if situation.names_are_checked else tool_names.near_misses(case, config)
+        tool_names.warn_of_misspelt_look_ups(case, config)
         found += self._missing_history(case) if situation.history_is_partial else ()
         calls = case.action.tool_calls
         is_answer = calls and all(call.name in situation.answer_tools for call in calls)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 
+from agentguard._internal.logs import warn_once
 from agentguard.errors import InputError
 from agentguard.risk.config import GateConfig
 from agentguard.risk.signals import Case, Signal
 
 _ALIKE = 0.8
+_MISSPELT = 0.85
 
 
 def near_misses(case: Case, config: GateConfig) -> Iterator[Signal]:
@@ -24,7 +26,19 @@ def near_misses(case: Case, config: GateConfig) -> Iterator[Signal]:
                     f"The settings name {name!r}, which is not one of the tools, and this call is "
                     f"to {tool!r}. Correct the name, or give {tool!r} its own entry in per_tool."
                 )
+                warn_once(message)
                 yield Signal(name="near_miss", message=message, call=index)
+
+
+def warn_of_misspelt_look_ups(case: Case, config: GateConfig) -> None:
+    """Warn of a `read_only` name that matches no tool, but nearly matches one of these writes.
+
+    Such a slip is safe, since the tool stays guarded, but it makes each call slower and dearer.
+    """
+    absent = sorted(config.read_only - case.tools.schemas.keys())
+    for tool in {case.action.tool_calls[i].name for i in case.writes} & case.tools.schemas.keys():
+        for name in get_close_matches(tool, absent, cutoff=_MISSPELT):
+            warn_once(f"read_only names {name!r}, which is not a tool. Did you mean {tool!r}?")
 
 
 def check_names(config: GateConfig, tools: Collection[str]) -> None:

@@ -47,7 +47,8 @@ class Store:
         location = location or os.environ.get("AGENTGUARD_STORE")
         if not location:
             raise InputError(
-                "There is no store: give --store PATH_OR_URL, or set AGENTGUARD_STORE."
+                "There is no store: give --store PATH_OR_URL or --config FILE, "
+                "or set AGENTGUARD_STORE."
             )
         self.database = Database(location)
         self.location = str(self.database.path or location)

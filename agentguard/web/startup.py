@@ -35,7 +35,9 @@ def prepare(
         store.tidy()  # This opens the store, so that a fault in it is reported now.
     app = build_app(guard, agents, operators, hosts, single_sign_on)
     if guard.backend:
-        show(f"Guarding {guard.backend.name} at {address}/v1")
+        show(
+            f"Guarding {guard.backend.name or 'the model that each request names'} at {address}/v1"
+        )
     if not token:
         show(f"API key that agents use, for this run: {agents}")
     if store:

@@ -19,7 +19,7 @@ def test_the_report_opens_with_what_was_stopped(lite, command):
     record(lite, refund(5))
     opening = " ".join(command("report").split("By tool")[0].split())
     assert "The guard caught 1 wrong write among 2 writes." in opening
-    assert "How many of them were wrong is unknown: set audit_rate" in opening
+    assert "How many of them were wrong is unknown: set or raise audit_rate" in opening
 
 
 def test_the_json_has_a_version_and_null_for_unknown(lite, command):

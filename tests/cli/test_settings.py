@@ -6,6 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from agentguard.cli import build
+from agentguard.config import UNRECORDED
 from testkit.live import observed_refunds, poll
 
 
@@ -45,6 +46,23 @@ def test_changes_add_up_and_can_be_unset_and_rolled_back(run, guard, tmp_path):
         run(*command, "--yes")
         states.append(f"{guard.config.gate.mode} {len(guard.config.gate.rules)}")
     assert states == ["enforce 0", "enforce 1", "observe 1", "enforce 1", "observe 0"]
+
+
+def test_a_second_rollback_does_not_restore_the_change(run, guard):
+    run("set", "mode=enforce", "--yes")
+    run("rollback", "--yes")
+    assert "Version 1 has been undone already" in run("rollback", "--yes")
+    assert guard.config.gate.mode == "observe"
+
+
+def test_a_backtest_uses_the_live_rules(run, guard, lite, tmp_path):
+    rule = 'name = "cap"\ntools = "refund"\nrequire = "args.amount < 0"\nmessage = "No."'
+    (tmp_path / "r.toml").write_text(f"[[rules]]\n{rule}")
+    (tmp_path / "own.toml").write_text('live_settings = true\nagent = "shop"')
+    run("set", "--rules", tmp_path / "r.toml", "--yes")
+    command = ["backtest", "--config", str(tmp_path / "own.toml"), "--store", lite.location]
+    assert "stopped 3 of 3 calls" in CliRunner().invoke(build(), command).output
+    assert [rule.name for rule in guard.replace(**UNRECORDED).config.gate.rules] == ["cap"]
 
 
 def test_the_history_names_each_author_and_change(run):

@@ -5,12 +5,13 @@ import time
 
 import openai
 import pytest
+from pydantic_ai import DeferredToolResults, ToolApproved
 
 from agentguard import Action, Guard, InputError, ReviewQueue, ScriptedModel, ToolCall
 from agentguard_langgraph import resume
 from agentguard_openai import wrap
 from testkit.agents import CONFIG, Shop
-from testkit.frameworks import FRAMEWORKS, client_at
+from testkit.frameworks import FRAMEWORKS, PydanticAI, client_at
 from testkit.provider import Say, refunds
 from testkit.shop import ASK, TOOLS, refund
 
@@ -87,3 +88,17 @@ async def test_a_framework_that_pauses_for_approvals(provider, lite, kind, amoun
     await app.resume(paused)
     assert done == ran
     assert ("At most 50." in str(provider.requests[-1])) == (not ran)
+
+
+async def test_the_applications_own_edit_must_fit_the_schema(provider, lite, caplog):
+    provider.says, done = [Say("", [("refund", {"amount": 5})])], []
+    app = PydanticAI(
+        client_at(provider.url), lambda *call: done.append(call), {"store": lite, **SETTINGS}
+    )
+    paused = await app.run("Refund me.", conversation_id="c1")
+    provider.says = [Say("Done.")]
+    approvals = dict.fromkeys(app.paused(paused), ToolApproved(override_args={"amont": 8}))
+    results = DeferredToolResults(approvals=approvals)
+    await app.run(None, paused.all_messages(), deferred_tool_results=results)
+    assert done == []
+    assert "A reviewer's edit did not run" in caplog.text

@@ -44,8 +44,15 @@ _ARITHMETIC = {
 }
 _STATUS = re.compile(r"^[A-Z_]+: (ERROR: )?| \[[A-Z_]+\]$| \(in container ''\)")
 _POSITION = re.compile(r"<input>:(\d+):(\d+): ")
-_MISSING_KEY = re.compile(r"Key not found in map : (.*)")
-_NO_FIELD = r"there is no field \1. If it belongs to a record, look that record up"
+_MISSING_KEY = re.compile(r'Key not found in map : "?(.*?)"?$')
+
+
+class MissingFieldError(ValueError):
+    """An expression read a field that its object lacks."""
+
+    def __init__(self, field: str) -> None:
+        super().__init__(f'there is no field "{field}"')
+        self.field = field
 
 
 class Expression:
@@ -79,7 +86,8 @@ class Expression:
         if isinstance(value, bool):
             return value
         if result.type() == _T.ERROR:
-            raise ValueError(_MISSING_KEY.sub(_NO_FIELD, _STATUS.sub("", value)))
+            missing = _MISSING_KEY.search(cause := _STATUS.sub("", value))
+            raise MissingFieldError(missing[1]) if missing else ValueError(cause)
         raise ValueError("its expression gave neither true nor false")
 
 

@@ -81,7 +81,7 @@ def unknown_tools(rule: Rule, tools: Toolbox) -> Iterator[str]:
     """Describe each tool that the rule names and the toolbox lacks."""
     for pattern in tools_named(rule):
         if not any(fnmatchcase(name, pattern) for name in tools.schemas):
-            yield f"there is no tool named {pattern!r}{_suggestion(pattern, tools.schemas)}"
+            yield f"there is no tool named {pattern!r}{suggestion(pattern, tools.schemas)}"
 
 
 def unknown_arguments(rule: Rule, tools: Toolbox) -> Iterator[str]:
@@ -113,7 +113,7 @@ def _missing(steps: Path, names: Sequence[str], tools: Toolbox) -> Iterator[str]
             is_open = any(s.get("properties") and s.get("additionalProperties") for s, _ in shapes)
             if fields and not is_open:
                 argument = ".".join(name for name in steps[: depth + 1] if name != _ITEM)
-                hint = _suggestion(step, fields)
+                hint = suggestion(step, fields)
                 yield f"{' or '.join(names)} has no argument {argument!r}{hint}"
             return
 
@@ -133,6 +133,7 @@ def _shapes(schema: Any, root: Mapping[str, Any], depth: int = 0) -> Iterator[An
             yield from _shapes(option, root, depth + 1)
 
 
-def _suggestion(name: str, choices: Iterable[str]) -> str:
+def suggestion(name: str, choices: Iterable[str]) -> str:
+    """Return a hint such as " (did you mean 'total'?)", or "" if no choice is close to the name."""
     close = get_close_matches(name, sorted(choices), n=1)
     return f" (did you mean {close[0]!r}?)" if close else ""

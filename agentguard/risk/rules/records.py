@@ -108,6 +108,11 @@ class Records:
         self._arguments = arguments
         self._found: dict[tuple[str, str | None], Json | None] = {}
 
+    @property
+    def fields(self) -> set[str]:
+        """The names of the fields of the records that have been looked up."""
+        return {name for record in self._found.values() for name in record or ()}
+
     def get(self, id: Any, name: str | None = None) -> Json:
         """Return a record with the latest value of each of its fields.
 

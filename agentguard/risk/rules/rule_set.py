@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from agentguard._internal.logs import warn_once
 from agentguard.errors import InputError
 from agentguard.messages import Json, PastCall, Toolbox, text_of
 from agentguard.messages.history import is_from_user
 from agentguard.risk.rules.names import (
     CALL_LISTS,
     paths_in,
+    suggestion,
     unknown_arguments,
     unknown_tools,
 )
@@ -99,7 +101,9 @@ class RuleSet:
                     if not compiled.expression.holds(wary[0]):
                         raise ValueError("two tools disagree about a record, so look it up again")
             except Exception as error:  # Whatever went wrong, the rule has not been met.
-                message += f" (This could not be checked: {error!s:.300}.)"
+                known = [*case.action.tool_calls[position].arguments, *case.context]
+                known += usual[1].fields if usual else ()
+                message += f" (This could not be checked: {compiled.explain(error, known)}.)"
                 yield Signal(name=name, message=message, call=position, kind=UNCHECKED)
 
 
@@ -123,6 +127,20 @@ class _CompiledRule:
                     f"Rule {rule.name!r} uses `{variable}` without a tool: "
                     f"write `{variable}.TOOL` or `{variable}['TOOL']`."
                 )
+
+    def explain(self, error: Exception, fields: Iterable[Any]) -> str:
+        """Say why the rule could not be checked, and warn if the rule itself may be at fault."""
+        from agentguard.risk.rules.language import MissingFieldError
+
+        cause = f"{error!s:.300}"
+        # Any other cause, or a field that the rule does not spell out, can quote private data.
+        if isinstance(error, MissingFieldError) and error.field in self.names:
+            warn_once(
+                f"Rule {self.rule.name!r} stopped a call because {cause}: check the name, and that "
+                "the tool's result or `context` has it."
+            )
+            cause += suggestion(error.field, map(str, fields))
+        return cause
 
 
 def _scope(

@@ -50,6 +50,13 @@ def test_a_result_that_reports_no_success_has_failed(result, count):
     assert len(objections("size(succeeded.verify) > 0", answered("verify", result))) == count
 
 
+def test_a_misspelt_field_is_logged_and_gets_a_suggestion(caplog):
+    history = answered("get_order", {"order_id": "A1", "total": 60}, order_id="A1")
+    (message,) = objections("record(args.order_id).ttal > 0", history, {"order_id": "A1"})
+    assert """there is no field "ttal" (did you mean 'total'?)""" in message
+    assert 'stopped a call because there is no field "ttal"' in caplog.text
+
+
 def test_a_signal_names_the_rule_and_the_call():
     signals = RuleSet([rule("args.amount < 5")]).signals(case([], {"amount": 1}, {"amount": 9}))
     assert [(s.name, s.call, s.message) for s in signals] == [("rule:r", 1, "No.")]
