@@ -25,7 +25,6 @@ from agentguard.analysis.goals.embeddings import ENGLISH, MULTILINGUAL, Embedder
 
 EMBEDDERS = [
     ENGLISH,
-    "sentence-transformers/all-MiniLM-L12-v2",
     "sentence-transformers/all-mpnet-base-v2",
     MULTILINGUAL,
 ]

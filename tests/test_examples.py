@@ -48,7 +48,7 @@ def test_the_goal_that_fails_most_is_found_in_a_made_up_week_and_in_a_file(run, 
     assert int(re.match(r"300 conversations, (\d+) goals", printed)[1]) <= 6
     chats = list(names["store"].conversations())
     sensors = sum(bool(re.search("humidity|moisture", c.messages[0]["content"])) for c in chats)
-    assert re.search(rf"Fails most: Humidity.* of {sensors} unfinished", printed)
+    assert re.search(rf"Fails most: .*[Hh]umidity.* of {sensors} unfinished", printed)
     cut_short = {chat.id for chat in chats if len(chat.messages) < 6}
     assert {c.id for c in names["analysis"].conversations if not c.complete} == cut_short
     printed, _ = run("find_failing_goal", names["write_week"](tmp_path / "week.jsonl", 150))

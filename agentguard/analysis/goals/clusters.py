@@ -41,24 +41,25 @@ _FEWEST = 16
 _REPEATED = 3
 _MANY = 100
 _ALIKE = 0.5
+_ONE_WORDING = 0.8
 _SAME = 0.93
-_SAME_TOOLS = 0.97
-_REWORDED = 0.15
+_SAME_TOOLS = 0.99
+_REWORDED = 0.18
 
 
 def cluster(requests: RequestFeatures, seed: int = 0) -> Labels:
     """Return a group for each request, counted from 0. `requests` comes from `sample`."""
     vectors, tools = requests.vectors, by_rarity(requests.tools, requests.tools)
     wording, is_few = TemplateWords(requests.texts), len(requests) < _MANY
+    if len(requests) * requests.copies >= _MANY:  # Fewer cannot show a slot value's effect.
+        vectors = wording.without_slots(vectors)
     if is_few and requests.copies >= _REPEATED:
-        # A few sentences that many users send are not each other's neighbours by nature.
-        labels = _within(vectors, _ALIKE, _differ(tools, np.arange(len(requests)), wording))
+        # Many users send the same few sentences. Each has too few real neighbours for a graph.
+        labels = _within(vectors, _ONE_WORDING, _differ(tools, np.arange(len(requests)), wording))
         is_templated = np.ones(labels.max() + 1, bool)
     elif len(requests) < _FEWEST:
         return _within(vectors, _ALIKE)
     else:
-        if not is_few:  # Fewer texts are too few to estimate a slot value's effect.
-            vectors = wording.without_slots(vectors)
         labels = _communities(requests.texts, centred(vectors), tools, seed)
         # Centring makes groups look far apart even if all users want the same thing, so merge
         # groups whose uncentred centroids nearly match.
@@ -70,8 +71,7 @@ def cluster(requests: RequestFeatures, seed: int = 0) -> Labels:
     if len(chosen := np.flatnonzero(is_templated)):
         apart = _differ(tools, labels, wording)[chosen][:, chosen]
         centres = centred(centroids(vectors, labels)[chosen])
-        least = _REWORDED - 0.5 / len(chosen)  # The fewer the groups, the more centring parts them.
-        goals[chosen] = len(goals) + _within(centres, least, apart)
+        goals[chosen] = len(goals) + _within(centres, _REWORDED, apart)
     return renumbered(goals)[labels]
 
 

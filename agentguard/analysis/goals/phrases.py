@@ -109,7 +109,12 @@ def _actions(clause: str) -> Iterator[str]:
     first, _, rest = clause.partition(" ")
     match: re.Match[str] | None
     main = takewhile(lambda word: word not in _SUBORDINATORS, rest.split())
-    if first in VERBS and not any(map(_AUXILIARY.fullmatch, main)):  # Not "transfer is pending".
+    is_verb = first in VERBS or (
+        rest.startswith(("the ", "my ", "an "))
+        and first not in FUNCTION_WORDS | EMPTY_WORDS
+        and not re.search(r"(ing|ed|ly|'t)$", first)
+    )
+    if is_verb and not any(map(_AUXILIARY.fullmatch, main)):  # Not "transfer is pending".
         yield re.sub(r"^explain (?=wh|how )", "ask ", clause)
     for match in _BEFORE_A_VERB.finditer(clause):
         verb = clause[match.end() :].partition(" ")[0]

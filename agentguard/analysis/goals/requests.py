@@ -65,7 +65,8 @@ def request_of(messages: Sequence[Json]) -> Request:
         given += _strings(arguments, "")
     values, text = _Values(given), ""
     for turn in _turns(messages)[:_MOST_READ]:
-        text += " " + " ".join(values.without(turn).split())
+        if kept := " ".join(values.without(turn).split()):
+            text += (". " if text[-1:].isalnum() else " ") + kept
         if len(text) > _LONGEST:
             break
     # If the user's words say nothing, the tools may still tell what was wanted.

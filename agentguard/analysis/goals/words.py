@@ -39,7 +39,7 @@ _COURTESIES = (
     "hi hello hey greetings good morning afternoon evening day thanks thank thx cheers much lot "
     "yes yeah yep yup no nope ok okay sure alright right fine great perfect awesome sounds oh um "
     "well bye goodbye nice appreciate sorry course correct go ahead proceed now today help assist "
-    "assistance need like want hoping question name id user zip code "
+    "assistance need like want hoping question name number id user zip code "
     # Spanish, Portuguese, French, Italian, German and Dutch.
     "hola buenos buenas días tardes noches gracias muchas por favor sí vale adiós perfecto "
     "olá oi bom boa dia tarde obrigado obrigada muito sim não tchau "
