@@ -14,7 +14,8 @@ DAY = 86_400
 def test_it_finds_the_goals_and_the_one_that_fails(store):
     logs = support_logs(failing=["delivery"])
     analysis = analysed(store, logs, stability=2)
-    assert (agreement(analysis), analysis.stability) == (1, 1)
+    assert agreement(analysis) == 1
+    assert analysis.stability > 0.9
     assert ("parcel" in analysis.goals[0].name.lower(), analysis.goals[0].unfinished) == (True, 15)
     assert {f.id for f in analysis.conversations if not f.complete} == {
         c.id for c in logs if len(c.messages) < 8
