@@ -5,6 +5,9 @@ from playwright.sync_api import expect
 
 from agentguard import Guard, ScriptedModel
 from agentguard.analysis import analyze
+from agentguard.store.analyses import rename_goal
+from agentguard.store.schema import goals
+from testkit.analyses import analysed, goal_of
 from testkit.chats import support_logs
 from testkit.dashboard import OPERATOR, serving
 from testkit.shop import TOOLS, refund
@@ -49,3 +52,20 @@ def test_a_merged_goal_has_the_escalations_of_both(lite):
         heir, absorbed = escalated()
         client.post(f"/api/goals/{absorbed['id']}", json={"merge_into": heir["id"]})
         assert [(goal["escalations"], goal["confidence"]) for goal in escalated()] == [(2, None)]
+
+
+def test_topics_are_ranked_and_hold_their_goals_and_a_long_name_wraps(lite, visit):
+    analysis = analysed(lite, support_logs(12, failing=["delivery"]))
+    delivery, refunds = goal_of(analysis, "delivery-1"), goal_of(analysis, "refund-1")
+    rename_goal(lite.database, delivery, "W" * 70)
+    with lite.database.exclusive() as connection:
+        for row in connection.execute(goals.select()).all():
+            shape = row.shape | {"topic": "Orders" if row.id in (delivery, refunds) else "Account"}
+            connection.execute(goals.update().filter_by(id=row.id).values(shape=shape))
+    with serving(lite) as url:
+        page = visit(url, "/goals", viewport={"width": 375, "height": 700})
+        expect(page.locator(".topic > summary b")).to_have_text(["Orders", "Account"])
+        page.locator(".topic > summary").first.click()
+        page.locator(f"#goal-{delivery} summary").click()
+        expect(page.locator(f"#goal-{refunds}")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
