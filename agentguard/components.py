@@ -139,6 +139,7 @@ class Components:
             seed=stable_hash(seed, len(prompt.messages)),
             alpha=sampling.alpha,
             max_nodes=sampling.max_nodes,
+            is_storable=lambda text: self.recorder.masker.text(text) == text,
             **options,
         )
 

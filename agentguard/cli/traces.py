@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import sys
 import time
 from contextlib import nullcontext, suppress
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+from agentguard._internal.folders import model_cache_folder
 from agentguard._internal.terminal import printable
 from agentguard.cli import options
 from agentguard.errors import InputError
@@ -245,6 +247,8 @@ def delete(
     count = source.delete(*ids or (), older_than_days=None if agent else older_than, exact=exact)
     count += source.delete(*old, exact=True)
     forget_in_user_cache(ids or ())
+    if count:  # A system prompt can be about the user whose conversation is deleted.
+        shutil.rmtree(model_cache_folder("prompts"), ignore_errors=True)
     if keep is not None:
         count += source.keep_for(days)
     print(json.dumps({"deleted": count}) if as_json else f"conversations deleted: {count:,}")

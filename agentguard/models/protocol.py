@@ -176,6 +176,8 @@ class Request:
     watch: CallWatch | None = None
     repeats_system: bool = False
     """Many requests share this system message and little else, so that part is worth caching."""
+    is_storable: Callable[[str], bool] | None = None
+    """Whether a system message may be cached on disk. With None, none may."""
     until: Callable[[str], bool] | None = None
     """Whether a text already holds its whole action, so that its branch can end."""
     alpha: float | None = None

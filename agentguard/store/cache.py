@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Collection, Iterable
 from contextlib import closing
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from agentguard._internal.folders import cache_folder
 from agentguard.store.database import batches, rows_in, upsert
 from agentguard.store.ids import spellings
 from agentguard.store.schema import cache
@@ -58,8 +58,7 @@ def forget_in_user_cache(ids: Collection[str]) -> None:
 
 
 def _user_cache_path() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
-    return home / "agentguard" / "analysis.db"
+    return cache_folder() / "analysis.db"
 
 
 def _opened_user_cache() -> Store:

@@ -20,6 +20,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from agentguard._internal.folders import model_cache_folder
 from agentguard.errors import InputError
 
 logger = logging.getLogger("agentguard")
@@ -42,8 +43,7 @@ class DiskCache:
     """
 
     def __init__(self, kind: Literal["weights", "prompts"], identity: object) -> None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        self._folder = home / "agentguard" / f"model-{kind}"
+        self._folder = model_cache_folder(kind)
         self._prefix = hashlib.sha256(repr((VERSION, identity)).encode()).hexdigest()[:32]
         self._max_bytes = _allowed_gib() * _SHARES[kind] * 2**30
 

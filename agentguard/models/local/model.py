@@ -20,7 +20,7 @@ from agentguard.models.local import tree_attention, weights
 from agentguard.models.local.batch_runner import BatchRunner
 from agentguard.models.local.disk_cache import DiskCache
 from agentguard.models.local.runner import Runner
-from agentguard.models.local.saved_prompts import SavedPrompts, preamble_length
+from agentguard.models.local.saved_prompts import SavedPrompts, storable_length
 from agentguard.models.local.speculation import Drafter, SpeculationConfig
 from agentguard.models.local.streaming import OnSamples, streamed
 from agentguard.models.local.tree_runner import TreeRunner
@@ -120,7 +120,6 @@ class LocalModel:
             walk = Walk(self.runner, self.format, (), request, limit, lookahead=self._fast_path)
             if with_tokens := [cursor for cursor in cursors if cursor.forced]:
                 walk.run(ids, (), with_tokens, lambda: meter.expired)
-                self._save_preamble(prompt, ids)
         meter.add(1, len(ids) + walk.generated)
         return [cursor.sample or Sample("") for cursor in cursors]
 
@@ -138,10 +137,10 @@ class LocalModel:
             if draw is not None:
                 return draw
 
-    def _save_preamble(self, prompt: Prompt, ids: list[int]) -> None:
+    def _save_preamble(self, request: Request, ids: list[int]) -> None:
         """Keep the system prompt and the tools on disk. The conversation is never written."""
         if self._saved and self._saved.disk.is_on and isinstance(self.runner, TreeRunner):
-            self.runner.save_beginning(preamble_length(self.format, prompt, ids))
+            self.runner.save_beginning(storable_length(self.format, request, ids))
 
     @contextmanager
     def _exclusive(self, background: bool = False) -> Iterator[None]:
@@ -187,7 +186,7 @@ class LocalModel:
         draw = walk.run(ids, prefix, cursors, should_stop)
         if preempted:
             return None
-        self._save_preamble(request.prompt, prompt)
+        self._save_preamble(request, prompt)
         if request.n and not walk.generated:
             raise BudgetError("Reading the prompt used up the step's budget: raise the budget.")
         meter.add(1, len(prompt) if request.n else 0, walk.generated)

@@ -9,10 +9,11 @@ from itertools import islice, takewhile
 import torch
 
 from agentguard.errors import InputError
+from agentguard.messages import text_of
 from agentguard.models.chat_format import ChatFormat
 from agentguard.models.local.disk_cache import DiskCache
 from agentguard.models.local.kv_cache import BLOCK, KVBuffer, block_keys, shared_length
-from agentguard.models.protocol import Prompt
+from agentguard.models.protocol import Request
 
 
 class SavedPrompts:
@@ -38,12 +39,16 @@ class SavedPrompts:
         return held
 
 
-def preamble_length(chat: ChatFormat, prompt: Prompt, ids: Sequence[int]) -> int:
+def storable_length(chat: ChatFormat, request: Request, ids: Sequence[int]) -> int:
     """Return how many of a prompt's first `ids` hold nothing but its system prompt and tools.
 
-    These are the ids that stay the same when the whole conversation is replaced by another.
+    These are the ids that stay the same when the whole conversation is replaced by another. If the
+    system prompt holds something that the guard masks, such as a key, the answer is 0.
     """
+    prompt, is_storable = request.prompt, request.is_storable
     system = list(takewhile(lambda m: m["role"] in ("system", "developer"), prompt.messages))
+    if not (is_storable and all(is_storable(text_of(message)) for message in system)):
+        return 0
     others = (replace(prompt, messages=[*system, {"role": "user", "content": c}]) for c in "a7")
     try:
         return min(shared_length(ids, chat.prompt_ids(other)[0]) for other in others)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import random
 import re
 import shutil
@@ -18,6 +17,7 @@ from typing import Any, NamedTuple
 import ijson
 
 from agentguard import InputError
+from agentguard._internal.folders import cache_folder
 from agentguard.models.protocol import stable_hash
 from agentguard.traces.faults import MALFORMED, describe
 from agentguard_envs.webshop import search
@@ -92,7 +92,7 @@ class Catalogue:
     """
 
     def __init__(self, items: Callable[[], Iterable[dict[str, Any]]], identity: object) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "agentguard")
+        cache = cache_folder()
         folder = cache / f"webshop-{stable_hash(_INDEX_VERSION, identity):x}"
         if not folder.exists():
             cache.mkdir(parents=True, exist_ok=True)

@@ -3,8 +3,10 @@ import stat
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
-from agentguard import InputError
+from agentguard import Guard, InputError
+from agentguard.cli import build
 from agentguard.models import Prompt, Request
 from agentguard.models.local import LocalModel, int8
 from agentguard.models.local.disk_cache import DiskCache
@@ -31,7 +33,9 @@ def step(folder, dtype="float32", system=SYSTEM):
     """Start afresh, and return the tokens that a step computes and its first log-probabilities."""
     model = LocalModel(folder, device="cpu", dtype=dtype)
     messages = [{"role": "system", "content": system}, {"role": "user", "content": QUESTION}]
-    (sample,) = model.sample(Request(Prompt.checked(messages, None), seed=0, max_tokens=1)).samples
+    request = Request(Prompt.checked(messages, None), seed=0, max_tokens=1)
+    request.is_storable = lambda text: True
+    (sample,) = model.sample(request).samples
     return model.runner.tokens_computed, [token.logprob for token in sample.tokens[0].top]
 
 
@@ -47,6 +51,23 @@ def test_a_restart_gives_the_same_probabilities(saved):
 
 def test_a_conversation_without_a_system_prompt_leaves_nothing(saved, home):
     step(saved(), system="")
+    assert files(home) == []
+
+
+@pytest.mark.parametrize(("redact", "blocks"), [(None, 2), (lambda text: text[3:], 0)])
+def test_a_system_prompt_that_the_guard_masks_is_not_written(saved, home, redact, blocks):
+    guard = Guard(LocalModel(saved(), device="cpu"), max_tokens=1, redact=redact)
+    guard.decide([{"role": "system", "content": SYSTEM}, {"role": "user", "content": QUESTION}])
+    assert len(files(home)) == blocks
+
+
+def test_deleting_a_conversation_deletes_the_saved_prompts(saved, home, lite):
+    guard = Guard(LocalModel(saved(), device="cpu"), max_tokens=1, store=lite)
+    messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": QUESTION}]
+    guard.decide(messages, conversation_id="c1")
+    assert guard.flush()
+    assert files(home)
+    CliRunner().invoke(build(), ["delete", "c1", "--store", lite.location])
     assert files(home) == []
 
 
