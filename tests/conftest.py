@@ -1,4 +1,5 @@
 import os
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +13,11 @@ os.environ["LANGSMITH_TRACING"] = "false"
 for name in [name for name in os.environ if name.startswith(("AGENTGUARD_", "OTEL_"))]:
     del os.environ[name]
 os.environ["AGENTGUARD_MODEL_CACHE_GIB"] = "0"
+# Tests must not touch the user's own agentguard cache, but they do use the downloaded models.
+_CACHE = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+os.environ.setdefault("HF_HOME", os.path.expanduser(f"{_CACHE}/huggingface"))
+_OWN_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _OWN_CACHE.name
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
