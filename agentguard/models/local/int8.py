@@ -1,4 +1,4 @@
-"""A linear layer that multiplies 8-bit integers, on the oneDNN kernels in torch.
+"""A linear layer that multiplies 8-bit integers.
 
 Weights and inputs are both rounded, and each row has its own scale. A few input channels of a
 language model are far larger than the rest, and would use up the 8 bits. Two steps that leave the
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from agentguard.errors import InputError
+from agentguard.models.local.int8_kernels import best_kernel
 
 _ROTATED_CHANNELS = 64
 _ROWS_AT_ONCE = 512
@@ -49,16 +49,16 @@ class InputRounder:
     """Rounds the input of one or more layers. Layers that read the same tensor share the work."""
 
     def __init__(self, factors: torch.Tensor, layers: int = 1) -> None:
-        self.limit = input_limit()
+        self.kernel, self.limit = best_kernel()
         self._inverse, self._layers = 1 / factors, layers
         self._inputs: torch.Tensor | None = None
         self._spare: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def __call__(self, inputs: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the inputs as unsigned bytes, in which `limit + 1` means 0, and their scales."""
+        """Return the rounded inputs as the kernel reads them, and their scales."""
         if inputs is not self._inputs:
             integers, scales = _round_rows(inputs * self._inverse, self.limit)
-            self._spare = [(integers.view(torch.uint8).add_(self.limit + 1), scales)] * self._layers
+            self._spare = [(self.kernel.encode(integers, self.limit + 1), scales)] * self._layers
         rounded = self._spare.pop()
         self._inputs = inputs if self._spare else None
         return rounded
@@ -75,7 +75,7 @@ class Int8Linear(nn.Module):
         bias: torch.Tensor | None,
     ) -> None:
         super().__init__()
-        self._rounder, self._kernel = rounder, _Kernel(integers, scales.clone())
+        self._rounder, self._kernel = rounder, rounder.kernel(integers, scales)
         self._bias = None if bias is None else bias.to(torch.float32, copy=True)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -85,45 +85,15 @@ class Int8Linear(nn.Module):
         return outputs if self._bias is None else outputs.add_(self._bias)
 
 
-@cache
-def input_limit() -> int:
-    """Return the largest integer that an input may be rounded to on this processor.
-
-    Without the VNNI instructions, products are added in pairs that overflow 16 bits. Inputs then
-    get 7 bits, with which no pair can overflow. The largest possible sums show which case holds.
-    """
-    if torch.cpu.get_capabilities().get("avx2") and torch.backends.mkldnn.is_available():
-        kernel = _Kernel(torch.full((64, 256), 127, dtype=torch.int8), torch.ones(64))
-        for limit in (127, 63):
-            batches = (torch.full((n, 256), 2 * limit + 1, dtype=torch.uint8) for n in (1, 64))
-            if all((kernel(rows, limit + 1) == 256 * 127 * limit).all() for rows in batches):
-                return limit
-    raise InputError('int8 needs an x86 processor with AVX2: use dtype="float32" on this machine.')
-
-
-class _Kernel:
-    """A matrix of integers, in the layout that oneDNN reads fastest."""
-
-    def __init__(self, integers: torch.Tensor, scales: torch.Tensor) -> None:
-        packed = torch.ops.onednn.qlinear_prepack(integers, None)
-        self._weights = packed, scales, torch.zeros(1, dtype=torch.long)
-
-    def __call__(self, rows: torch.Tensor, zero: int) -> torch.Tensor:
-        outputs: torch.Tensor = torch.ops.onednn.qlinear_pointwise.default(
-            rows, 1.0, zero, *self._weights, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return outputs
-
-
 def _round_rows(rows: torch.Tensor, limit: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Rotate each row, and return it as integers from -limit to limit, with the row's scale."""
+    """Rotate each row, and return it as whole numbers from -limit to limit, with its scale."""
     size = math.gcd(rows.shape[-1], _ROTATED_CHANNELS)
     rotated = torch.ops.mkldnn._linear_pointwise.default(
         rows.reshape(-1, size), _hadamard(size), None, "none", [], ""
     ).view(rows.shape)
     largest = torch.maximum(rotated.amax(-1, keepdim=True), rotated.amin(-1, keepdim=True).neg_())
     scales = largest.clamp_min_(_TINY).div_(limit)
-    return rotated.div_(scales).round_().to(torch.int8), scales
+    return rotated.div_(scales).round_(), scales
 
 
 @cache

@@ -17,8 +17,9 @@ from transformers.utils.hub import cached_file
 
 from agentguard.errors import InputError, ModelError
 from agentguard.models.identity import DTYPES
-from agentguard.models.local import int8, tree_attention
+from agentguard.models.local import tree_attention
 from agentguard.models.local.disk_cache import DiskCache
+from agentguard.models.local.int8_kernels import best_kernel
 from agentguard.models.local.packed_weights import pack
 from agentguard.models.local.quantization import quantize
 
@@ -102,7 +103,7 @@ def _check_int8(device: torch.device, config: Any) -> None:
         raise InputError(f'int8 runs only on the CPU: use dtype="bfloat16" on {device}.')
     if not tree_attention.supports(config):
         raise InputError(f"int8 does not support this {config.model_type} model: leave dtype out.")
-    int8.input_limit()
+    best_kernel()
 
 
 def _refresh_constants(network: Any) -> None:
@@ -116,7 +117,7 @@ def _identity(folder: Path, device: torch.device, dtype: torch.dtype) -> object:
     """Return all that a network's numbers depend on. Rewriting any of its files changes this."""
     paths = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
     files = [(str(p), (s := p.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for p in paths]
-    kernels = int8.input_limit() if dtype == torch.int8 else None, cache_dtype(device, dtype)
+    kernels = best_kernel()[1] if dtype == torch.int8 else None, cache_dtype(device, dtype)
     return files, device.type, dtype, kernels, str(torch.__version__), transformers.__version__
 
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 from agentguard import Guard
 from agentguard.errors import InputError
 from agentguard.models import Prompt, Request, load_model
-from agentguard.models.local import LocalModel, int8
+from agentguard.models.local import LocalModel, int8, int8_kernels
 from testkit import tiny_models
 
 PROMPT = "abcdeedcbaabcabcdedebadcab" * 2
@@ -54,7 +54,21 @@ def test_a_model_that_int8_cannot_hold_is_declined(saved, kind, cause):
 def test_an_arm_processor_is_declined(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"neon": True})
     with pytest.raises(InputError, match="x86"):
-        int8.input_limit.__wrapped__()
+        int8_kernels.best_kernel.__wrapped__()
+
+
+def test_int8_still_works_in_a_torch_without_quantized_tensors(monkeypatch):
+    torch.manual_seed(0)
+    weight, inputs, ones = torch.randn(32, 128), torch.randn(5, 128), torch.ones(128)
+
+    def outputs():
+        rounded = int8.round_weights(weight, ones)
+        return int8.Int8Linear(int8.InputRounder(ones), *rounded, None)(inputs)
+
+    usual = outputs()
+    monkeypatch.delattr(torch, "_make_per_channel_quantized_tensor")
+    monkeypatch.setattr(int8, "best_kernel", int8_kernels.best_kernel.__wrapped__)
+    assert torch.allclose(outputs(), usual, atol=1e-4)
 
 
 def test_a_huge_input_channel_does_not_drown_the_others():
