@@ -91,7 +91,8 @@ def run(
     if results.counts["not run"]:
         raise typer.Exit(2)
     if update:
-        typer.echo(f"Baselines changed in {file}: {results.set_baselines(cases):,}.", err=True)
+        changed = results.set_baselines(cases)
         cases.save(file)
+        typer.echo(f"Accepted these results. Baselines changed in {file}: {changed:,}.", err=True)
     elif not results.passed:
         raise typer.Exit(1)

@@ -13,7 +13,7 @@ from pydantic_core import to_json
 
 from agentguard import Guard, InputError
 from agentguard.integration import arun, astream
-from agentguard.web import read_json
+from agentguard.web import error_body, read_json
 from agentguard.wire import CODECS, Codec
 from agentguard_openai.exchange import Exchange
 from agentguard_openai.failures import failure_of
@@ -27,14 +27,14 @@ def routes(guard: Guard) -> APIRouter:
     model = guard.backend
     if model is None:
         raise InputError("The proxy needs a model: pass --model.")
-    router = APIRouter(prefix="/v1")
+    router = APIRouter()
 
-    @router.get("/models")
+    @router.get("/v1/models")
     async def models() -> dict[str, Any]:
         entry = {"id": model.name, "object": "model", "created": 0, "owned_by": "agentguard"}
         return {"object": "list", "data": [entry] if model.name else []}
 
-    @router.post("/messages/count_tokens")
+    @router.post("/v1/messages/count_tokens")
     async def count_tokens(request: Request) -> Response:
         codec = CODECS["anthropic"]
         exchange = Exchange(guard, model, codec, await read_json(request), request.headers)
@@ -63,8 +63,15 @@ def routes(guard: Guard) -> APIRouter:
         return Response(first, 200, headers, "application/json")
 
     for path in _ROUTES:
-        router.add_api_route(path, guarded, methods=["POST"])
+        router.add_api_route(f"/v1{path}", guarded, methods=["POST"])
+        for misplaced in (path, f"/v1/v1{path}"):
+            router.add_api_route(misplaced, _wrong_base_url, methods=["POST"])
     return router
+
+
+async def _wrong_base_url() -> Response:
+    hint = "Wrong base URL: end it in /v1 for an OpenAI client, and without /v1 for Anthropic's."
+    return JSONResponse(error_body(404, hint), 404)
 
 
 async def _first_unless_gone(parts: AsyncGenerator[bytes, None], request: Request) -> bytes | None:

@@ -290,6 +290,13 @@ async def test_the_proxy_serves_a_local_model(proxied, form):
     assert (answer.text, answer.amounts) == ("Done.", [5])
 
 
+def test_the_proxy_says_that_a_base_url_lacks_its_ending(proxied):
+    client = proxied()
+    client = client.with_options(base_url=str(client.base_url).removesuffix("v1/"))
+    with pytest.raises(openai.NotFoundError, match="end it in /v1"):
+        client.chat.completions.create(model="any", messages=[{"role": "user", "content": "Hi"}])
+
+
 def test_the_proxy_checks_the_token_and_the_body(provider, proxied, monkeypatch):
     client = proxied()
     assert [model.id for model in client.models.list()] == ["upstream"]
