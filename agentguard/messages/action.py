@@ -5,7 +5,7 @@ import math
 import random
 import re
 import string
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -191,3 +191,16 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 STRICT_JSON = json.JSONDecoder(object_pairs_hook=_without_repeats)
+
+
+def values_in(arguments: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each single value inside a call's arguments, with the nearest name above it."""
+    pending = [(name, arguments)]
+    while pending:
+        name, value = pending.pop()
+        if isinstance(value, dict):
+            pending += value.items()
+        elif isinstance(value, list):
+            pending += ((name, item) for item in value)
+        else:
+            yield name, value

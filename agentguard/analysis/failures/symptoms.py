@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 from agentguard.analysis.briefs import is_hand_off
 from agentguard.analysis.failures import wording
 from agentguard.messages import Json, past_calls, text_of
+from agentguard.messages.action import values_in
 from agentguard.risk.tool_names import words_in
 from agentguard.traces.conversation import plain
 
@@ -84,19 +85,6 @@ def _ending(result: str | None) -> Literal["ok", "error", "empty", "unanswered",
     if result.startswith("Not run"):  # The guard wrote this result, and the tool did not run.
         return "withheld"
     return "error" if wording.is_error(result) else "empty" if wording.is_empty(result) else "ok"
-
-
-def values_in(arguments: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each single value inside a call's arguments, with the nearest name above it."""
-    pending = [(name, arguments)]
-    while pending:
-        name, value = pending.pop()
-        if isinstance(value, dict):
-            pending += value.items()
-        elif isinstance(value, list):
-            pending += ((name, item) for item in value)
-        else:
-            yield name, value
 
 
 def symptoms_in(messages: Sequence[Json], calls: Sequence[Call]) -> list[Symptom]:

@@ -19,9 +19,9 @@ from agentguard.analysis.failures.symptoms import (
     Symptom,
     calls_made,
     symptoms_in,
-    values_in,
 )
 from agentguard.messages import Json, text_of
+from agentguard.messages.action import values_in
 from agentguard.traces import Conversation
 
 _REQUEST_LENGTH = 600

@@ -8,8 +8,8 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from agentguard.analysis.goals.words import (
     EMPTY_WORDS,
@@ -20,6 +20,7 @@ from agentguard.analysis.goals.words import (
     segments,
 )
 from agentguard.messages import Json, text_of
+from agentguard.messages.action import values_in
 from agentguard.traces.conversation import plain
 from agentguard.traces.dialects import calls_of
 
@@ -62,7 +63,7 @@ def request_of(messages: Sequence[Json]) -> Request:
     for call in calls[:_MOST_READ]:
         arguments = _parsed(call["arguments"])
         tools.update(f"{call['name']}({name})" for name, value in arguments.items() if value)
-        given += _strings(arguments, "")
+        given += [(n, v.strip('"').lower()) for n, v in values_in(arguments) if isinstance(v, str)]
     values, text = _Values(given), ""
     for turn in _turns(messages)[:_MOST_READ]:
         if kept := " ".join(values.without(turn).split()):
@@ -105,16 +106,6 @@ def _parsed(arguments: str) -> Json:
     except (ValueError, RecursionError):
         return {}
     return parsed if isinstance(parsed, dict) else {}
-
-
-def _strings(value: Any, name: str, depth: int = 0) -> Iterator[tuple[str, str]]:
-    """Yield each string among a call's arguments in lower case, with the name that it has."""
-    if isinstance(value, str):
-        yield name, value.strip('"').lower()
-    elif depth < 4 and isinstance(value, dict | list):
-        items = value.items() if isinstance(value, dict) else ((name, item) for item in value)
-        for key, item in items:
-            yield from _strings(item, key, depth + 1)
 
 
 class _Values:
