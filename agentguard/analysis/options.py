@@ -30,7 +30,7 @@ class Options(BaseModel):
     """A language model or its name. It judges the issues' causes, and serves the methods below."""
     base_url: str | None = None
     goals: Literal["local", "guided", "named"] | None = None
-    """By default "guided" if there is a model that nothing else uses, and otherwise "local"."""
+    """By default "named" if there is a model that nothing else uses, and otherwise "local"."""
     completion: Literal["learned", "lora", "prompted", "judge"] = "learned"
     trees: NonNegativeInt = 0
     """Measure the model's response tree for this many conversations of each goal."""
@@ -64,7 +64,7 @@ class Options(BaseModel):
             fault = error.errors()[0]
             raise InputError(f"The option {fault['loc'][0]} is wrong: {fault['msg']}.") from None
         has_other_use = self.completion != "learned" or self.trees
-        self.goals = self.goals or ("guided" if self.model and not has_other_use else "local")
+        self.goals = self.goals or ("named" if self.model and not has_other_use else "local")
         if self.model is None and (has_other_use or self.goals != "local"):
             raise InputError("That method needs a language model: give --model.")
 

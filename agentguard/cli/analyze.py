@@ -26,7 +26,7 @@ def analyze(
     ] = None,
     base_url: options.BaseUrl = None,
     goals: Annotated[
-        str | None, Option(help="local, guided (the default with a model) or named (cheaper).")
+        str | None, Option(help="local, named (the default with a model) or guided (more calls).")
     ] = None,
     completion: Annotated[str, Option(help="learned, lora, prompted or judge.")] = "learned",
     trees: Annotated[

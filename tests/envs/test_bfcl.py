@@ -85,6 +85,7 @@ def test_a_folder_gives_the_categories_that_it_holds(tmp_path):
     task = {"id": "a", "question": [[{"role": "user", "content": "Hello."}]], "function": []}
     (tmp_path / "BFCL_v4_irrelevance.json").write_text(json.dumps(task))
     found = benchmark(make("bfcl", data=tmp_path), agents={"mute": lambda _: "Hi."}, split="all")
-    assert "tasks: original BFCL v4; irrelevance" in str(found)
+    assert "tasks: original BFCL v4\n" in str(found)
+    assert str(found).split("success % on")[1].split()[:3] == ["mute", "irrelevance", "100.0"]
     with pytest.raises(InputError, match="leave simple out"):
         make("bfcl", data=tmp_path, categories="simple,irrelevance")

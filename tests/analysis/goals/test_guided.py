@@ -9,8 +9,8 @@ from testkit.analyses import analysed, knowing
 from testkit.chats import support_logs
 
 
-def test_a_model_alone_guides_the_goals(lite):
-    assert analysed(lite, support_logs(10), model=ScriptedModel(knowing)).goal_method == "guided"
+def test_a_model_alone_names_the_goals(lite):
+    assert analysed(lite, support_logs(10), model=ScriptedModel(knowing)).goal_method == "named"
 
 
 @pytest.mark.parametrize("method", ["guided", "named"])
