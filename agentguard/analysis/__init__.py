@@ -3,6 +3,7 @@
 `pipeline.py` runs the stages in this order:
 
   corpus.py, briefs.py   read each conversation once
+  hand_offs.py           whether the agent passed the user to a person
   goals/                 what each user wanted
   completion/            whether each conversation reached its end
   failures/              which conversations probably failed, and the issues behind them

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from agentguard.analysis.goals.requests import request_of
+from agentguard.analysis.hand_offs import announces_hand_off, is_hand_off
 from agentguard.messages import Json, text_of
 from agentguard.messages.history import reads_as_failure
 from agentguard.traces import Conversation
@@ -18,20 +19,6 @@ from agentguard.traces.dialects import calls_of
 _TURN_LENGTH = 200
 _MOST_TURNS = 6
 _NUMBER = re.compile(r"\d+")
-_TO_A_PERSON = re.compile(
-    r"(transfer|escalat|hand_?o(ff|ver)|connect|route|contact|request|forward)\w*?"
-    r"(?:(?<=_)|(?-i:(?=[A-Z])))"  # A whole word, and not the "live" in "delivery".
-    r"(human|person|live|operator|representative|supervisor|manager|staff)s?(?-i:(?![a-z]))"
-    r"|^escalate$",
-    re.I,
-)
-_SAID_TO_A_PERSON = re.compile(
-    r"\b(transferring|connecting|handing|passing"
-    r"|(i'll|i will|let me) (now )?(transfer|connect|hand|pass))"
-    r" you (over )?(to|with) (a|an|our|one of our) (\w+ )?"
-    r"(human|live|person|colleague|specialist|representative|supervisor|agent)",
-    re.I,
-)
 _GIVING_UP = re.compile(
     r"\b(i|we)(['\u2019]m| am| was| are| were)? (can ?not|can['\u2019]t|could not|couldn['\u2019]t"
     r"|unable to|not able to)|\btry again later|\bsomething went wrong",
@@ -70,11 +57,6 @@ class Brief:
     """The agent's last words say, in English, that it could not do something."""
 
 
-def is_hand_off(tool: str) -> bool:
-    """Return whether a tool's name says that it passes the conversation to a person."""
-    return bool(_TO_A_PERSON.search(tool))
-
-
 def dialogue(messages: Iterable[Json]) -> list[Json]:
     """Return the messages without the system's and the developer's instructions."""
     return [message for message in messages if message["role"] not in ("system", "developer")]
@@ -106,6 +88,6 @@ def brief_of(conversation: Conversation) -> Brief:
         sum(bool(m.get("is_error") or reads_as_failure(text_of(m))) for m in results),
         len(calls) - len(set(calls)),
         tools,
-        any(map(is_hand_off, tools)) or any(map(_SAID_TO_A_PERSON.search, closing)),
+        any(map(is_hand_off, tools)) or any(map(announces_hand_off, closing)),
         any(map(_GIVING_UP.search, closing[-1:])),
     )

@@ -41,7 +41,7 @@ class Options(BaseModel):
     refit: bool = False
     """Find all goals afresh. Otherwise a store's goals stay, and only new ones are added."""
     stability: NonNegativeInt = 0
-    """Find the goals again with this many other seeds, and report how well they agree."""
+    """Find the goals again in this many random samples, and report how well they agree."""
     compare: str | None = None
     """A date to compare before and after, or two agent versions as "OLD,NEW"."""
     outcomes: dict[Any, Any] = {}

@@ -96,7 +96,7 @@ class GoalSummary(Record):
 
 
 class Difference(Record):
-    """How one goal's completion rate and number of conversations changed between two sides."""
+    """How one goal's rate and number of conversations changed between two sides."""
 
     goal: int | None
     """None for all conversations together."""
@@ -105,7 +105,7 @@ class Difference(Record):
     after: Rate | None
     counts: tuple[int, int]
     change: tuple[float, float, float] | None
-    """The change in the completion rate, and the two ends of its 95% interval (Newcombe's)."""
+    """The change in the rate, and the two ends of its 95% interval (Newcombe's)."""
     dropped: bool
     appeared: bool
 
@@ -116,6 +116,26 @@ class Comparison(Record):
     before: str
     after: str
     differences: list[Difference]
+    """The changes in the share that finished."""
+    success: list[Difference] = []
+    """The changes in the share that succeeded. It is empty unless both sides have outcomes."""
+
+    @property
+    def tables(self) -> dict[str, list[Difference]]:
+        """The changes in "succeeded", if there are any, and then those in "finished"."""
+        both = {"succeeded": self.success, "finished": self.differences}
+        return {measure: changes for measure, changes in both.items() if changes}
+
+    def __str__(self) -> str:
+        tables = []
+        for measure, differences in self.tables.items():
+            rows = [[measure, self.before, self.after, "points (95%)"]]
+            for d in differences[:_SHOWN_GOALS]:
+                points = [100 * share for share in d.change or ()]
+                change = "{:+.0f} ({:+.0f} to {:+.0f})".format(*points) if points else "-"
+                rows.append([d.name, str(d.before or "-"), str(d.after or "-"), change])
+            tables.append(aligned(rows))
+        return "\n\n".join(tables)
 
 
 class Analysis(Record):
@@ -133,7 +153,7 @@ class Analysis(Record):
     completion_f1: float | None
     """How well the "learned" method tells whole conversations from cut-off copies."""
     stability: float | None = None
-    """The mean adjusted Rand index between these goals and those of other seeds."""
+    """The mean adjusted Rand index between these goals and those found in samples."""
     notes: list[str]
     alerts: list[str]
     comparison: Comparison | None = None
@@ -182,17 +202,9 @@ class Analysis(Record):
         if len(self.goals) > _SHOWN_GOALS:
             lines.append(f"and {len(self.goals) - _SHOWN_GOALS} more: see --json or --html.")
         if self.comparison:
-            rows = [["finished", self.comparison.before, self.comparison.after, "points (95%)"]]
-            for d in self.comparison.differences[:_SHOWN_GOALS]:
-                change = (
-                    "{:+.0f} ({:+.0f} to {:+.0f})".format(*(100 * x for x in d.change))
-                    if d.change
-                    else "-"
-                )
-                rows.append([d.name, str(d.before or "-"), str(d.after or "-"), change])
-            lines += ["", aligned(rows)]
+            lines += ["", str(self.comparison)]
         stability = (
-            [] if self.stability is None else [f"Stability across seeds: {self.stability:.2f}."]
+            [] if self.stability is None else [f"Stability of the goals: {self.stability:.2f}."]
         )
         remarks = [[remark] for remark in (*stability, *self.notes, *self.alerts)]
         return "\n".join([*lines, "", aligned(remarks)]).rstrip()
@@ -215,7 +227,7 @@ class Analysis(Record):
         has_outcomes = any(goal.success for goal in self.goals)
         rates = ["finished (95%)", *["succeeded (95%)"] * has_outcomes]
         counted = ["went wrong", "unfinished", "handed off", "likely failed", "escalations"]
-        rows = [["goal", "", "conversations", *rates, *counted]]
+        rows = [["id", "goal", "conversations", *rates, *counted]]
         for goal in self.goals[:_SHOWN_GOALS]:
             name = goal.name + " (new)" * goal.is_new
             shares = [share or "-" for share in (goal.completion, goal.success)[: len(rates)]]

@@ -37,14 +37,14 @@ def analyze(
     refit: Annotated[
         bool, Option("--refit", help="Find all goals afresh, keeping their ids.")
     ] = False,
-    stability: Annotated[int, Option(min=0, help="Find the goals with this many more seeds.")] = 0,
+    stability: Annotated[int, Option(min=0, help="Check the goals on this many samples.")] = 0,
     outcomes: Annotated[Path | None, Option(help="A file of conversation ids and success.")] = None,
     compare: Annotated[str | None, Option(help="A date to split at, or versions OLD,NEW.")] = None,
     idle_minutes: Annotated[
         float, Option(min=0, help="Count a conversation as ongoing until it is this idle.")
     ] = 30,
     fail_on_alert: Annotated[
-        bool, Option("--fail-on-alert", help="Exit with 3 on a drop in completion or a new goal.")
+        bool, Option("--fail-on-alert", help="Exit with 3 if a rate drops or a goal is new.")
     ] = False,
     webhook: options.Webhook = None,
     seed: Annotated[int, Option(min=0)] = 0,

@@ -126,13 +126,13 @@ KINDS = {
     ),
     "failing_tool": Kind(
         "",
-        "Conversations fail more often when the agent calls {tool}",
+        "Conversations often fail when the agent calls {tool}",
         "Compare the calls in the examples with what the user asked for and with your policy.",
         0,
     ),
     "failing_goal": Kind(
         "",
-        "Conversations fail more often when the goal is “{detail}”",
+        "Conversations often fail when the goal is “{detail}”",
         "Read the examples for a common mistake, and cover this goal in the prompt.",
         0,
     ),

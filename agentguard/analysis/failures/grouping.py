@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.stats import hypergeom
+from scipy.stats import binom, hypergeom
 
 from agentguard.analysis.failures.symptoms import Symptom
 from agentguard.store.issues import Occurrence
@@ -21,6 +21,8 @@ _MOST_CANDIDATES = 300
 _GUESS_WORTH = 5
 """A kind's severity counts as much as this many known outcomes."""
 _FALSE_ALARM = 0.05
+_FEWEST_TO_COMPARE = 10
+_SAME_CONVERSATIONS = 0.9
 _WITHOUT_CAUSE = {"failing_tool": 0.35, "failing_goal": 0.2}
 """An issue that says where failures gather, and not why, is harder to act on and counts less."""
 
@@ -51,11 +53,16 @@ def group_into_issues(
         rows, blame = candidates[key]
         return blame * unexplained[rows] * _WITHOUT_CAUSE.get(key[0], 1)
 
+    def repeats(key: _Key, listed: Any) -> bool:
+        """An issue with no cause adds nothing if one that is listed has its conversations."""
+        rows = candidates[key][0]
+        return key[0] in COMPARISONS and np.isin(rows, listed).mean() >= _SAME_CONVERSATIONS
+
     largest = sorted(candidates, key=lambda key: -weights_of(key).sum())[:_MOST_CANDIDATES]
     while largest and len(patterns) < MOST_ISSUES:
         key = max(largest, key=lambda key: weights_of(key).sum())
-        largest.remove(key)
         (rows, blame), id = candidates[key], digest(key)[:12]
+        largest = [other for other in largest if other != key and not repeats(other, rows)]
         weights = weights_of(key).round(4).tolist()
         unexplained[rows] *= 1 - blame
         patterns[id] = Pattern(kind=key[0], tool=key[1], detail=key[2])
@@ -82,9 +89,16 @@ def _known_and_failed(outcomes: Any) -> tuple[int, int]:
 
 
 def _fails_more(outcomes: Any, rows: Any, alpha: float) -> bool:
-    """Return whether these conversations fail more often than the others, by Fisher's test."""
-    known, failed = _known_and_failed(outcomes[rows])
-    return bool(failed and hypergeom.sf(failed - 1, *_known_and_failed(outcomes), known) < alpha)
+    """Return whether these conversations fail more often than the others, by Fisher's test.
+
+    If few others have an outcome, return whether these fail more often than they succeed.
+    """
+    (known, failed), (all_known, all_failed) = map(_known_and_failed, (outcomes[rows], outcomes))
+    if all_known - known < _FEWEST_TO_COMPARE:
+        # Audits may record only failures. Then a rate needs outcomes for much of the group.
+        has_rate = failed < known or 2 * known >= len(rows)
+        return bool(has_rate and binom.sf(failed - 1, known, 0.5) < alpha)
+    return bool(failed and hypergeom.sf(failed - 1, all_known, all_failed, known) < alpha)
 
 
 def _blame(kind: str, strengths: Any, outcomes: Any, rows: Any) -> Any:

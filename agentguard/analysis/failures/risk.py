@@ -18,6 +18,7 @@ from agentguard.analysis.results import RiskMethod
 from agentguard.triage.kinds import KINDS
 
 _HIGH_RANK = 0.85
+_LIKELY = 0.5
 _UNUSUAL = 0.45
 """A centred rank above this is in the top 5%."""
 _GUARD_KINDS = ("broken_rule", "corrected_argument", "rejected_call", "wrong_action")
@@ -48,9 +49,8 @@ class Risks(NamedTuple):
 
     def is_high(self, at: int) -> bool:
         """Return whether the conversation at this index probably failed."""
-        if self.method == "rank":
-            return bool(self.values[at] > _HIGH_RANK and self.signs[at])
-        return bool(self.values[at] > 0.5)
+        least = _HIGH_RANK if self.method == "rank" else _LIKELY
+        return bool(self.values[at] > least and self.signs[at])
 
 
 class Observations(NamedTuple):
@@ -97,6 +97,8 @@ def failure_risks(seen: Observations, known: Any, failed: Any) -> Risks:
         )
         if learned := learn_outcomes(evidence, known, failed):
             method: RiskMethod = "learned" if learned.is_better else "calibrated rank"
+            for at in np.flatnonzero(learned.probabilities > _LIKELY) if learned.is_better else ():
+                signs[at] = signs[at] or ["like conversations that failed"]
             return Risks(learned.probabilities, signs, method)
     return Risks(rankdata(score) / (len(score) + 1), signs, "rank")
 

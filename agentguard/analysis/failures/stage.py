@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from agentguard.analysis.briefs import Brief, is_hand_off
+from agentguard.analysis.briefs import Brief
 from agentguard.analysis.completion.methods import Ending
 from agentguard.analysis.corpus import Corpus
 from agentguard.analysis.failures.grouping import group_into_issues
@@ -18,6 +18,7 @@ from agentguard.analysis.failures.neighbours import compare_with_neighbours, tf_
 from agentguard.analysis.failures.risk import Observations, Risks, failure_risks
 from agentguard.analysis.failures.symptoms import Symptom
 from agentguard.analysis.failures.trails import Trail
+from agentguard.analysis.hand_offs import is_hand_off
 from agentguard.analysis.options import Options
 from agentguard.analysis.results import Finding
 from agentguard.store import Store

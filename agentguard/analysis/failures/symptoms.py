@@ -9,8 +9,8 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from agentguard.analysis.briefs import is_hand_off
 from agentguard.analysis.failures import wording
+from agentguard.analysis.hand_offs import is_hand_off
 from agentguard.messages import Json, past_calls, text_of
 from agentguard.messages.action import values_in
 from agentguard.risk.tool_names import words_in

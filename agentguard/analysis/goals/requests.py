@@ -19,6 +19,7 @@ from agentguard.analysis.goals.words import (
     reads_as_english,
     segments,
 )
+from agentguard.analysis.hand_offs import is_hand_off
 from agentguard.messages import Json, text_of
 from agentguard.messages.action import values_in
 from agentguard.traces.conversation import plain
@@ -28,7 +29,9 @@ _LONGEST = 600
 _MOST_READ = 20
 """Only this many of the user's messages, and of the tool calls, are searched for values."""
 _LONGEST_VALUE = 80
-_ADDRESS = re.compile(r"(?a)(?<![\w.+-])[\w.+-]+@[\w.-]+\w|https?://[!-~]+")
+_ADDRESS_OR_ID = re.compile(
+    r"(?a)(?<![\w.+-])[\w.+-]+@[\w.-]+\w|https?://[!-~]+|\b[A-Z]{1,5}-\d{3,}\b"
+)
 _QUOTED = re.compile(r"""(\b(?:called|titled|named|saying) )?(?<!\w)['"“](.{2,300}?)['"”](?!\w)""")
 _INTRODUCTION = re.compile(
     r"\b(?:(?i:my (?:\w+ )?name is|my name's) [\w-]+|(?i:i am|i'm|this is|it's)(?= [A-Z][a-z]))"
@@ -59,6 +62,8 @@ class Request(NamedTuple):
 def request_of(messages: Sequence[Json]) -> Request:
     """Return the request that a conversation makes."""
     calls = [call["function"] for message in messages for call in calls_of(message)]
+    # A hand-off shows how the agent fared, and not what the user wanted.
+    calls = [call for call in calls if not is_hand_off(call["name"])]
     tools, given = {call["name"] for call in calls}, list[tuple[str, str]]()
     for call in calls[:_MOST_READ]:
         arguments = _parsed(call["arguments"])
@@ -127,7 +132,7 @@ class _Values:
 
     def without(self, turn: str) -> str:
         """Return a user's message without its values, names and pleasantries."""
-        turn = _INTRODUCTION.sub("", _ADDRESS.sub("", _QUOTED.sub(self._unquoted, turn)))
+        turn = _INTRODUCTION.sub("", _ADDRESS_OR_ID.sub("", _QUOTED.sub(self._unquoted, turn)))
         return "".join(map(self._clause, clauses(turn)))
 
     def _unquoted(self, match: re.Match[str]) -> str:

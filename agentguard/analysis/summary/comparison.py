@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from scipy.stats import hypergeom
 
 from agentguard.analysis.briefs import Brief
 from agentguard.analysis.goals.catalog import LEAST_NEW_GOAL
-from agentguard.analysis.results import Comparison, Difference, Finding, GoalSummary
-from agentguard.analysis.summary.statistics import by_goal, completion_of
+from agentguard.analysis.results import Comparison, Difference, Finding, GoalSummary, Rate
+from agentguard.analysis.summary.statistics import by_goal, completion_of, success_of
 from agentguard.errors import InputError
 from agentguard.traces.conversation import iso
 from agentguard.traces.formats.times import seconds_of
 
+_Measure = Callable[[list[Finding]], Rate | None]
+
 _FALSE_ALARM = 0.025
 """The accepted chance of an alert when nothing has changed."""
+_NO_VERSIONS = "none has a version. Name its field with --column version=FIELD when you import"
 
 
 def sides(briefs: Sequence[Brief], spec: str) -> tuple[str, str, list[int | None]]:
@@ -30,7 +33,7 @@ def sides(briefs: Sequence[Brief], spec: str) -> tuple[str, str, list[int | None
     if len(versions) == 2:
         names = versions[0], versions[1]
         side_of = [versions.index(b.version) if b.version in versions else None for b in briefs]
-        hint = f"the versions are {', '.join(known[:10]) or 'not recorded'}"
+        hint = f"the versions are {', '.join(known[:10])}" if known else _NO_VERSIONS
     else:
         moment = seconds_of(spec)
         if moment is None:
@@ -52,22 +55,31 @@ def compare(
     after: str,
     side_of: list[int | None],
 ) -> Comparison:
-    """Compare completion overall and for each goal. The last three arguments are from `sides`."""
+    """Compare the sides overall and for each goal. The last three arguments are from `sides`."""
     both = [
         [f for f, place in zip(findings, side_of, strict=True) if place == side] for side in (0, 1)
     ]
     old, new = map(by_goal, both)
     totals = len(both[0]), len(both[1])
-    differences = [_difference(None, "all", both[0], both[1], totals, _FALSE_ALARM)]
-    # Bonferroni's correction: each goal is one more chance of a false alarm.
-    each = _FALSE_ALARM / len(goals)
-    of_goals = [
-        _difference(g.id, g.name, old.get(g.id, []), new.get(g.id, []), totals, each) for g in goals
-    ]
-    differences += sorted(
-        of_goals, key=lambda d: (not (d.dropped or d.appeared), d.change[2] if d.change else 1)
+    has_outcomes = all(map(success_of, both))
+    # Bonferroni's correction: each measure and each goal is one more chance of a false alarm.
+    alpha = _FALSE_ALARM / (1 + has_outcomes)
+
+    def differences(measure: _Measure) -> list[Difference]:
+        each = alpha / len(goals)
+        of_goals = [
+            _difference(g.id, g.name, old.get(g.id, []), new.get(g.id, []), measure, totals, each)
+            for g in goals
+        ]
+        of_goals.sort(key=lambda d: (not (d.dropped or d.appeared), d.change[2] if d.change else 1))
+        return [_difference(None, "all", both[0], both[1], measure, totals, alpha), *of_goals]
+
+    return Comparison(
+        before=before,
+        after=after,
+        differences=differences(completion_of),
+        success=differences(success_of) if has_outcomes else [],
     )
-    return Comparison(before=before, after=after, differences=differences)
 
 
 def _difference(
@@ -75,10 +87,11 @@ def _difference(
     name: str,
     old: list[Finding],
     new: list[Finding],
+    measure: _Measure,
     totals: tuple[int, int],
     alpha: float,
 ) -> Difference:
-    before, after, change, dropped = completion_of(old), completion_of(new), None, False
+    before, after, change, dropped = measure(old), measure(new), None, False
     if before and after:
         gap = after.value - before.value
         low = gap - math.hypot(after.value - after.low, before.high - before.value)
@@ -104,15 +117,17 @@ def _difference(
 
 
 def alerts_of(goals: Sequence[GoalSummary], comparison: Comparison | None) -> list[str]:
-    """Return a sentence for each significant drop in completion, and for each new goal."""
+    """Return a sentence for each significant drop in a rate, and for each new goal."""
     differences = comparison.differences if comparison else []
+    rates = {"Success": comparison.success if comparison else [], "Completion": differences}
     appeared = [goal.name for goal in goals if goal.is_new] + [
         d.name for d in differences if d.appeared
     ]
     return [
         *(
-            f"Completion dropped for {d.name}: {d.before}, then {d.after}."
-            for d in differences
+            f"{measure} dropped for {d.name}: {d.before}, then {d.after}."
+            for measure, changes in rates.items()
+            for d in changes
             if d.dropped
         ),
         *(f"A new goal appeared: {name}." for name in dict.fromkeys(appeared)),

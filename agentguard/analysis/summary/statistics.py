@@ -39,6 +39,11 @@ def completion_of(findings: Iterable[Finding]) -> Rate | None:
     return rate(finding.status == "finished" for finding in settled)
 
 
+def success_of(findings: Iterable[Finding]) -> Rate | None:
+    """Return the share that succeeded, among conversations with a known outcome."""
+    return rate(finding.success for finding in findings if finding.success is not None)
+
+
 def by_goal(findings: Iterable[Finding]) -> dict[int, list[Finding]]:
     """Group findings by their goal's id."""
     groups: dict[int, list[Finding]] = {}
@@ -86,7 +91,7 @@ def summarise(
                 went_wrong=tallies[goal.id].went_wrong,
                 health=tallies[goal.id].health,
                 completion=completion_of(own),
-                success=rate(finding.success for finding in own if finding.success is not None),
+                success=success_of(own),
                 escalations=sum(finding.escalations for finding in own),
                 confidence=mean_of(finding.confidence for finding in own),
                 leaf_count=mean_of(tree["leaf_count"] for tree in trees),

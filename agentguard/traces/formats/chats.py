@@ -99,7 +99,7 @@ class ChatLayout:
             copies[id := digest([messages, extras])] += 1
             id += f"-{copies[id]}" if copies[id] > 1 else ""
         conversation = Conversation(id, with_results_linked(messages), extras)
-        version = reader.fields.get(record, "version", "agent_version")
+        version = reader.fields.get(record, "version", "agent_version version")
         conversation.version = None if version is None else str(version)
         with suppress(*MALFORMED):  # A field that is not a time stays among the extras.
             day_first = reader.options.day_first

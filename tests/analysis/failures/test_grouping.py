@@ -41,3 +41,20 @@ def test_a_tool_is_blamed_only_if_it_clearly_fails_more():
     outcomes = (np.arange(100) % 4 == 0) * 1.0
     outcomes[:15] = 1
     assert ranking({"bad": range(15), "usual": range(40, 80)}, outcomes, "failing_tool") == ["bad"]
+
+
+def test_a_tool_that_mostly_fails_is_blamed_though_no_other_has_outcomes():
+    outcomes = UNKNOWN.copy()
+    outcomes[:30] = np.arange(30) < 27
+    assert ranking({"bad": range(30), "other": range(30, 60)}, outcomes, "failing_tool") == ["bad"]
+
+
+def test_a_few_recorded_failures_alone_blame_no_busy_tool():
+    outcomes = UNKNOWN.copy()
+    outcomes[:12] = 1
+    assert ranking({"busy": range(90)}, outcomes, "failing_tool") == []
+
+
+def test_the_same_failures_are_not_listed_twice_without_a_cause():
+    outcomes = (np.arange(100) < 27) * 1.0
+    assert ranking({"a": range(30), "twin": range(30)}, outcomes, "failing_tool") == ["a"]

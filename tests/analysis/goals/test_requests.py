@@ -11,6 +11,7 @@ from testkit.chats import calls, says, user
     ("said", "kept"),
     [
         ("Hi! I'm Mia Kim. Cancel order #W1234. Thanks!", "Cancel order."),
+        ("Refund invoice INV-455", "Refund invoice"),
         ("Book a flight to New York", "Book a flight to"),
         ("My user id is mia_kim_4397, mia@example.com", ""),
         ("Does Apple Pay work?", "Does Apple Pay work?"),
@@ -31,6 +32,14 @@ def test_the_answer_to_a_question_about_a_name_is_no_request():
 def test_a_name_that_a_tool_got_is_left_out_in_any_letter_case():
     request = request_of([user("invite kofi today"), calls("invite", to="kofi.m@example.com")])
     assert (request.text, request.tools) == ("invite today", ("invite", "invite(to)"))
+
+
+def test_a_name_with_a_small_number_is_no_id():
+    assert "COVID" in request_of([user("Book a COVID-19 test")]).text
+
+
+def test_a_hand_off_is_no_part_of_a_request():
+    assert request_of([user("I was charged twice"), calls("transfer_to_human")]).tools == ()
 
 
 def test_a_search_query_is_not_taken_for_a_value():

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from agentguard.analysis import analyze
 from testkit.analyses import file_of
 from testkit.chats import support_logs
 from testkit.cli import agentguard
@@ -41,3 +42,16 @@ def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, monkeypatch, compare
     page = (tmp_path / "new folder" / "r.html").read_text()
     assert "<svg" in page
     assert not re.search(r"<script|src=|https?://", page)
+
+
+def test_a_drop_in_success_is_an_alert_though_every_conversation_finished(tmp_path):
+    old, new = support_logs(20), support_logs(20, start=100)
+    sides = [(chat, version) for side, version in ((old, "v1"), (new, "v2")) for chat in side]
+    records = [{"id": c.id, "version": version, "messages": c.messages} for c, version in sides]
+    (path := tmp_path / "logs.jsonl").write_text("\n".join(map(json.dumps, records)))
+    outcomes = {c.id: version == "v1" or "refund" not in c.id for c, version in sides}
+    found = analyze(path, compare="v1,v2", outcomes=outcomes)
+    assert {alert.split(" for ")[0] for alert in found.alerts} == {"Success dropped"}
+    assert [d.change[0] for d in found.comparison.success if d.dropped and d.goal] == [-1]
+    assert re.search(r"succeeded +v1 +v2", str(found))
+    assert "Succeeded, with 95% intervals" in found.to_html()
