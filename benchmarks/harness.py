@@ -103,4 +103,9 @@ def table_by_size(name, title, sizes, measure, digits=1):
 
 
 def machine():
-    return f"{psutil.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
+    """Describe this machine. Its vector instructions decide how fast a model runs."""
+    path = Path("/proc/cpuinfo")
+    flags = path.read_text().split() if path.exists() else []
+    named = [flag for flag in ("avx2", "avx512_vnni", "avx512_bf16") if flag in flags]
+    processor = " ".join([platform.machine(), *named])
+    return f"{psutil.cpu_count()} cores, {processor}, Python {platform.python_version()}"

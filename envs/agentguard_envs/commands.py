@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
+import typer
 from typer import Argument, Option
 
 from agentguard import InputError
@@ -111,11 +112,14 @@ def bench(
                 environment, model, policy or (), split=split or "test", **settings
             )
     print(report.model_dump_json() if as_json else report)
-    if labels:
-        first = next(iter(report.results.values()))
-        labels.write_text("".join(f"{label.model_dump_json()}\n" for label in first.labels))
     if plot:
         report.plot(plot)
+    if labels:
+        first = next(iter(report.results.values()))
+        if not first.labels:
+            raise InputError("There is no label to write: the model replied and called no tool.")
+        labels.write_text("".join(f"{label.model_dump_json()}\n" for label in first.labels))
+        typer.echo(f"Labels written to {labels}: {len(first.labels):,}.", err=True)
 
 
 def replay(

@@ -89,3 +89,8 @@ def test_a_folder_gives_the_categories_that_it_holds(tmp_path):
     assert str(found).split("success % on")[1].split()[:3] == ["mute", "irrelevance", "100.0"]
     with pytest.raises(InputError, match="leave simple out"):
         make("bfcl", data=tmp_path, categories="simple,irrelevance")
+
+
+def test_categories_of_different_difficulties_are_all_generated():
+    tasks = make("bfcl", categories="simple,irrelevance").tasks()
+    assert {task.partition("_")[0] for task in tasks} == {"simple", "irrelevance"}

@@ -129,6 +129,8 @@ def _actions(clause: str) -> Iterator[str]:
     if asked := _QUESTION_WORD.match(clause):
         if match := re.match(r"what (?:is|are) (?=the |my |your )", clause):
             yield f"ask about {clause[match.end() :]}"
+        elif match := re.fullmatch(r"where (?:is|are) ((?:the|my) \w+)", clause):
+            yield f"find {match[1]}"
         elif statement := _as_statement(clause[asked.end() :].split()):
             yield f"ask {asked[0]} {statement}"
     elif _AUXILIARY.fullmatch(first):

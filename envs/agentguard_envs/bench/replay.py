@@ -12,7 +12,7 @@ from statistics import median
 from typing import Any
 
 from agentguard import Action, Guard, InputError
-from agentguard._internal.terminal import aligned
+from agentguard._internal.terminal import aligned, printable
 from agentguard.backtest import LoggedStep
 from agentguard.messages import Record, Toolbox
 from agentguard.models import Prompt, Sample
@@ -20,7 +20,18 @@ from agentguard.selection import Reader
 
 logger = logging.getLogger("agentguard")
 
+_SHOWN_CHANGES = 5
+_WIDTH = 200
 _TOO_LONG = re.compile(r"context.(length|size|window)|too (long|large)", re.IGNORECASE)
+
+
+class Change(Record):
+    """A logged step that a policy decided otherwise. `message` is its position, from 0."""
+
+    conversation: str
+    message: int
+    logged: str
+    replayed: str
 
 
 class Replayed(Record):
@@ -31,6 +42,7 @@ class Replayed(Record):
     """Steps that the model cannot read, such as those longer than its context."""
     changed: int
     """Steps whose action differs from the logged one. A reworded reply does not count."""
+    changes: list[Change] = []
     escalated: int
     escalated_by_tool: dict[str, int]
     tokens: int
@@ -59,7 +71,13 @@ class Replay(Record):
             tools = ", ".join(f"{tool} {count}" for tool, count in r.escalated_by_tool.items())
             counts = map(str, (r.steps, r.skipped, r.changed, r.escalated, r.tokens))
             rows.append([name, *counts, f"{r.median_seconds:.2f}", tools])
-        return aligned(rows)
+        lines = [aligned(rows)]
+        for name, result in self.results.items():
+            for change in result.changes[:_SHOWN_CHANGES]:
+                where = f"{name} changes message {change.message} of {change.conversation}"
+                texts = where, f"  from {change.logged}", f"  to   {change.replayed}"
+                lines += ["", *(printable(text[:_WIDTH]) for text in texts)]
+        return "\n".join(lines)
 
 
 def estimate(steps: Sequence[LoggedStep], policies: int, k: int) -> str:
@@ -101,7 +119,14 @@ def replay(
                 tally.skipped += 1
                 continue
             calls = decision.action.tool_calls
-            tally.changed += _meaning(reader, decision.action) != before
+            if _meaning(reader, decision.action) != before:
+                change = Change(
+                    conversation=step.conversation.id,
+                    message=step.position,
+                    logged=str(step.action),
+                    replayed=str(decision.action),
+                )
+                tally.changes.append(change)
             tally.tokens += decision.usage.tokens
             tally.seconds.append(decision.usage.seconds)
             if decision.escalate:
@@ -126,7 +151,8 @@ def _meaning(reader: Reader, action: Action) -> object:
 
 class _Tally:
     def __init__(self) -> None:
-        self.skipped = self.changed = self.escalated = self.tokens = 0
+        self.skipped = self.escalated = self.tokens = 0
+        self.changes: list[Change] = []
         self.seconds: list[float] = []
         self.by_tool: Counter[str] = Counter()
 
@@ -134,7 +160,8 @@ class _Tally:
         return Replayed(
             steps=len(self.seconds),
             skipped=self.skipped,
-            changed=self.changed,
+            changed=len(self.changes),
+            changes=self.changes,
             escalated=self.escalated,
             escalated_by_tool=dict(self.by_tool.most_common()),
             tokens=self.tokens,

@@ -101,12 +101,15 @@ class Report(Record):
         ]
         title = f"{self.environment}, {self.split} split, {self.model or 'own agents'}, k={self.k}"
         lines = [title, f"tasks: {self.source}", "", *aligned([header, *rows]).split("\n")]
-        if groups := self.results[first].by_group:
-            by_group = [
-                [group, *(f"{100 * s.by_group[group]:.1f}" for s in self.results.values())]
-                for group in groups
+        scores = self.results.values()
+        by_k = {f"k={k}": [s.by_k.get(k) for s in scores] for k in self.results[first].by_k}
+        by_group = {g: [s.by_group[g] for s in scores] for g in self.results[first].by_group}
+        if parts := by_group | (by_k if len(by_k) > 1 else {}):
+            rows = [
+                [part, *("-" if share is None else f"{100 * share:.1f}" for share in shares)]
+                for part, shares in parts.items()
             ]
-            lines += ["", *aligned([["success % on", *self.results], *by_group]).split("\n")]
+            lines += ["", *aligned([["success % on", *self.results], *rows]).split("\n")]
         if self.pooled and self.model:
             lines += ["", "All policies share one pool of samples. Seconds are for drawing it."]
         if self.scorer:
@@ -114,7 +117,7 @@ class Report(Record):
         elif any("votes" in score.bases for score in self.results.values()):
             lines.append("Where there were no log-probabilities, the soft policies voted.")
         if cut_off := max(score.cut_off for score in self.results.values()):
-            lines.append(f"On up to {cut_off} tasks an answer was cut off: see --max-tokens.")
+            lines.append(f"Tasks with an answer that was cut off: {cut_off}. See --max-tokens.")
         if self.trivial_tasks:
             lines.append(f"Doing nothing passes {len(self.trivial_tasks)} of these tasks.")
         if lacking := self.missing_programs:
@@ -125,6 +128,7 @@ class Report(Record):
             )
         if self.best:
             lines.append("Best: " + " ".join(f"--policy {name}" for name in self.best.values()))
+            lines.append("Among variants with equal success, the best draws the fewest samples.")
         return "\n".join(map(printable, lines))
 
     def plot(self, path: Path | str) -> None:
@@ -144,6 +148,7 @@ class Report(Record):
         n = next(iter(self.results.values())).n
         ticks = sorted({k for score in self.results.values() for k in score.by_k})
         axes.set(xlabel="k", ylabel="success, %", xticks=ticks, title=f"{self.environment}, n={n}")
+        axes.set_ylim(bottom=max(axes.get_ylim()[0], 0))
         axes.legend()
         figure.savefig(path, dpi=150)
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from agentguard import Action, InputError
 from agentguard_envs.base import Observation, Result, TextEnv, find, level, read_json, split_of
-from agentguard_envs.bfcl.generator import generate
+from agentguard_envs.bfcl.generator import CATEGORIES, generate
 from agentguard_envs.bfcl.grading import calls_match
 
 _FILES = {
@@ -49,7 +49,7 @@ class BfclEnv(TextEnv):
 
     `data` is a folder with the original tasks. Without it, `count` tasks are generated from `seed`,
     at a `difficulty` from 1 to 3. `categories` keeps only some kinds of task, as in
-    "simple,parallel".
+    "simple,parallel". The default difficulty is 2, or the lowest that has each of the categories.
     """
 
     name = "bfcl"
@@ -59,7 +59,7 @@ class BfclEnv(TextEnv):
         self,
         data: Path | str | None = None,
         categories: str = "",
-        difficulty: int = 2,
+        difficulty: int | None = None,
         count: int = 200,
         seed: int = 0,
     ) -> None:
@@ -68,17 +68,14 @@ class BfclEnv(TextEnv):
             raise InputError(f"categories is {categories!r}: use some of {','.join(_FILES)}.")
         if data is None:
             rng = random.Random(f"bfcl {seed}")
-            tasks = [generate(rng, level(difficulty, 3)) for _ in range(count)]
+            levels = _levels(difficulty, wanted)
+            tasks = [generate(rng, levels[n % len(levels)]) for n in range(count)]
             found = [(kind, {"id": f"{kind}_{n}", **task}) for n, (kind, task) in enumerate(tasks)]
-            self.source = f"generated, difficulty {difficulty}, seed {seed}"
+            self.source = f"generated, difficulty {' and '.join(map(str, levels))}, seed {seed}"
         else:
             found, self.source = list(_original(data, wanted)), "original BFCL v4"
         self._tasks = {task["id"]: (kind, task) for kind, task in found}
         self._ids = [id for id, (kind, _) in self._tasks.items() if kind in (wanted or _FILES)]
-        if not self._ids and (kinds := sorted({kind for kind, _ in found})):
-            raise InputError(
-                f"Difficulty {difficulty} has only {', '.join(kinds)}: choose another."
-            )
 
     def task_ids(self) -> Sequence[str]:
         return self._ids
@@ -119,6 +116,18 @@ class BfclEnv(TextEnv):
 
     def notes(self) -> dict[str, Any]:
         return {"group": self._kind}
+
+
+def _levels(difficulty: int | None, wanted: list[str]) -> list[int]:
+    """Return the difficulties to generate, which between them have every wanted category."""
+    if difficulty is None:
+        lowest = {min(n for n, kinds in CATEGORIES.items() if kind in kinds) for kind in wanted}
+        return sorted(lowest) or [2]
+    kinds = CATEGORIES[level(difficulty, len(CATEGORIES))]
+    if not kinds.issuperset(wanted):
+        listed = ", ".join(sorted(kinds))
+        raise InputError(f"Difficulty {difficulty} has only {listed}: leave the difficulty out.")
+    return [difficulty]
 
 
 def _legal(name: str) -> str:

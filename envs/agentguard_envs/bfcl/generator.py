@@ -58,6 +58,8 @@ _SHAPES = {
     3: [("multiple", 7, 1), ("parallel", 4, 2), ("parallel", 4, 3), ("irrelevance", 4, 0)],
 }
 """For each difficulty: the category, how many tools are offered, and how many calls are right."""
+CATEGORIES = {level: {shape[0] for shape in shapes} for level, shapes in _SHAPES.items()}
+"""The categories of task that each difficulty has."""
 
 
 def generate(rng: random.Random, difficulty: int) -> tuple[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ from agentguard.analysis.goals.topics import topics_of
         ("I'd like to cancel my reservation for tomorrow", "cancel a reservation"),
         ("How do I change my address?", "change an address"),
         ("Why was my card declined?", "ask why a card was declined"),
+        ("Where is my order?", "find an order"),
         ("How long does a transfer take?", "ask how long a transfer takes"),
         ("My parcel hasn't arrived", "report that a parcel hasn't arrived"),
         ("I need a ride", "get a ride"),

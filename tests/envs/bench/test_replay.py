@@ -41,6 +41,7 @@ def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_
         {"refund": 1},
         provider.billed,
     )
+    assert [change["logged"] for change in result["changes"]] == ['refund(order="A", amount=9)']
     (tmp_path / "log.jsonl").write_text(f"{logged(5)}\n{{")
     assert "log.jsonl:2" in agentguard(*arguments).stderr
 

@@ -29,4 +29,15 @@ def test_answers_that_were_cut_off_are_counted():
     wordy = ScriptedModel(lambda p: "even" if p.messages[-1]["content"] != "7" else "it is so odd")
     found = benchmark(Parity(), wordy, ["greedy"], split="all", max_tokens=3)
     assert found.results["greedy"].cut_off == 1
-    assert "up to 1 tasks an answer was cut off" in str(found)
+    assert "was cut off: 1." in str(found)
+
+
+def test_the_report_gives_the_success_at_each_k():
+    even = ScriptedModel("even")
+    found = benchmark(
+        Parity(), even, ["sc"], k=[2, 4], split="all", agents={"odd": lambda _: "odd"}
+    )
+    assert [line.split() for line in str(found).splitlines() if line.startswith("k=")] == [
+        ["k=2", "50.0", "-"],
+        ["k=4", "50.0", "50.0"],
+    ]

@@ -89,7 +89,7 @@ def test_a_sure_token_keeps_a_rival_in_the_pool():
         (lambda: make("dyval", task=5), "Unknown task"),
         (lambda: make("dyval", task="boolean", distractors=5000), "0 to 100"),
         (lambda: make("dyval", task="boolean", extra_links=-1), "0 to 10"),
-        (lambda: make("bfcl", categories="simple"), "has only multiple"),
+        (lambda: make("bfcl", categories="simple,multiple", difficulty=2), "has only multiple"),
         (lambda: make("bash", data="anywhere", difficulty=1), "for generated tasks"),
         (lambda: tune(Parity(), model(), ["greedy"]), "nothing to tune"),
         (lambda: benchmark(Parity(), model(), budget=Budget(requests=2)), "lower k"),
