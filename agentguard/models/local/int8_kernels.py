@@ -75,6 +75,11 @@ def best_kernel() -> tuple[type[Kernel], int]:
     raise InputError('int8 needs an x86 processor with AVX2: use dtype="float32" on this machine.')
 
 
+def has_vnni() -> bool:
+    """Return whether the kernel runs on the VNNI instructions, with which a row costs far less."""
+    return best_kernel() == (_OneDNN, 127)
+
+
 def _is_exact(kernel: type[Kernel], limit: int) -> bool:
     """Return whether the kernel gets the largest possible sums right, for one row and for many."""
     multiply = kernel(torch.full((64, 256), 127, dtype=torch.int8), torch.ones(64))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -61,13 +62,16 @@ def quantize(
         disk.put(names[0], rounded)
         install(names, rounded)
 
-    # The output layer is the largest. It goes first, while the most memory is free for its copy.
-    for names in reversed(groups.values()):
+    def restore(names: list[str]) -> None:
         if saved := disk.get(names[0]):
             install(names, saved)
         else:
             for name in names:
                 network.set_submodule(name, _Unconverted(network, name, names, convert))
+
+    # The output layer is the largest. It goes first, while the most memory is free for its copy.
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
+        list(pool.map(restore, reversed(groups.values())))
     embeddings = network.get_input_embeddings()
     name = next(name for name, module in network.named_modules() if module is embeddings)
     scale = getattr(embeddings, "scalar_embed_scale", 1.0)

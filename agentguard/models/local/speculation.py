@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import torch
 
+from agentguard.models.local.int8_kernels import has_vnni
 from agentguard.models.local.runner import Node
 
 NGram = tuple[int, ...]
@@ -41,6 +42,8 @@ class SpeculationConfig:
         """Return the settings for a model on this device, at this precision."""
         if device.type != "cpu":
             return cls(free_width=96, min_chance_free=0.03, min_chance_paid=0.5)
+        if dtype == torch.int8 and not has_vnni():
+            return cls(free_width=8, min_chance_free=0.25, min_chance_paid=0.8)
         if dtype in (torch.bfloat16, torch.int8):
             return cls(free_width=16, min_chance_free=0.2, min_chance_paid=0.5)
         return cls(free_width=6, min_chance_free=0.1, min_chance_paid=0.7)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,6 +91,9 @@ def load(name: str, device: str | None, dtype: str | None) -> Loaded:
         for parameter in network.parameters():
             parameter.data = parameter.data.to(precision, copy=True)
         _refresh_constants(network)
+    # glibc keeps the memory of the weights' temporary copies, a fifth as much again, until asked.
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
     return Loaded(network.to(place).eval(), tokenizer, precision, identity)
 
 
