@@ -43,6 +43,8 @@ def bash(args):
         task = f"{run['fs']}:{run['index']}"
         if run["model"] != "gpt-4" or task in NOT_COMPARABLE or not run["rewards"]:
             continue
+        if env.missing_programs(task):
+            continue
         resetting, (_, info) = timed(env.reset, options={"task": task})
         stepping, result = timed(env.step, run["actions"][0])
         seconds.append((resetting + stepping) * 1000)
@@ -50,24 +52,30 @@ def bash(args):
         trivial += [task] * info["trivial"]
         if args.verbose and not agreed[-1]:
             print(task, result[1], run["rewards"][0], run["actions"][0], "|", env._tasks[task].gold)
-    print(f"Bash: GPT-4's first commands succeed as recorded on {sum(agreed)} of {len(agreed)}")
-    print(f"reset, with the gold command, and step: {median_of(seconds, ' ms', 0)}")
-    print(f"doing nothing passes {len(trivial)}: {' '.join(trivial)}\n")
+    rows = [
+        ["GPT-4's first commands that are graded as recorded", f"{sum(agreed)} of {len(agreed)}"],
+        ["tasks that doing nothing passes", len(trivial)],
+        ["a reset, with the reference command, and one step", median_of(seconds, " ms", 0)],
+    ]
+    table(["Bash", ""], rows, name="environment-bash")
 
 
 def webshop(args):
     catalogue = make("webshop", data=args.data / "webshop").catalogue
     cases = lines(args.data / "webshop" / "lucene_top50.jsonl.gz")
     agreed = sum(catalogue.search(case["query"])[0].asin == case["hits"][0][0] for case in cases)
-    print(f"WebShop: the first hit is Lucene's on {agreed} of {len(cases)} queries")
     seconds, env = timed(make, "webshop", products=args.products, difficulty=3)
     queries = [env.goal(task).instruction for task in env.tasks()]
     searches = median_of(
         (timed(env.catalogue.search, query)[0] * 1000 for query in queries), " ms", 0
     )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{args.products:,} products: built in {seconds:.0f} s, peak {peak:.1f} GiB")
-    print(f"search, n={len(queries)}: {searches}\n")
+    rows = [
+        ["searches whose first hit is the original's", f"{agreed} of {len(cases)}"],
+        [f"indexing {args.products:,} generated products", f"{seconds:.0f} s, {peak:.1f} GiB"],
+        [f"one search among them, n={len(queries)}", searches],
+    ]
+    table(["WebShop", ""], rows, name="environment-webshop")
 
 
 def alfworld(args):
@@ -79,7 +87,8 @@ def alfworld(args):
             for game in games:
                 env.reset(options={"task": game["game"].removesuffix("/game.tw-pddl")})
                 won += [env.step(step["action"])[1] for step in game["steps"]][-1]
-    print(f"ALFWorld: {won:.0f} of {len(games)} walkthroughs win\n")
+    rows = [["stored walkthroughs that win", f"{won:.0f} of {len(games)}"]]
+    table(["ALFWorld", ""], rows, name="environment-alfworld")
 
 
 def main():

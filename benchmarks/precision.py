@@ -15,6 +15,7 @@ from workloads import bash, bfcl
 from agentguard import Action, Guard
 from agentguard.models import Meter, Prompt
 from agentguard.models.local import LocalModel
+from agentguard.models.local.int8_kernels import has_vnni
 
 THRESHOLD = 0.5
 
@@ -79,7 +80,8 @@ def report():
     ]
     changes = ["change in a token's probability", "change in the confidence"]
     flips = ["another action", f"other side of {THRESHOLD}"]
-    table(["model", "precision", "steps", *changes, *flips], rows, name="local-precision")
+    name = "local-precision" if has_vnni() else "local-precision-avx2"
+    table(["model", "precision", "steps", *changes, *flips], rows, name=name)
 
 
 def main():
