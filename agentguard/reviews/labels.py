@@ -71,8 +71,8 @@ def calibrate(
 
 def labels_held_back(store: Store, agent: str | None = None) -> str | None:
     """Say how many labels do not count yet because an older audit has none, or return None."""
-    queue = ReviewQueue(store)
-    if held := len(queue.all_labels(agent=agent)) - len(queue.labels(agent=agent)):
+    counted, given = ReviewQueue(store).labels_and_all(agent=agent)
+    if held := len(given) - len(counted):
         return f"Labels that do not count until every older step has one: {held:,}."
     return None
 

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
 from agentguard.config import Webhook
@@ -171,14 +171,7 @@ class ReviewQueue:
         agent's labels count up to its oldest unlabelled step, because past that step reviewers may
         have been choosing the easy ones.
         """
-        by_agent: dict[str | None, list[Any]] = {}
-        with review_table(self.store.database) as table:
-            for row in table.sample(since):
-                if agent in (None, row.agent):
-                    by_agent.setdefault(row.agent, []).append(row)
-        runs = (takewhile(lambda row: row.correct is not None, own) for own in by_agent.values())
-        rows = sorted((row for run in runs for row in run), key=lambda row: row.created)
-        return list(map(_label, rows))
+        return self.labels_and_all(since, agent)[0]
 
     def all_labels(self, since: float = 0, agent: str | None = None) -> list[Label]:
         """Return every label of the random sample, in the order in which they were labelled.
@@ -186,10 +179,22 @@ class ReviewQueue:
         Unlike `labels`, this includes steps that are newer than an unlabelled one. Such labels can
         show that a calibration is wrong, but they cannot support a new one.
         """
+        return self.labels_and_all(since, agent)[1]
+
+    def labels_and_all(
+        self, since: float = 0, agent: str | None = None
+    ) -> tuple[list[Label], list[Label]]:
+        """Return what `labels` and `all_labels` do, from a single reading of the store."""
+        counted, given, held_back = [], [], set()
         with review_table(self.store.database) as table:
-            rows = [row for row in table.sample(since) if row.correct is not None]
-        rows = [row for row in rows if agent in (None, row.agent)]
-        return list(map(_label, sorted(rows, key=lambda row: row.decided)))
+            for row in table.sample(since):
+                if row.correct is None:
+                    held_back.add(row.agent)
+                elif agent in (None, row.agent):
+                    given.append((row.decided, label := _label(row)))
+                    if row.agent not in held_back:
+                        counted.append(label)
+        return counted, [label for _, label in sorted(given, key=itemgetter(0))]
 
     @contextmanager
     def _table(self) -> Iterator[ReviewTable]:

@@ -145,11 +145,11 @@ class ReviewTable:
         query = query.where(reviews.c.wake_at <= now).order_by(reviews.c.wake_at).limit(limit)
         return self._connection.execute(query).all()
 
-    def sample(self, since: float = 0) -> Sequence[Any]:
+    def sample(self, since: float = 0) -> Iterable[Any]:
         """Return what a label needs of each randomly sampled item, oldest first."""
         names = ("decision", "correct", "conversation", "created", "decided", "agent")
         query = select(*(reviews.c[name] for name in names)).order_by(reviews.c.created)
-        return self._connection.execute(query.where(_SAMPLED, reviews.c.created >= since)).all()
+        return self._connection.execute(query.where(_SAMPLED, reviews.c.created >= since))
 
     def last_labelled(self) -> float | None:
         """Return when a sampled item was last labelled."""

@@ -39,11 +39,11 @@ def routes(site: Site) -> APIRouter:
 
 
 def _calibration(site: Site, risk: float) -> Json:
-    given = site.queue.all_labels()
+    counted, given = site.queue.labels_and_all()
     named = [str(agent) for label in given if (agent := _agent_of(label))]
     # A calibration is for one agent. Of several, the one that was labelled last is shown first.
     agent = site.agent or (named[-1] if len(set(named)) > 1 else None)
-    counted = site.queue.labels(agent=agent)
+    counted = [label for label in counted if agent in (None, _agent_of(label))]
     labels, writes_each = current_labels(counted), site.store.writes_each(agent)
     try:
         found = certify(labels, risk, risk_model=False, writes_each=writes_each)
