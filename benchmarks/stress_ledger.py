@@ -44,6 +44,7 @@ class Audit:
         self._store, queue = store, ReviewQueue(store)
         self._began = {event.conversation: event for event in self.events["began"]}
         self._killed = {event.victim for event in self.events["killed"]}
+        self._paused = {event.item for event in self.events["paused"]}
         self.decisions = {d.id: d for id in self._began for d in store.decisions(id)}
         self.items = {item.id: item for id in self._began for item in queue.of_conversation(id)}
         self._reviewed_calls = {
@@ -141,9 +142,11 @@ class Audit:
         role = "proxy" if began.role == "proxied" else began.role
         crashes = [kill.time for kill in self.events["killed"] if kill.role == role]
         if role == "langgraph":
+            crashes.append(outage.since)
+            if item.id not in self._paused:  # It was queued, but LangGraph never saved the step.
+                return any(abs(at - item.created) < IN_FLIGHT_SECONDS for at in crashes)
             if not any(offer.refund["order"] in end.unknown for end in self.events["ended"]):
                 return False
-            crashes.append(outage.since)
         until = item.decided + IN_FLIGHT_SECONDS
         if item.decided < outage.time and outage.since < until:
             until = outage.time + IN_FLIGHT_SECONDS

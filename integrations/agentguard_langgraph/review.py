@@ -22,7 +22,7 @@ from agentguard_langgraph.convert import load_message, to_action, to_message, to
 from agentguard_langgraph.history import KEY, notes_of, with_notes
 from agentguard_langgraph.interrupts import ask
 from agentguard_langgraph.pending import Pending
-from agentguard_langgraph.wakeup import place_of_pause
+from agentguard_langgraph.wakeup import branch_of, place_of_pause
 
 if TYPE_CHECKING:
     from agentguard.reviews import ReviewClient
@@ -131,7 +131,9 @@ def _ask(
 
     def submit() -> Verdict | None:
         assert client
-        return client.pause(decision, prompt, "langgraph", place_of_pause(runs_once))
+        # A kill can lose a step that is already queued. Its new review then replaces the old one.
+        place, branch = place_of_pause(runs_once), branch_of(history)
+        return client.pause(decision, prompt, "langgraph", place, request=branch)
 
     return ask(
         decision,

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_config
 from langgraph.types import Command
@@ -16,6 +18,7 @@ from agentguard import InputError, ReviewQueue, Store
 from agentguard.integration import Call, Flow, arun, run
 from agentguard.messages import Json
 from agentguard.reviews import ReviewClient
+from agentguard.traces.conversation import digest
 from agentguard_langgraph.interrupts import FROM_QUEUE
 
 Location = Store | str | os.PathLike[str] | None
@@ -122,3 +125,14 @@ def place_of_pause(runs_once: bool) -> Json:
         **({} if is_nested else {"step": metadata.get("langgraph_step", 0)}),
         "runs_once": runs_once,
     }
+
+
+def branch_of(history: Sequence[BaseMessage]) -> str:
+    """Return a key for the running branch of a thread, which has one open review at a time."""
+    config = get_config()
+    known = config["configurable"]
+    parents = known.get("checkpoint_ns", "").split("|")[:-1]
+    task = config.get("metadata", {}).get("langgraph_path")
+    # Two graphs may use one thread id, each with its own checkpointer and its own messages.
+    opening = [(message.id, message.text) for message in history[:1]]
+    return digest([str(known["thread_id"]), parents, task, opening])

@@ -7,6 +7,8 @@ import time
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Send
 
 from agentguard import Guard, InputError, ReviewQueue, ScriptedModel, Webhook
 from agentguard.reviews import worker as shared
@@ -125,6 +127,36 @@ def test_a_pause_that_was_queued_but_never_saved_is_recovered(lite, answers, mon
     with ReviewWorker(shop.graph, lite, on_answer=answers):
         assert answers.next() == ("t1", "Done.")
     assert shop.ran == [("A", 5)]
+
+
+@pytest.mark.parametrize("kind", ["agent", "graph"])
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_a_step_that_a_kill_lost_has_its_review_replaced(lite, kind, is_approved):
+    shop = paused(lite, kind)
+    lost, saver = next_item(lite), shop.graph.checkpointer
+    if is_approved:
+        approve(lite)
+    checkpoints = saver.storage["t1"][""]
+    del checkpoints[max(checkpoints)]
+    saver.writes.clear()
+    again = shop.run(None)["decision_id"]
+    reviews = ReviewQueue(lite)
+    assert [item.id for item in reviews.pending()] == [again] != [lost.id]
+    assert (reviews.get(lost.id).status, reviews.get(lost.id).outcome) == ("voided", "did not run")
+    assert shop.ran == []
+
+
+def test_graphs_that_share_a_thread_id_keep_their_own_reviews(lite):
+    paused(lite), paused(lite)
+    assert len(ReviewQueue(lite).pending()) == 2
+
+
+def test_parallel_branches_with_the_same_messages_keep_their_own_reviews(lite):
+    shop = Shop(ScriptedModel(UNSURE, "Done."), checkpointer=None, store=lite)
+    graph = StateGraph(MessagesState).add_node("shop", shop.graph)
+    graph.add_conditional_edges(START, lambda state: [Send("shop", state)] * 2)
+    graph.compile(InMemorySaver()).invoke({"messages": ASK}, CONFIG)
+    assert len(ReviewQueue(lite).pending()) == 2
 
 
 @pytest.mark.parametrize("way", ["command", "resume", "a new message"])
