@@ -102,8 +102,8 @@ def main():
     print(f"{machine()}\n")
     with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
         for name in args.only:
-            # DyVal is timed by the processor time that it uses, so it needs no quiet machine.
-            with nullcontext() if name == "dyval" else alone():
+            # DyVal is timed by the processor time that it uses, and ALFWorld is not timed.
+            with nullcontext() if name in ("dyval", "alfworld") else alone():
                 parts[name](args)
 
 
