@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import os
 import time
@@ -18,7 +19,6 @@ from agentguard import InputError, ReviewQueue, Store
 from agentguard.integration import Call, Flow, arun, run
 from agentguard.messages import Json
 from agentguard.reviews import ReviewClient
-from agentguard.traces.conversation import digest
 from agentguard_langgraph.interrupts import FROM_QUEUE
 
 Location = Store | str | os.PathLike[str] | None
@@ -135,4 +135,5 @@ def branch_of(history: Sequence[BaseMessage]) -> str:
     task = config.get("metadata", {}).get("langgraph_path")
     # Two graphs may use one thread id, each with its own checkpointer and its own messages.
     opening = [(message.id, message.text) for message in history[:1]]
-    return digest([str(known["thread_id"]), parents, task, opening])
+    key = ascii([str(known["thread_id"]), parents, task, opening])
+    return hashlib.sha256(key.encode()).hexdigest()
