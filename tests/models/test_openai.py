@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import threading
 
+import httpx2
 import openai
 import pytest
 from starlette.responses import JSONResponse, Response
@@ -254,13 +256,11 @@ def test_a_hung_vote_does_not_hold_the_step(provider, decide, policy, monkeypatc
 
 
 async def test_a_sync_client_serves_many_async_steps_at_once(provider):
-    provider.faults = ["hang"] * 40
-    client = openai.OpenAI(base_url=provider.url, api_key="k", timeout=3, max_retries=0)
+    provider.says = [Say("Hello.")]
+    # No request is sent until all forty are under way.
+    everyone = threading.Barrier(40, timeout=60)
+    http = httpx2.Client(event_hooks={"request": [lambda _: everyone.wait()]})
+    client = openai.OpenAI(base_url=provider.url, api_key="k", max_retries=0, http_client=http)
     guarded = Guard(OpenAIModel("m", client=client))
-    steps = asyncio.gather(
-        *(guarded.adecide(ASK, TOOLS) for _ in range(40)), return_exceptions=True
-    )
-    while len(provider.requests) < 40:
-        assert not provider.hung_up
-        await asyncio.sleep(0.01)
-    await steps
+    decisions = await asyncio.gather(*(guarded.adecide(ASK, TOOLS) for _ in range(40)))
+    assert [decision.action.text for decision in decisions] == ["Hello."] * 40
