@@ -1,6 +1,9 @@
 PYTHON ?= python3
 EXTRAS ?= all,dev
 BIN := .venv/bin
+# Only the modules in use are compiled, each once. The tests start hundreds of processes.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo docs test test-servers lock
 
@@ -10,7 +13,7 @@ demo: .venv/for-demo
 test: .venv/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --num-workers 2
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -rfEs
@@ -25,8 +28,8 @@ test-servers: .venv/for-tests
 .venv/for-demo: EXTRAS = local,langgraph,server
 .venv/for-demo .venv/for-tests: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(INSTALL) torch
+	$(INSTALL) --editable '.[$(EXTRAS)]'
 	touch $@
 
 # Pins whatever .venv holds.
