@@ -37,16 +37,17 @@ class Postgres:
         )
 
     def start(self):
-        options = f"-k {self.folder} -c listen_addresses='' -c max_connections=300"
+        # Without fsync, data still survives a crash of the server, though not of the machine.
+        options = f"-k {self.folder} -c listen_addresses='' -c max_connections=300 -c fsync=off"
         self._run("pg_ctl", "start", "-w", "-l", f"{self.folder}/log", "-o", options)
 
     def stop(self):
         self._run("pg_ctl", "stop", "-w", "-m", "immediate")
 
-    def new_database(self):
-        name = f"d{uuid.uuid4().hex}"
+    def new_database(self, name=None, template="template1"):
+        name = name or f"d{uuid.uuid4().hex}"
         with psycopg.connect(
             host=self.folder, user="tester", dbname="postgres", autocommit=True
         ) as db:
-            db.execute(f"CREATE DATABASE {name}")
+            db.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"postgresql://tester@/{name}?host={self.folder}"

@@ -1,4 +1,6 @@
+import gc
 import os
+import shutil
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +23,17 @@ os.environ["XDG_CACHE_HOME"] = _OWN_CACHE.name
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    # The imported libraries are millions of objects, which the collector need not walk again.
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -99,11 +112,34 @@ def postgres():
         yield server
 
 
+def _migrated(location):
+    from agentguard import Store
+
+    with closing(Store(location)) as opened, opened.database.transaction():
+        return location
+
+
+@pytest.fixture(scope="session")
+def empty_sqlite(tmp_path_factory):
+    """Tests copy an empty store, because that is much quicker than creating one."""
+    return _migrated(tmp_path_factory.mktemp("empty") / "store.db")
+
+
+@pytest.fixture(scope="session")
+def empty_postgres(postgres):
+    _migrated(postgres.new_database("empty"))
+    return "empty"
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
-    if request.param == "sqlite":
-        return str(tmp_path / "store.db")
-    return request.getfixturevalue("postgres").new_database()
+    """A place with no store in it yet, unless the test also asks for `store`."""
+    empty = "store" in request.fixturenames and request.getfixturevalue(f"empty_{request.param}")
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres").new_database(template=empty or "template1")
+    if empty:
+        shutil.copy(empty, tmp_path / "store.db")
+    return str(tmp_path / "store.db")
 
 
 @pytest.fixture
@@ -116,8 +152,8 @@ def store(location):
 
 
 @pytest.fixture
-def lite(tmp_path):
+def lite(tmp_path, empty_sqlite):
     from agentguard import Store
 
-    with closing(Store(tmp_path / "lite.db")) as opened:
+    with closing(Store(shutil.copy(empty_sqlite, tmp_path / "lite.db"))) as opened:
         yield opened
