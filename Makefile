@@ -5,18 +5,26 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-servers lock
+.PHONY: demo docs test lint quick-tests test-slow test-servers lock
 
 demo: .venv/for-demo
 	$(BIN)/agentguard demo $(ARGS)
 
-test: .venv/for-tests
+test: lint quick-tests
+
+lint: .venv/for-tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --num-workers 2
+	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/mkdocs build
+
+quick-tests: .venv/for-tests
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadfile -rfEs
+
+test-slow: .venv/for-tests
+	$(INSTALL) --editable '.[alfworld]'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -rfEs -m slow
 
 docs: .venv/for-tests
 	$(BIN)/python scripts/reference.py

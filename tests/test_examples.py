@@ -35,6 +35,7 @@ def test_the_guard_first_observes_a_doubtful_write_and_then_holds_it(run):
     assert enforcing.count("paused: Confidence 0.33") == 1
 
 
+@pytest.mark.slow
 def test_a_calibration_sends_the_doubtful_writes_to_review(run):
     printed, _ = run("calibrate_and_review")
     assert "At a threshold of 0.69, at most 10%" in printed

@@ -93,7 +93,7 @@ def test_recent_conversations_and_part_of_a_store_change_no_figures(lite, tmp_pa
     assert lite.document("analysis") == saved
 
 
-@pytest.mark.servers
+@pytest.mark.slow
 def test_two_ray_nodes_give_the_same_results(lite, tmp_path, monkeypatch):
     # The second keeps the cluster on loopback. Ray reads both as it is imported.
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")

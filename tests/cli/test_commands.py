@@ -49,6 +49,7 @@ def test_errors_are_one_line(arguments, words):
     assert words in failed.stderr
 
 
+@pytest.mark.slow
 def test_doctor_says_which_basis_the_guard_will_use(provider):
     provider.most_choices = 1
     provider.next_say = lambda body: (
@@ -88,6 +89,7 @@ def test_serve_guards_with_the_options_given(provider):
     assert "choose another --port" in busy.stderr
 
 
+@pytest.mark.slow
 def test_the_demo_finishes_on_a_real_model_without_a_terminal():
     finished = agentguard("demo", "--model", f"hf:{SMOL}")
     assert finished.returncode == 0

@@ -15,6 +15,7 @@ from agentguard_envs.alfworld.thoughts import LookAhead
 needs_engine = pytest.mark.skipif(not find_spec("alfworld"), reason="needs the alfworld extra")
 
 
+@pytest.mark.slow
 @needs_engine
 @pytest.mark.parametrize("difficulty", [1, 2, 3])
 def test_generated_games_are_won_by_their_walkthroughs(difficulty):
@@ -26,6 +27,7 @@ def test_generated_games_are_won_by_their_walkthroughs(difficulty):
             assert [env.step(command)[1] for command in env.walkthrough][-2:] == [0, 1]
 
 
+@pytest.mark.slow
 @needs_engine
 def test_an_original_game_is_won_in_the_other_dialect(shared_data, tmp_path):
     with tarfile.open(shared_data / "alfworld" / "valid_unseen.tar.xz") as archive:
@@ -41,6 +43,7 @@ def test_an_original_game_is_won_in_the_other_dialect(shared_data, tmp_path):
         assert [env.step(command)[1] for command in commands][-1] == 1
 
 
+@pytest.mark.slow
 @needs_engine
 def test_a_thinking_agent_plays_and_keeps_its_thoughts():
     with closing(make("alfworld", difficulty=1, count=1)) as env:
@@ -69,6 +72,7 @@ def test_thoughts_are_judged_by_their_actions():
     assert (result.decision.action.text, result.samples[0].native) == ("go right", ["think: right"])
 
 
+@pytest.mark.slow
 @needs_engine
 def test_a_game_that_is_played_again_starts_afresh():
     with closing(make("alfworld", difficulty=1)) as env:

@@ -142,6 +142,7 @@ def test_a_benchmark_with_no_task_left_names_the_programs(with_golds):
 
 @needs_sandbox
 @pytest.mark.parametrize("difficulty", [1, 2, 3])
+@pytest.mark.slow
 def test_generated_tasks_are_solvable_and_not_trivial(difficulty):
     env = make("bash", difficulty=difficulty, count=15)
     for task in env.tasks():

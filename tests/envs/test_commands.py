@@ -14,6 +14,7 @@ from testkit.cli import agentguard
 from testkit.provider import Say
 
 
+@pytest.mark.slow
 def test_bench_on_a_real_model(tmp_path):
     arguments = [
         "bench",

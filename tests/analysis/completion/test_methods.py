@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from agentguard import ScriptedModel
 from agentguard.traces import Conversation
 from testkit import SMOL
@@ -33,6 +35,7 @@ def test_a_judge_says_which_are_complete(lite):
     }
 
 
+@pytest.mark.slow
 def test_an_adapter_learns_the_end_tag():
     from agentguard.analysis.completion.end_tag import EndTagModel
 

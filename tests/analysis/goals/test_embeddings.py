@@ -6,6 +6,7 @@ from testkit.analyses import agreement, analysed
 from testkit.chats import user
 
 
+@pytest.mark.slow
 def test_other_languages_get_their_own_embedder(lite):
     requests = [
         [

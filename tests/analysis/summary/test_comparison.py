@@ -13,6 +13,7 @@ from testkit.provider import listening
 
 
 @pytest.mark.parametrize("compare", ["v1,v2", "2026-01-10"])
+@pytest.mark.slow
 def test_a_drop_gives_an_alert_and_an_exit_status(tmp_path, monkeypatch, compare):
     logs = support_logs(60, version="v1", ended=1_767_300_000)
     logs += support_logs(60, start=100, failing=["refund"], version="v2", ended=1_769_000_000)

@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from starlette.responses import JSONResponse
 
 from agentguard import (
@@ -16,6 +17,7 @@ from testkit.provider import Say, refunds
 from testkit.shop import ASK
 
 
+@pytest.mark.slow
 def test_replay_shows_the_cost_and_counts_changes_and_escalations(provider, tmp_path):
     def logged(amount):
         call = ToolCall(name="refund", arguments={"order": "A", "amount": amount})

@@ -148,6 +148,7 @@ def test_interleaved_conversations_stay_exact_and_within_memory(kind, cache_byte
         histories[index] = (text + rng.choice(samples).text + result)[: rng.choice([400, 400, 90])]
 
 
+@pytest.mark.slow
 def test_a_real_model_with_packed_weights_matches_plain_passes(smol):
     plain = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     asked = Prompt.checked(ASK, TOOLS)

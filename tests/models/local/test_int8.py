@@ -93,6 +93,7 @@ print(layer(rows).min().item())
 """
 
 
+@pytest.mark.slow
 def test_sums_do_not_overflow_on_a_processor_without_vnni():
     limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
     printed = subprocess.check_output([sys.executable, "-c", WORST_CASE], env=os.environ | limits)

@@ -1,6 +1,7 @@
 import re
 
 import httpx2
+import pytest
 from playwright.sync_api import expect
 
 from agentguard import Guard, ScriptedModel
@@ -13,6 +14,7 @@ from testkit.dashboard import OPERATOR, serving
 from testkit.shop import TOOLS, refund
 
 
+@pytest.mark.slow
 def test_an_empty_store_fills_live_and_its_goals_are_found_renamed_and_merged(lite, visit):
     with serving(lite) as url:
         page = visit(url, "/")

@@ -82,6 +82,7 @@ def test_the_report_opens_an_example_at_its_step(lite, logs, visit, tmp_path):
     expect(page.locator(".turn:has(:target) .result")).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_fresh_traffic_can_be_judged_and_a_killed_analysis_says_why(lite, visit):
     lite.add(support_logs(ended=time.time()))
     analyze(lite)
